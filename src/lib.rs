@@ -109,9 +109,9 @@ pub use bolts::{Condition, Dedup, Join, Shape, Total, Totals, Window, Windowed, 
 pub use config::{Config, Section};
 #[cfg(feature = "cassandra")]
 pub use connectors::cassandra::CassandraBolt;
+pub use connectors::file_spouts::{LogSpout, UploadSpout};
 pub use connectors::http::{Drpc, HttpSpout, LiveBolt, RestBolt};
 pub use connectors::kafka::{KafkaBolt, KafkaSpout};
-pub use connectors::lines::{LogSpout, UploadSpout};
 pub use connectors::sql::SqlBolt;
 pub use formats::avro::{CheckAvro, ParseAvro};
 pub use formats::json::{CheckJson, ParseJson};

@@ -1,56 +1,67 @@
-//! A sink for servers that take or refuse a batch as a whole. A refused batch is halved until its
-//! bad records stand alone, so each of those costs one record.
+//! The batching logic for servers that accept or refuse a batch as a whole. The SQL and REST sinks
+//! implement [`BatchWriter`], and [`Batched`] turns that into a sink. A refused batch is split in half
+//! repeatedly until each bad record is alone, so only the bad records fail.
 
 use futures::future::BoxFuture;
 use regex::Regex;
 use serde::Serialize;
 
-use super::outbox::Outbox;
+use super::local_output::SentRecords;
 use crate::api::{Context, Sink, SinkOptions, Unacked};
 use crate::base::{Error, ErrorKind, Result};
 use crate::tuple::{Record, Tuple};
 
-/// A batch ends once it has this many bytes.
+/// The size limit of a batch. A single larger row gets a batch of its own.
 const BATCH_BYTES: usize = 1 << 20;
 
-pub(super) trait Writer: Send + Sync + 'static {
+/// The part of a batched sink that knows the server: how to make a row, and how to send rows.
+pub(super) trait BatchWriter: Send + Sync + 'static {
     type Row: Send + Sync;
 
     fn options(&self) -> SinkOptions;
+    /// The pattern of the source topics that this sink writes. `None` means all topics.
     fn topics(&self) -> Option<&Regex>;
-    /// Makes sure of the server, and learns from it what `row` needs.
+    /// Checks that the server can be reached, and fetches what `row` needs, such as a table's
+    /// columns.
     fn connect(&self, context: &Context) -> impl Future<Output = Result<()>> + Send;
-    /// Learns of changes on the server, before the rows of a call are made.
+    /// Picks up changes on the server. Called before the rows of a `write_batch` call are made.
     fn refresh(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// The JSON that local mode leaves for it.
+    /// Returns the JSON that local mode records in place of the row.
     fn show<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<String>;
-    /// With its size. `earlier` are the rows before it in the same call.
+    /// Converts a tuple into a row, and returns the row with its size in bytes. `earlier` holds the
+    /// preceding rows of the same `write_batch` call.
     fn row<T: Serialize + Record>(
         &self,
         tuple: Tuple<'_, T>,
         earlier: &[Self::Row],
     ) -> Result<(Self::Row, usize)>;
-    fn most_rows(&self) -> usize;
-    /// Whether a call must end before the next begins.
+    /// The limit on the number of rows in a batch.
+    fn max_rows(&self) -> usize;
+    /// Whether a batch must be finished before the next batch is sent.
     fn keeps_order(&self) -> bool;
     fn send(&self, rows: &[Self::Row]) -> impl Future<Output = Result<()>> + Send;
 }
 
+/// A sink that sends tuples in batches through a [`BatchWriter`].
 pub(super) struct Batched<W> {
     writer: W,
-    outbox: Option<Outbox>,
-    turn: tokio::sync::Mutex<()>,
+    /// Set if there is no server to write to, as in local mode.
+    local_output: Option<SentRecords>,
+    /// Held while sending, if the writer keeps order.
+    send_lock: tokio::sync::Mutex<()>,
 }
 
-impl<W: Writer> Batched<W> {
+impl<W: BatchWriter> Batched<W> {
     pub fn new(writer: W) -> Self {
-        Self { writer, outbox: None, turn: Default::default() }
+        Self { writer, local_output: None, send_lock: Default::default() }
     }
 
-    /// After an outage, the rest is not tried.
+    /// Sends one batch, splits it if it is refused, and acks or fails each tuple. After an outage
+    /// or a fatal error, `outage` is set, and later batches fail with that error without being
+    /// sent.
     fn send<'a, T: Record>(
         &'a self,
         rows: &'a [W::Row],
@@ -59,7 +70,8 @@ impl<W: Writer> Batched<W> {
     ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let result = match outage.clone() {
-                // Their partition has left, and its next holder may have written newer values.
+                // The tuples' partition was revoked, and its next owner may have written newer
+                // values.
                 None if !tuples.iter().any(Unacked::is_live) => return,
                 Some(error) => Err(error),
                 None => self.writer.send(rows).await,
@@ -79,7 +91,7 @@ impl<W: Writer> Batched<W> {
     }
 }
 
-impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
+impl<T: Serialize + Record, W: BatchWriter> Sink<T> for Batched<W> {
     fn options(&self) -> SinkOptions {
         self.writer.options().own_deadlines()
     }
@@ -93,19 +105,19 @@ impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {
-        self.outbox = Outbox::open(context)?;
+        self.local_output = SentRecords::open(context)?;
         Sink::<T>::check(self, context).await
     }
 
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
-        match &self.outbox {
-            Some(outbox) => outbox.add(&self.writer.show(tuple)?),
+        match &self.local_output {
+            Some(local_output) => local_output.add(&self.writer.show(tuple)?),
             None => self.writer.send(&[self.writer.row(tuple, &[])?.0]).await,
         }
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
-        if self.outbox.is_some() {
+        if self.local_output.is_some() {
             return crate::api::write_each(self, tuples).await;
         }
         if let Err(error) = self.writer.refresh().await {
@@ -120,7 +132,7 @@ impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
                 Ok((row, size)) => {
                     rows.push(row);
                     match batches.last_mut().filter(|batch| {
-                        batch.len() < self.writer.most_rows() && bytes + size <= BATCH_BYTES
+                        batch.len() < self.writer.max_rows() && bytes + size <= BATCH_BYTES
                     }) {
                         Some(batch) => batch.push(tuple),
                         None => {
@@ -133,13 +145,14 @@ impl<T: Serialize + Record, W: Writer> Sink<T> for Batched<W> {
             }
         }
         let mut rest = &rows[..];
-        let batches = Vec::from_iter(
-            batches
-                .into_iter()
-                .map(|batch| (rest.split_off(..batch.len()).unwrap_or_default(), batch)),
-        );
+        let with_rows = |batch: Vec<Unacked<T>>| {
+            let rows = rest.split_off(..batch.len()).unwrap_or_default();
+            (rows, batch)
+        };
+        let batches = Vec::from_iter(batches.into_iter().map(with_rows));
+
         if self.writer.keeps_order() {
-            let _turn = self.turn.lock().await;
+            let _guard = self.send_lock.lock().await;
             let mut outage = None;
             for (rows, batch) in batches {
                 self.send(rows, batch, &mut outage).await;

@@ -11,12 +11,12 @@
 //! 2. Add one line to [`sinks`].
 //! 3. Add the folder's `mod` line to `connectors/mod.rs`, and the type's `pub use` to `lib.rs`.
 
+use super::file_spouts::{LogSpout, UploadSpout};
 use super::http::{HttpSpout, LiveBolt, RestBolt};
 use super::kafka::{KafkaBolt, KafkaSpout};
-use super::lines::{LogSpout, UploadSpout};
 use super::sql::SqlBolt;
 use super::toml_sink::{SinkContext, SinkRecord, TomlSink};
-use super::{cassandra, http, kafka, lines, sql};
+use super::{cassandra, file_spouts, http, kafka, sql};
 use crate::base::Result;
 use crate::config::Section;
 use crate::config::keys::{Keys, SectionSpec, ValueKind, key};
@@ -115,12 +115,12 @@ pub(crate) const LISTEN_SECTION: SectionSpec = SectionSpec::repeated(
         kafka::keys::DESTINATION,
         http::keys::LISTENER,
         http::keys::SERVER_ACCESS,
-        lines::keys::LOGS,
-        lines::keys::UPLOADS,
-        lines::keys::POLL,
+        file_spouts::keys::LOGS,
+        file_spouts::keys::UPLOADS,
+        file_spouts::keys::POLL,
         stores::keys::STORE,
-        lines::keys::FTP,
-        lines::keys::SFTP,
+        file_spouts::keys::FTP,
+        file_spouts::keys::SFTP,
     ],
 );
 

@@ -1,4 +1,6 @@
-//! A message as a line of JSON, which `--envelope` reads.
+//! Converts between a message and an envelope: one line of JSON with the topic, key, value, headers
+//! and timestamp. Local mode and custom spouts store dead letters in this form, and `--envelope`
+//! reads it as input.
 
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
@@ -7,29 +9,36 @@ use crate::spi::Rejection;
 use crate::tuple::Tuple;
 use crate::tuple::message::OwnedMessage;
 
-/// Where local mode leaves all dead letters, in its output folder.
-pub(crate) const LOCAL_LETTERS: &str = "dead-letters.jsonl";
+/// The file in local mode's output folder that collects all dead letters.
+pub(crate) const LOCAL_DEAD_LETTERS: &str = "dead-letters.jsonl";
 
 type Header = (String, Option<Vec<u8>>);
 
-/// So that it can be another topology's input.
+/// Returns the envelope of a message, which can be the input of another topology.
 pub(crate) fn of_message(topic: &str, message: &OwnedMessage) -> String {
     Value::Object(members(topic, message)).to_string()
 }
 
-/// So that it can be run again after a fix.
-pub(crate) fn of_letter(letter: Tuple<'_, Rejection>) -> String {
-    let mut message = letter.message().to_owned();
-    message.value = letter.content.value.clone().or(message.value);
-    let own = Rejection::headers(letter)
+/// Returns the envelope of a dead letter, which can be run again after a fix.
+pub(crate) fn of_dead_letter(dead_letter: Tuple<'_, Rejection>) -> String {
+    let mut message = dead_letter.message().to_owned();
+    message.value = dead_letter.content.value.clone().or(message.value);
+    let rejection_headers = Rejection::headers(dead_letter)
         .into_iter()
         .map(|(name, value)| (name.to_owned(), Some(value.into())));
-    message.headers.extend(own);
-    let place = (letter.partition(), letter.message().offset());
-    of_rejected(letter.topic(), place, &message, &letter.component, &letter.error.to_string())
+    message.headers.extend(rejection_headers);
+    let place = (dead_letter.partition(), dead_letter.message().offset());
+    of_rejected(
+        dead_letter.topic(),
+        place,
+        &message,
+        &dead_letter.component,
+        &dead_letter.error.to_string(),
+    )
 }
 
-/// A message with its partition and offset, and with who has rejected it and why.
+/// Returns the envelope of a message with its partition and offset, the component that rejected it,
+/// and the error.
 pub(crate) fn of_rejected(
     topic: &str,
     (partition, offset): (i32, i64),
@@ -47,6 +56,8 @@ pub(crate) fn of_rejected(
     Value::Object(line).to_string()
 }
 
+/// Returns the members that every envelope has. `headers_base64` is added if a JSON object would
+/// lose something: a repeated header name, or a value that is not UTF-8.
 fn members(topic: &str, message: &OwnedMessage) -> Map<String, Value> {
     let header = |(name, value): &Header| {
         (name.clone(), json!(value.as_deref().map(String::from_utf8_lossy)))
@@ -54,13 +65,13 @@ fn members(topic: &str, message: &OwnedMessage) -> Map<String, Value> {
     let headers = Map::from_iter(message.headers.iter().map(header));
     let is_text =
         |(_, value): &Header| value.as_deref().is_none_or(|value| str::from_utf8(value).is_ok());
-    let is_whole = headers.len() == message.headers.len() && message.headers.iter().all(is_text);
+    let is_lossless = headers.len() == message.headers.len() && message.headers.iter().all(is_text);
     let mut line = Map::from_iter([
         ("topic".to_owned(), json!(topic)),
         ("timestamp".to_owned(), json!(message.timestamp)),
         ("headers".to_owned(), Value::Object(headers)),
     ]);
-    if !is_whole {
+    if !is_lossless {
         let pair = |(name, value): &Header| {
             json!([name, value.as_ref().map(|value| BASE64_STANDARD.encode(value))])
         };
@@ -71,8 +82,8 @@ fn members(topic: &str, message: &OwnedMessage) -> Map<String, Value> {
     line
 }
 
-/// The message in a line of [`of_letter`], with the headers that it got there.
-pub(crate) fn open_letter(line: &[u8]) -> Option<OwnedMessage> {
+/// Parses a line from [`of_dead_letter`]. The message's headers include those of the rejection.
+pub(crate) fn parse_dead_letter(line: &[u8]) -> Option<OwnedMessage> {
     let line: Value = serde_json::from_slice(line).ok()?;
     let bytes = |name: &str| match line[format!("{name}_base64")].as_str() {
         Some(encoded) => BASE64_STANDARD.decode(encoded).ok().map(Into::into),
@@ -91,7 +102,7 @@ pub(crate) fn open_letter(line: &[u8]) -> Option<OwnedMessage> {
     })
 }
 
-/// Those of `headers_base64`, which a line has where an object of texts would lose something.
+/// Decodes the name and value pairs of `headers_base64`.
 pub(crate) fn decode_headers(
     pairs: Vec<(String, Option<String>)>,
 ) -> Result<Vec<Header>, base64::DecodeError> {
@@ -101,7 +112,7 @@ pub(crate) fn decode_headers(
     pairs.into_iter().map(decode).collect()
 }
 
-/// Text as it is, and other bytes as Base64 under a longer name.
+/// Stores UTF-8 as text under `name`, and other bytes as Base64 under `NAME_base64`.
 fn put_bytes(object: &mut Map<String, Value>, name: &str, bytes: Option<&[u8]>) {
     match bytes.map(|bytes| std::str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
         Ok(text) => object.insert(name.to_owned(), json!(text)),

@@ -1,4 +1,18 @@
-//! Kafka, file systems, databases, HTTP and users' own spouts, behind the engine's traits.
+//! The built-in spouts and sinks. Each connector has a folder with its settings, its checks and its
+//! guarantee, and implements the traits of `api` or `spi`. `setup` finds them through `catalog`.
+//!
+//! - `kafka`: the Kafka spout and sink, and the topics that hold state and dead letters.
+//! - `file_spouts`: the spouts that read log files and uploaded files.
+//! - `http`: the HTTP and DRPC listeners, the REST sink and the live view.
+//! - `sql` and `cassandra`: the database sinks.
+//! - `custom_spout`: runs any `Spout` or `QueueSpout` as a partitioned source.
+//!
+//! The connectors share these parts:
+//!
+//! - `catalog` lists the connectors, and `toml_sink` is what a sink's entry there returns.
+//! - `batched` is the batching logic of the SQL and REST sinks.
+//! - `local_output` records what a sink would have sent in local mode.
+//! - `envelope` converts between a message and a line of JSON.
 
 mod batched;
 #[cfg(feature = "cassandra")]
@@ -6,10 +20,10 @@ pub(crate) mod cassandra;
 pub(crate) mod catalog;
 pub(crate) mod custom_spout;
 pub(crate) mod envelope;
+pub(crate) mod file_spouts;
 pub(crate) mod http;
 pub(crate) mod kafka;
-pub(crate) mod lines;
-pub(crate) mod outbox;
+pub(crate) mod local_output;
 pub(crate) mod sql;
 pub(crate) mod toml_sink;
 

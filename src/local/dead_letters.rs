@@ -157,7 +157,7 @@ impl Sink<Rejection> for LocalDeadLetterSink {
             self.dead_letters.lock().push(dead_letter);
             return Ok(());
         };
-        let line = envelope::of_letter(tuple);
+        let line = envelope::of_dead_letter(tuple);
         let mut lines = self.lines.lock();
         if self.is_watched {
             // A failure is ignored here. It is reported at the end, when the whole file is written

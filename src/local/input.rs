@@ -269,7 +269,7 @@ pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(
 
 #[test]
 fn headers_that_are_binary_or_repeated_come_back_whole() {
-    use crate::connectors::envelope::{of_message, open_letter};
+    use crate::connectors::envelope::{of_message, parse_dead_letter};
     let header = |name: &str, value: &[u8]| (name.to_owned(), Some(value.to_vec()));
     for headers in [vec![header("a", b"\xff")], vec![header("a", b"1"), ("a".to_owned(), None)]] {
         let line =
@@ -277,10 +277,10 @@ fn headers_that_are_binary_or_repeated_come_back_whole() {
         let mut read = OwnedMessage::default();
         open_envelope(line.as_bytes(), &mut read).unwrap();
         assert_eq!(
-            [read.headers, open_letter(line.as_bytes()).unwrap().headers],
+            [read.headers, parse_dead_letter(line.as_bytes()).unwrap().headers],
             [&headers[..]; 2]
         );
     }
     let stored = br#"{"headers":{},"headers_base64":[["a","/w=="]]}"#;
-    assert_eq!(open_letter(stored).unwrap().headers, [header("a", b"\xff")]);
+    assert_eq!(parse_dead_letter(stored).unwrap().headers, [header("a", b"\xff")]);
 }

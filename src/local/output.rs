@@ -7,10 +7,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::base::{Error, Result};
-use crate::connectors::outbox::SENT;
+use crate::connectors::local_output::SENT;
 
 pub(super) const FILES: &str = "files";
-pub(super) const DEAD_LETTERS: &str = crate::connectors::envelope::LOCAL_LETTERS;
+pub(super) const DEAD_LETTERS: &str = crate::connectors::envelope::LOCAL_DEAD_LETTERS;
 const TABLES: &str = "tables";
 /// Files that file managers leave in any folder that they show. They may be deleted.
 const FILE_MANAGER_FILES: [&str; 3] = [".DS_Store", ".directory", "Thumbs.db"];

@@ -134,7 +134,7 @@ class Faults:
             # Both times are past max.poll.interval.ms.
             pause(self.seconds(13, 40))
         if wait_for("the group to settle", whole_group) != before or any(
-            worker.find_in_log("taken partitions away", mark) for worker, mark in marks
+            worker.find_in_log("has reassigned partitions", mark) for worker, mark in marks
         ):
             raise Failure("the group rebalanced while the DataNode was frozen")
 

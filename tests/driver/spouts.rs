@@ -69,7 +69,9 @@ fn a_spout_whose_offsets_do_not_rise_stops_the_worker_and_one_that_fails_is_aske
     }
     let error = counting(RepeatsOffset::default()).start().fatal_error().to_string();
     assert!(
-        error.starts_with("`own`: it gave offset 0 in partition 0 where 1 or more was due"),
+        error.starts_with(
+            "`own`: the spout returned offset 0 in partition 0, but 1 or more was expected"
+        ),
         "{error}"
     );
 }

@@ -305,7 +305,7 @@ fn a_password_is_used_and_never_shown() {
         job.start_with(arguments, &[("SECRET", password.as_ref())])
     };
     let mut refused = run("hunter2");
-    refused.exits(1, &["refuses the login", "`password`"]);
+    refused.exits(1, &["refuses the credentials", "`password`"]);
     assert!(!(refused.log() + &refused.output()).contains("hunter2"));
     run("cassandra").report();
     assert_eq!(authenticated.rows(&job, "id"), [json!({ "id": 0 }), json!({ "id": 1 })]);

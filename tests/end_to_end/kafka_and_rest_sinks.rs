@@ -20,7 +20,7 @@ fn the_kafka_sink_keeps_keys_headers_times_and_tombstones_and_rejects_a_large_re
     let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\non_tombstone = 'pass'");
     let topic = Topic::create(&job.name, 1);
     job.start("validate").exits(1, &["-out` does not exist", "set `partitions`"]);
-    job.start("validate --set kafka_out.topic=NAME").exits(2, &["would go round for ever"]);
+    job.start("validate --set kafka_out.topic=NAME").exits(2, &["would loop for ever"]);
     let out = Topic::create_with(&format!("{}-out", job.name), 1, &[("max.message.bytes", "5000")]);
     let trace = OwnedHeaders::new().insert(Header { key: "trace", value: Some("t1") });
     let time = jiff::Timestamp::now().as_millisecond() - 5000;

@@ -123,7 +123,7 @@ fn cassandra_may_ask_for_a_certificate_and_a_password() {
         .exits(2, &["does not match `certificate`"]);
     run("tls.certificate=client.pem tls.key=client.locked").exits(2, &["`key_password`"]);
     run(&format!("{client} tls.check_address=true")).exits(1, &["`tls.check_address`"]);
-    run(&format!("{client} password=hunter2")).exits(1, &["refuses the login"]);
+    run(&format!("{client} password=hunter2")).exits(1, &["refuses the credentials"]);
     run(client).report();
     assert_eq!(authenticated.rows(&job, "id").len(), 3);
 }

@@ -68,7 +68,7 @@ fn a_mistake_gives_the_file_the_line_and_the_fix() {
 fn a_mistake_in_the_schema_gives_its_line() {
     let job = Job::new("[cassandra]\ntable = 'a.b'\nschema = 'b.cql'");
     job.write("b.cql", "CREATE TABLE a.b (\n  id int PRIMARY KEY,\n  at timestmap,\n  n int\n);");
-    job.start("validate --offline").exits(2, &["b.cql:3: `timestmap` is no type"]);
+    job.start("validate --offline").exits(2, &["b.cql:3: `timestmap` is not a known type"]);
     let refused = [
         ("DROP KEYSPACE a; CREATE TABLE a.b (id int PRIMARY KEY)", "take the `DROP` out"),
         ("ALTER TABLE a.c DROP x", "take the `ALTER` out"),

@@ -1,5 +1,6 @@
-//! Rows of one Cassandra partition go together, as an unlogged batch, which is one write to the server.
-//! Each keeps its own timestamp, so the result is that of single writes. No row waits for company.
+//! Sends the rows of one `write_batch` call to the cluster. Rows of the same Cassandra partition go
+//! into one unlogged batch, which the server applies as a single write. Each row keeps its own
+//! timestamp, so the result equals that of separate writes. A row is never delayed to fill a batch.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,49 +15,57 @@ use serde::Serialize;
 use tokio::task::coop::unconstrained;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::bound::Bound;
-use super::live_table::Prepared;
-use super::server::Turn;
+use super::bound::BoundValues;
+use super::live_table::PreparedTable;
+use super::server::RequestPermit;
 use crate::api::Unacked;
 use crate::base::{call_tracker, catch_panic};
 use crate::tuple::Record;
 
-/// Below the size at which servers refuse a batch by default.
-const MOST_BYTES: usize = 40 << 10;
-/// For one call. The driver's futures are large, so each is used for one request after another.
-const MOST_SENDERS: usize = 256;
+/// The size limit of a batch, which is below the size at which servers refuse a batch by default.
+const MAX_BATCH_BYTES: usize = 40 << 10;
+/// The limit on concurrent senders in one call. The driver's futures are large, so each sender
+/// makes one request after another.
+const MAX_SENDERS: usize = 256;
 
-struct Write<T> {
+/// A row that waits to be sent, and its tuple.
+struct PendingRow<T> {
     tuple: Unacked<T>,
-    /// Where it is in the outbox's values.
-    place: Range<usize>,
-    /// A hash, which means nothing for counters. Rows of different partitions in one batch would
-    /// be slower, but still right.
+    /// The row's bytes in [`PendingRows::values`].
+    bytes_range: Range<usize>,
+    /// The hash of the partition key, which is meaningless for counter tables. A collision only
+    /// puts rows of different partitions into one batch, which is slower but still correct.
     partition: u64,
 }
 
-/// The rows of one call.
-struct Outbox<T> {
-    to: Arc<Prepared>,
+/// The rows of one call, sorted by Cassandra partition.
+struct PendingRows<T> {
+    prepared: Arc<PreparedTable>,
+    /// The serialized values of all rows.
     values: Vec<u8>,
-    unsent: Mutex<VecDeque<Write<T>>>,
-    most_bytes: usize,
+    unsent: Mutex<VecDeque<PendingRow<T>>>,
+    max_batch_bytes: usize,
 }
 
-pub(super) async fn write<T: Serialize + Record>(to: &Arc<Prepared>, tuples: Vec<Unacked<T>>) {
-    if let Some(removed_fields) = &to.removed_fields
-        && let Err(error) = Box::pin(removed_fields.delete(to, &tuples)).await
+/// Writes the tuples as rows, and acks or fails each tuple.
+pub(super) async fn write<T: Serialize + Record>(
+    prepared: &Arc<PreparedTable>,
+    tuples: Vec<Unacked<T>>,
+) {
+    if let Some(removed_fields) = &prepared.removed_fields
+        && let Err(error) = Box::pin(removed_fields.delete(prepared, &tuples)).await
     {
         return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone()));
     }
-    // Past its budget, tokio would have every answered request polled in vain.
-    to.server.runtime.run(unconstrained(Outbox::new(to, tuples).send_all())).await;
+    // Once the task's cooperative budget was used up, tokio would poll every completed request
+    // without making progress.
+    prepared.server.runtime.run(unconstrained(PendingRows::new(prepared, tuples).send_all())).await;
 }
 
-impl<T: Serialize + Record> Outbox<T> {
-    /// Fails the tuples that make no row.
-    fn new(to: &Arc<Prepared>, tuples: Vec<Unacked<T>>) -> Self {
-        let mapping = &to.mapping;
+impl<T: Serialize + Record> PendingRows<T> {
+    /// Serializes the rows. A tuple that cannot be converted is failed at once.
+    fn new(prepared: &Arc<PreparedTable>, tuples: Vec<Unacked<T>>) -> Self {
+        let mapping = &prepared.mapping;
         let key_length = mapping.table.partition_key().len();
         let mut writes = Vec::with_capacity(tuples.len());
         let mut values = Vec::new();
@@ -68,63 +77,80 @@ impl<T: Serialize + Record> Outbox<T> {
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
             let row = row.flatten().map(|row| mapping.rewritten(tuple, row, false));
-            match row
-                .and_then(|row| row.map(|row| to.statements.bind(row, &mut values)).transpose())
-            {
+            match row.and_then(|row| {
+                row.map(|row| prepared.statements.bind(row, &mut values)).transpose()
+            }) {
                 Ok(None) => unacked.ack(),
                 Ok(Some(())) => {
-                    let partition = xxh3_64(Bound(&values[start..]).first(key_length));
-                    writes.push(Write { tuple: unacked, place: start..values.len(), partition });
+                    let partition = xxh3_64(BoundValues(&values[start..]).first(key_length));
+                    writes.push(PendingRow {
+                        tuple: unacked,
+                        bytes_range: start..values.len(),
+                        partition,
+                    });
                 }
                 Err(error) => unacked.fail(error),
             }
         }
         call_tracker::begin_call(None);
-        // Counters go alone: after a batch is refused, they would be sent twice.
-        let most_bytes = if mapping.table.has_counters() { 0 } else { MOST_BYTES };
-        writes.sort_unstable_by_key(|write| (write.partition, write.place.start));
-        Self { to: to.clone(), values, unsent: Mutex::new(writes.into()), most_bytes }
+        // Counter updates are not batched: the rows of a refused batch are sent again, and could be
+        // added twice.
+        let max_batch_bytes = if mapping.table.has_counters() { 0 } else { MAX_BATCH_BYTES };
+        writes.sort_unstable_by_key(|write| (write.partition, write.bytes_range.start));
+        Self {
+            prepared: prepared.clone(),
+            values,
+            unsent: Mutex::new(writes.into()),
+            max_batch_bytes,
+        }
     }
 
+    /// Starts senders as request permits become free, and waits until all rows are sent.
     async fn send_all(self) {
         let mut senders = FuturesUnordered::new();
-        while senders.len() < MOST_SENDERS && !self.unsent.lock().is_empty() {
-            let mut waiting = pin!(self.to.server.turn());
-            let turn = loop {
+        while senders.len() < MAX_SENDERS && !self.unsent.lock().is_empty() {
+            let mut waiting = pin!(self.prepared.server.request_permit());
+            let request_permit = loop {
                 tokio::select! {
                     biased;
-                    turn = &mut waiting => break turn,
+                    request_permit = &mut waiting => break request_permit,
                     Some(()) = senders.next() => {}
                 }
             };
-            senders.push(self.send(self.take_batch(Vec::new()), turn));
+            senders.push(self.send(self.take_batch(Vec::new()), request_permit));
         }
         senders.collect().await
     }
 
-    /// Fills an empty batch, unless no row is left.
-    fn take_batch(&self, mut batch: Vec<Write<T>>) -> Vec<Write<T>> {
+    /// Fills the empty `batch` with the next rows of one partition. It stays empty if no row is
+    /// left.
+    fn take_batch(&self, mut batch: Vec<PendingRow<T>>) -> Vec<PendingRow<T>> {
         let mut unsent = self.unsent.lock();
         let mut bytes = 0;
         while let Some(write) = unsent.pop_front_if(|next| {
-            bytes += next.place.len();
-            batch
-                .first()
-                .is_none_or(|first| first.partition == next.partition && bytes < self.most_bytes)
+            bytes += next.bytes_range.len();
+            batch.first().is_none_or(|first| {
+                first.partition == next.partition && bytes < self.max_batch_bytes
+            })
         }) {
-            // Its partition may have left while it waited.
+            // The tuple's source partition may have been revoked while the row waited.
             batch.extend(write.tuple.is_live().then_some(write));
         }
         batch
     }
 
-    fn bound(&self, write: &Write<T>) -> Bound<'_> {
-        Bound(&self.values[write.place.clone()])
+    fn bound(&self, write: &PendingRow<T>) -> BoundValues<'_> {
+        BoundValues(&self.values[write.bytes_range.clone()])
     }
 
-    /// Sends this batch, and then others until none is left.
-    async fn send<'a>(&'a self, mut batch: Vec<Write<T>>, mut turn: Turn<'a>) {
-        let Prepared { server, statements, .. } = &*self.to;
+    /// Sends `batch`, and then further batches until no row is left. The rows of a refused batch
+    /// are sent again one by one.
+    async fn send<'a>(
+        &'a self,
+        mut batch: Vec<PendingRow<T>>,
+        mut request_permit: RequestPermit<'a>,
+    ) {
+        let PreparedTable { server, statements, .. } = &*self.prepared;
         loop {
             let result = match &batch[..] {
                 [] => return,
@@ -137,17 +163,17 @@ impl<T: Serialize + Record> Outbox<T> {
             if let Some(result) = result {
                 batch.drain(..).for_each(|write| write.tuple.ack_or_fail(result.clone()));
             } else {
-                drop(turn);
+                drop(request_permit);
                 join_all(batch.drain(..).map(|write| self.send_alone(write))).await;
-                turn = server.turn().await;
+                request_permit = server.request_permit().await;
             }
             batch = self.take_batch(batch);
         }
     }
 
-    async fn send_alone(&self, write: Write<T>) {
-        let Prepared { server, statements, .. } = &*self.to;
-        let _turn = server.turn().await;
+    async fn send_alone(&self, write: PendingRow<T>) {
+        let PreparedTable { server, statements, .. } = &*self.prepared;
+        let _permit = server.request_permit().await;
         let result = server.write(statements, self.bound(&write)).await;
         write.tuple.ack_or_fail(result);
     }

@@ -1,3 +1,7 @@
+//! The public [`CassandraBolt`], and the sink behind it. On opening, the sink connects and creates
+//! a missing table from the schema file, or in local mode uses an in-memory table. It then passes
+//! rows to `batches` or to `local`, and turns tombstones into deletes.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +11,7 @@ use super::batches;
 use super::live_table::LiveTable;
 use super::local::LocalTable;
 use super::row::Mapping;
-use super::server::Server;
+use super::server::CassandraSession;
 use super::settings::{Settings, WriteTime};
 use super::table::Table;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked, write_each};
@@ -17,15 +21,17 @@ use crate::spi::erase_sink;
 use crate::topology::{IntoSink, NodeKind, Seal, Stream};
 use crate::tuple::{Message, Record, Tuple};
 
-/// More than the server gets requests, so that enough rows meet to make batches.
+/// The limit on rows in flight. It exceeds the limit on requests, so that enough rows wait together
+/// to form batches.
 const ROWS_AT_ONCE: u32 = 4096;
 
-/// Writes each record as a row. Fields fill the columns of the same name, and an absent field
-/// leaves its column alone. It takes any record that is `Serialize`.
+/// Writes each record as a row of a Cassandra table. The record can be any type that implements
+/// `Serialize`. Fields fill the columns of the same name, and an absent field leaves its column
+/// unchanged.
 pub struct CassandraBolt(Result<Settings>);
 
 impl CassandraBolt {
-    /// From a `[cassandra]` section. An error in it comes from
+    /// Creates the sink from a `[cassandra]` section. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
         Self(Settings::read(settings))
@@ -37,33 +43,41 @@ impl CassandraBolt {
     }
 }
 
+/// Selects the `IntoSink` implementation for [`CassandraBolt`].
 pub enum Cassandra {}
 
 impl<T: Serialize + Record> IntoSink<T, Cassandra> for CassandraBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         let sink = |settings| {
-            NodeKind::Sink(erase_sink::<T>(Writer { settings, target: Target::Closed, out: None }))
+            NodeKind::Sink(erase_sink::<T>(CassandraSink {
+                settings,
+                target: RowTarget::Closed,
+                out: None,
+            }))
         };
         stream.add::<()>(name, self.0.map(sink));
     }
 }
 
-struct Writer {
+/// The sink behind [`CassandraBolt`].
+struct CassandraSink {
     settings: Settings,
-    target: Target,
+    target: RowTarget,
     /// The output folder of local mode.
     out: Option<PathBuf>,
 }
 
-enum Target {
+/// Where the rows go. The sink is `Closed` until `open` has run.
+enum RowTarget {
     Closed,
-    Server(LiveTable),
-    /// It has no mapping if there is no schema to check rows against.
+    Cluster(LiveTable),
+    /// The table of local mode. Without a schema file there is no mapping, and rows are not
+    /// checked.
     Local(Option<Mapping>, Arc<LocalTable>),
 }
 
-impl Writer {
+impl CassandraSink {
     fn table_in_schema(&self) -> Result<Option<Table>> {
         self.settings.schema.as_ref().map(|schema| schema.table(&self.settings.table)).transpose()
     }
@@ -77,7 +91,7 @@ impl Writer {
     }
 }
 
-impl<T: Serialize + Record> Sink<T> for Writer {
+impl<T: Serialize + Record> Sink<T> for CassandraSink {
     fn options(&self) -> SinkOptions {
         let (order, on_old_record) = match self.settings.write_time {
             WriteTime::Now => (DeliveryOrder::Serial, OnOldRecord::Handles),
@@ -110,7 +124,10 @@ impl<T: Serialize + Record> Sink<T> for Writer {
     async fn check(&self, context: &Context) -> Result<()> {
         let mut table = self.table_in_schema()?;
         if context.has_servers() {
-            let found = Server::connect(&self.settings).await?.table(&self.settings.table).await?;
+            let found = CassandraSession::connect(&self.settings)
+                .await?
+                .table(&self.settings.table)
+                .await?;
             table = Some(found.or(table).ok_or_else(|| self.no_table())?);
         }
         table.map(|table| Mapping::new(table, &self.settings, context)).transpose().map(drop)
@@ -119,7 +136,7 @@ impl<T: Serialize + Record> Sink<T> for Writer {
     async fn open(&mut self, context: &Context) -> Result<()> {
         let settings = &self.settings;
         let name = &self.settings.table;
-        if let Some(stand_ins) = context.local_backends() {
+        if let Some(backends) = context.local_backends() {
             self.out = context.local_dir().map(Into::into);
             let mapping =
                 self.table_in_schema()?.map(|table| Mapping::new(table, settings, context));
@@ -128,17 +145,17 @@ impl<T: Serialize + Record> Sink<T> for Writer {
                     .warn(format!("rows for {name} are not checked; set `schema` to a CQL file"));
             }
             self.target =
-                Target::Local(mapping.transpose()?, stand_ins.get_or_default(&name.to_string()));
+                RowTarget::Local(mapping.transpose()?, backends.get_or_default(&name.to_string()));
             return Ok(());
         }
-        let server = Server::connect(settings).await?;
+        let server = CassandraSession::connect(settings).await?;
         let mut table = server.table(name).await?;
         if let (None, Some(schema)) = (&table, &settings.schema) {
             server.apply(schema, &name.keyspace).await?;
             table = server.table(name).await?;
         }
         let table = table.ok_or_else(|| self.no_table())?;
-        self.target = Target::Server(LiveTable::new(server, table, settings, context).await?);
+        self.target = RowTarget::Cluster(LiveTable::new(server, table, settings, context).await?);
         Ok(())
     }
 
@@ -146,17 +163,17 @@ impl<T: Serialize + Record> Sink<T> for Writer {
         let mut scratch = Vec::new();
         let record = super::row::view(tuple.record(), &mut scratch)?;
         match &self.target {
-            Target::Server(..) => Err(Error::fatal("a server's rows go to `write_batch`")),
-            Target::Local(Some(mapping), local) => {
+            RowTarget::Cluster(..) => Err(Error::fatal("a server's rows go to `write_batch`")),
+            RowTarget::Local(Some(mapping), local) => {
                 local.write(&mapping.table, &mapping.row(tuple, record)?)
             }
-            Target::Local(None, local) => local.write_unchecked(record.text.as_bytes()),
-            Target::Closed => Err(Error::fatal("it is not open")),
+            RowTarget::Local(None, local) => local.write_unchecked(record.text.as_bytes()),
+            RowTarget::Closed => Err(Error::fatal("the component was used before it was opened")),
         }
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
-        let Target::Server(table) = &self.target else { return write_each(self, tuples).await };
+        let RowTarget::Cluster(table) = &self.target else { return write_each(self, tuples).await };
         match table.current(&self.settings).await {
             Ok(prepared) => batches::write(&prepared, tuples).await,
             Err(error) => tuples.into_iter().for_each(|tuple| tuple.fail(error.clone())),
@@ -165,24 +182,26 @@ impl<T: Serialize + Record> Sink<T> for Writer {
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
         match &self.target {
-            Target::Server(table) => {
-                let to = table.current(&self.settings).await?;
-                let key = to.mapping.key(tombstone)?;
-                let Some(key) = to.mapping.rewritten(tombstone, key, true) else { return Ok(()) };
-                let _turn = to.server.turn().await;
-                to.server.delete(&to.statements, key).await
+            RowTarget::Cluster(table) => {
+                let prepared = table.current(&self.settings).await?;
+                let key = prepared.mapping.key(tombstone)?;
+                let Some(key) = prepared.mapping.rewritten(tombstone, key, true) else {
+                    return Ok(());
+                };
+                let _permit = prepared.server.request_permit().await;
+                prepared.server.delete(&prepared.statements, key).await
             }
-            Target::Local(Some(mapping), local) => {
+            RowTarget::Local(Some(mapping), local) => {
                 local.delete(&mapping.table, &mapping.key(tombstone)?)
             }
-            Target::Local(None, _) => Ok(()),
-            Target::Closed => Err(Error::fatal("it is not open")),
+            RowTarget::Local(None, _) => Ok(()),
+            RowTarget::Closed => Err(Error::fatal("the component was used before it was opened")),
         }
     }
 
     async fn close(&self) -> Result<()> {
         match (&self.target, &self.out) {
-            (Target::Local(_, local), Some(out)) => local.save(out, &self.settings.table),
+            (RowTarget::Local(_, local), Some(out)) => local.save(out, &self.settings.table),
             _ => Ok(()),
         }
     }

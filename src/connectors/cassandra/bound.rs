@@ -1,18 +1,20 @@
-//! A row's values as the protocol has them: each is a length and that many bytes. Rows wait in this
-//! form, side by side in one buffer, because scattered cells would have left the cache by their turn.
+//! A row's values in the wire format of Cassandra's protocol: each is a 32-bit length and that many
+//! bytes. `batches` keeps waiting rows in this form in one buffer, because separately allocated
+//! cells would have left the CPU cache by the time they are sent.
 
 use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 
-/// The length of a null. The only other below 0 is that of an unset value.
+/// The length that marks a null. The only other negative length marks an unset value.
 const NULL: i32 = -1;
 
+/// The serialized values of one row, ready to be bound to a statement.
 #[derive(Clone, Copy)]
-pub(super) struct Bound<'a>(pub &'a [u8]);
+pub(super) struct BoundValues<'a>(pub &'a [u8]);
 
-impl<'a> Bound<'a> {
-    /// The bytes of the first `count` values.
+impl<'a> BoundValues<'a> {
+    /// Returns the bytes of the first `count` values.
     pub fn first(self, count: usize) -> &'a [u8] {
         let mut rest = self;
         for _ in 0..count {
@@ -21,7 +23,7 @@ impl<'a> Bound<'a> {
         &self.0[..self.0.len() - rest.0.len()]
     }
 
-    /// The values at these indexes, in that order.
+    /// Returns the values at `indexes`, in that order.
     pub fn pick(self, indexes: &[usize]) -> Vec<u8> {
         let value = |&index: &usize| &self.first(index + 1)[self.first(index).len()..];
         indexes.iter().flat_map(value).copied().collect()
@@ -33,7 +35,7 @@ impl<'a> Bound<'a> {
     }
 }
 
-impl SerializeRow for Bound<'_> {
+impl SerializeRow for BoundValues<'_> {
     fn serialize(
         &self,
         _: &RowSerializationContext<'_>,

@@ -1,5 +1,5 @@
-//! From JSON to a column's type. A value that would wrap, overflow or lose a digit of a whole
-//! number is refused.
+//! Converts a JSON value to a column's CQL type, for `row`. A value is refused if it would wrap,
+//! overflow, or lose a digit of a whole number.
 
 use std::borrow::Cow;
 
@@ -8,38 +8,39 @@ use scylla::value::{
     Counter, CqlDate, CqlDecimal, CqlDuration, CqlTime, CqlTimestamp, CqlValue, CqlVarint,
 };
 
-use super::table::{Type, type_name};
+use super::table::{CqlType, type_name};
 use crate::records::json::names::is_same_name;
 use crate::records::json::number::{big_integer, decimal, float, integer};
 use crate::records::json::time::TimeReader;
 use crate::records::json::{JsonField, JsonValue, blob_from_text, time};
 
-/// How Cassandra stores 1970-01-01.
+/// The number that Cassandra stores for the date 1970-01-01.
 pub(super) const EPOCH_DAY: i64 = 1 << 31;
 
 type Converted = Result<CqlValue, String>;
 
-/// The error says which part of the value does not fit which type.
-pub(super) fn convert(value: &JsonValue<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
-    let misfit = || format!("{value} does not fit {}", type_name(kind));
+/// Converts `value` to the type `kind`. The error says which part of the value does not fit which
+/// type.
+pub(super) fn convert(value: &JsonValue<'_>, kind: &CqlType, times: TimeReader<'_>) -> Converted {
+    let mismatch = || format!("{value} does not fit {}", type_name(kind));
     if let ColumnType::Native(
         native @ (NativeType::Timestamp | NativeType::Date | NativeType::Time),
     ) = kind
     {
-        let text = value.text().ok_or_else(misfit)?;
+        let text = value.text().ok_or_else(mismatch)?;
         return date_or_time(&text, native, times).map_err(|why| format!("{value} {why}"));
     }
     if let ColumnType::Native(native) = kind {
         return scalar(value, native)
-            .ok_or_else(|| format!("{}, which takes {}", misfit(), forms(native)));
+            .ok_or_else(|| format!("{}, which takes {}", mismatch(), forms(native)));
     }
     let field = match value {
         JsonValue::Json(field) => *field,
-        JsonValue::Bytes(bytes) => JsonField::parse(bytes).ok_or_else(misfit)?,
-        JsonValue::Integer(_) | JsonValue::Binary(_) => return Err(misfit()),
+        JsonValue::Bytes(bytes) => JsonField::parse(bytes).ok_or_else(mismatch)?,
+        JsonValue::Integer(_) | JsonValue::Binary(_) => return Err(mismatch()),
     };
-    let elements = || field.elements().ok_or_else(misfit);
-    let each = |of: &Type| {
+    let elements = || field.elements().ok_or_else(mismatch);
+    let each = |of: &CqlType| {
         elements()?.into_iter().map(|e| required(e, of, times)).collect::<Result<Vec<_>, _>>()
     };
     match kind {
@@ -57,14 +58,14 @@ pub(super) fn convert(value: &JsonValue<'_>, kind: &Type, times: TimeReader<'_>)
                     entry_value(&name, value)?,
                 ))
             };
-            // A key is the text of its value, which for a blob is not the bytes themselves.
+            // A JSON key is text, so a blob key must be decoded from hexadecimal or Base64.
             let blob_entry = |(name, value): (Cow<'_, str>, _)| {
                 Ok((
-                    CqlValue::Blob(blob_from_text(&name).ok_or_else(misfit)?),
+                    CqlValue::Blob(blob_from_text(&name).ok_or_else(mismatch)?),
                     entry_value(&name, value)?,
                 ))
             };
-            let members = field.members().ok_or_else(misfit)?.into_iter();
+            let members = field.members().ok_or_else(mismatch)?.into_iter();
             let entries: Result<_, String> = match **key {
                 ColumnType::Native(NativeType::Blob) => members.map(blob_entry).collect(),
                 _ => members.map(entry).collect(),
@@ -75,31 +76,31 @@ pub(super) fn convert(value: &JsonValue<'_>, kind: &Type, times: TimeReader<'_>)
             let vector = each(typ)?;
             (vector.len() == usize::from(*dimensions))
                 .then_some(CqlValue::Vector(vector))
-                .ok_or_else(misfit)
+                .ok_or_else(mismatch)
         }
         ColumnType::Tuple(parts) => {
             let elements =
-                elements().ok().filter(|found| found.len() == parts.len()).ok_or_else(misfit)?;
+                elements().ok().filter(|found| found.len() == parts.len()).ok_or_else(mismatch)?;
             let values =
                 elements.into_iter().zip(parts).map(|(element, of)| optional(element, of, times));
             values.collect::<Result<_, _>>().map(CqlValue::Tuple)
         }
         ColumnType::UserDefinedType { definition, .. } => {
-            user_type(field.members().ok_or_else(misfit)?, definition, times)
+            user_type(field.members().ok_or_else(mismatch)?, definition, times)
         }
-        _ => Err(misfit()),
+        _ => Err(mismatch()),
     }
 }
 
 fn optional(
     field: JsonField<'_>,
-    kind: &Type,
+    kind: &CqlType,
     times: TimeReader<'_>,
 ) -> Result<Option<CqlValue>, String> {
     (!field.is_null()).then(|| convert(&JsonValue::Json(field), kind, times)).transpose()
 }
 
-fn required(field: JsonField<'_>, kind: &Type, times: TimeReader<'_>) -> Converted {
+fn required(field: JsonField<'_>, kind: &CqlType, times: TimeReader<'_>) -> Converted {
     optional(field, kind, times)?.ok_or_else(|| "a collection cannot hold null".to_owned())
 }
 
@@ -124,7 +125,8 @@ fn user_type(
     Ok(CqlValue::UserDefinedType { keyspace, name, fields })
 }
 
-/// Any value may come as its text in a string.
+/// Converts to a native type other than a date or time. A string is accepted for any type, such as
+/// `"42"` for `int`.
 fn scalar(value: &JsonValue<'_>, kind: &NativeType) -> Option<CqlValue> {
     if *kind == NativeType::Blob {
         return value.bytes().map(CqlValue::Blob);
@@ -164,7 +166,7 @@ fn scalar(value: &JsonValue<'_>, kind: &NativeType) -> Option<CqlValue> {
     })
 }
 
-/// The error is a phrase to put after the value.
+/// Converts to a `date`, `time` or `timestamp`. The error is a phrase to put after the value.
 fn date_or_time(text: &str, kind: &NativeType, times: TimeReader<'_>) -> Converted {
     let value = match kind {
         NativeType::Date => {
@@ -181,6 +183,7 @@ fn date_or_time(text: &str, kind: &NativeType, times: TimeReader<'_>) -> Convert
     value.map_err(|_| "is beyond the range of its type".to_owned())
 }
 
+/// Describes the values that a type accepts, for error messages.
 fn forms(kind: &NativeType) -> &'static str {
     match kind {
         NativeType::Text => "valid Unicode, and no binary data",
@@ -201,7 +204,7 @@ fn forms(kind: &NativeType) -> &'static str {
     }
 }
 
-/// The bytes that a value takes in a request, without its own length.
+/// Returns the bytes that a value takes in a request, excluding its length prefix.
 pub(super) fn size(value: &CqlValue) -> usize {
     let sum = |values: &mut dyn Iterator<Item = Option<&CqlValue>>| {
         values.map(|value| 4 + value.map_or(0, size)).sum::<usize>()

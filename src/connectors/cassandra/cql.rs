@@ -1,5 +1,6 @@
-//! Reads a schema file: its statements, and as much of `CREATE TABLE` and `CREATE TYPE` as tells
-//! the columns. The server checks the rest.
+//! Parses the CQL file of the `schema` setting. `server` runs its statements to create a missing
+//! table, and local mode takes the table's columns from it. Only the parts of `CREATE TABLE` and
+//! `CREATE TYPE` that define columns are parsed, and the server checks the rest.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,27 +9,29 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use scylla::frame::response::result::{CollectionType, ColumnType, UserDefinedType};
 
-use super::table::{Column, NATIVE_TYPES, Role, Table, TableName, Type, is_unfrozen};
+use super::table::{Column, CqlType, NATIVE_TYPES, Role, Table, TableName, is_unfrozen};
 use crate::base::{Error, Result};
 use crate::config::text;
 
 /// How deeply types may nest.
-const DEPTH: usize = 32;
+const MAX_TYPE_DEPTH: usize = 32;
 
+/// Matches one token. Group 1 is set if the token is a comment.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let comment = r"--[^\n]*|//[^\n]*|/\*(?s:.*?)\*/";
     let quoted = r#"'(?:[^']|'')*'|"(?:[^"]|"")*"|\$\$(?s:.*?)\$\$"#;
     Regex::new(&format!(r"({comment})|{quoted}|\w+|\S")).expect("the pattern is fixed")
 });
 
-pub(super) struct Schema {
+/// The text of a CQL file that has only `CREATE` and `USE` statements.
+pub(super) struct CqlSchema {
     path: PathBuf,
     text: String,
 }
 
 type Tokens<'a> = Vec<regex::Match<'a>>;
 
-impl Schema {
+impl CqlSchema {
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(path, text::read(path)?)
     }
@@ -47,6 +50,7 @@ impl Schema {
         Ok(schema)
     }
 
+    /// Returns the tokens of each statement, without comments.
     fn split(&self) -> Vec<Tokens<'_>> {
         let code = TOKEN.captures_iter(&self.text).filter(|token| token.get(1).is_none());
         let tokens: Tokens<'_> = code.filter_map(|token| token.get(0)).collect();
@@ -58,7 +62,7 @@ impl Schema {
         format!("{}:{}", self.path.display(), text::line_at(self.text.as_bytes(), position))
     }
 
-    /// Each statement, after its file and line.
+    /// Returns each statement's location (`FILE:LINE`) and text.
     pub fn statements(&self) -> Vec<(String, &str)> {
         let span = |tokens: Tokens<'_>| {
             let start = tokens[0].start();
@@ -74,7 +78,7 @@ impl Schema {
         let mut found = None;
         for tokens in self.split() {
             let mut parser =
-                Parser { tokens: &tokens, next: 0, keyspace: &mut keyspace, types: &mut types };
+                CqlParser { tokens: &tokens, next: 0, keyspace: &mut keyspace, types: &mut types };
             parser.statement(wanted, &mut found).map_err(|why| {
                 let at = tokens[parser.next.min(tokens.len() - 1)].start();
                 Error::settings(format!("{}: {why}", self.place(at)))
@@ -86,7 +90,7 @@ impl Schema {
     }
 }
 
-/// `keyspace.table`, where names without quotes are lower case, as in CQL.
+/// Parses `keyspace.table`. As in CQL, unquoted names are converted to lower case.
 pub(super) fn table_name(text: &str) -> Result<TableName, &'static str> {
     let tokens: Vec<&str> = TOKEN.find_iter(text).map(|token| token.as_str()).collect();
     let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -106,22 +110,25 @@ fn name(token: &str) -> Option<String> {
     }
 }
 
-struct Parser<'a> {
+/// A recursive-descent parser for one statement.
+struct CqlParser<'a> {
     tokens: &'a [regex::Match<'a>],
     next: usize,
+    /// The keyspace of unqualified names, which `USE` changes.
     keyspace: &'a mut String,
+    /// The user-defined types so far, by keyspace and name.
     types: &'a mut BTreeMap<(String, String), Arc<UserDefinedType<'static>>>,
 }
 
 type Parsed<T> = Result<T, String>;
 
-impl Parser<'_> {
+impl CqlParser<'_> {
     fn peek(&self) -> &str {
         self.tokens.get(self.next).map_or("", |token| token.as_str())
     }
 
-    /// Takes these words if they come next.
-    fn takes(&mut self, words: &str) -> bool {
+    /// Consumes `words` if they come next, ignoring case, and returns whether they did.
+    fn accept(&mut self, words: &str) -> bool {
         let mut ahead = self.tokens[self.next..].iter();
         let matches = words
             .split(' ')
@@ -138,7 +145,7 @@ impl Parser<'_> {
     }
 
     fn expect(&mut self, word: &str) -> Parsed<()> {
-        if self.takes(word) { Ok(()) } else { Err(self.expected(&format!("`{word}`"))) }
+        if self.accept(word) { Ok(()) } else { Err(self.expected(&format!("`{word}`"))) }
     }
 
     fn name(&mut self) -> Parsed<String> {
@@ -147,10 +154,10 @@ impl Parser<'_> {
 
     fn qualified_name(&mut self) -> Parsed<(String, String)> {
         let first = self.name()?;
-        Ok(if self.takes(".") { (first, self.name()?) } else { (self.keyspace.clone(), first) })
+        Ok(if self.accept(".") { (first, self.name()?) } else { (self.keyspace.clone(), first) })
     }
 
-    /// Items with commas between them, and perhaps after the last.
+    /// Parses comma-separated items between `open` and `close`. A trailing comma is allowed.
     fn list<T>(
         &mut self,
         open: &str,
@@ -159,7 +166,7 @@ impl Parser<'_> {
     ) -> Parsed<Vec<T>> {
         self.expect(open)?;
         let mut items = vec![item(self)?];
-        while self.takes(",") && self.peek() != close {
+        while self.accept(",") && self.peek() != close {
             items.push(item(self)?);
         }
         self.expect(close).map(|()| items)
@@ -167,10 +174,10 @@ impl Parser<'_> {
 
     fn statement(&mut self, wanted: &TableName, found: &mut Option<Table>) -> Parsed<()> {
         let is_wanted = |(keyspace, table)| TableName { keyspace, table } == *wanted;
-        if self.takes("use") {
+        if self.accept("use") {
             *self.keyspace = self.name()?;
-        } else if self.takes("create type") {
-            self.takes("if not exists");
+        } else if self.accept("create type") {
+            self.accept("if not exists");
             let (keyspace, name) = self.qualified_name()?;
             let field_types = self.list("(", ")", |p| Ok((p.name()?.into(), p.kind(true, 0)?)))?;
             let kind = UserDefinedType {
@@ -179,8 +186,8 @@ impl Parser<'_> {
                 field_types,
             };
             self.types.insert((keyspace, name), Arc::new(kind));
-        } else if self.takes("create table") || self.takes("create columnfamily") {
-            self.takes("if not exists");
+        } else if self.accept("create table") || self.accept("create columnfamily") {
+            self.accept("if not exists");
             if is_wanted(self.qualified_name()?) {
                 wanted.keyspace.clone_into(self.keyspace);
                 found.get_or_insert(self.table()?);
@@ -190,10 +197,11 @@ impl Parser<'_> {
     }
 
     fn table(&mut self) -> Parsed<Table> {
-        let (mut columns, mut keys): (Vec<Column>, Vec<Vec<Vec<String>>>) =
-            (Vec::new(), Vec::new());
+        let mut columns: Vec<Column> = Vec::new();
+        // Each `PRIMARY KEY` clause: the partition key's columns, then each clustering column.
+        let mut keys: Vec<Vec<Vec<String>>> = Vec::new();
         self.list("(", ")", |p| {
-            if p.takes("primary key") {
+            if p.accept("primary key") {
                 let part = |p: &mut Self| match p.peek() {
                     "(" => p.list("(", ")", Self::name),
                     _ => Ok(vec![p.name()?]),
@@ -203,15 +211,15 @@ impl Parser<'_> {
             }
             let name = p.name()?;
             let kind = p.kind(false, 0)?;
-            let role = if p.takes("static") { Role::Static } else { Role::Regular };
+            let role = if p.accept("static") { Role::Static } else { Role::Regular };
             p.skip_mask()?;
-            if p.takes("primary key") {
+            if p.accept("primary key") {
                 keys.push(vec![vec![name.clone()]]);
             }
             columns.push(Column { name, kind, role });
             Ok(())
         })?;
-        if !self.peek().is_empty() && !self.takes("with") {
+        if !self.peek().is_empty() && !self.accept("with") {
             return Err(self.expected("`WITH` or `;`"));
         }
         let [key] = &keys[..] else { return Err("the table needs one `PRIMARY KEY`".to_owned()) };
@@ -219,8 +227,9 @@ impl Parser<'_> {
         for (index, names) in key.iter().enumerate() {
             for name in names {
                 let at = columns.iter().position(|column| column.name == *name);
-                let at = at
-                    .ok_or_else(|| format!("the primary key names `{name}`, which is no column"))?;
+                let at = at.ok_or_else(|| {
+                    format!("the primary key names `{name}`, which is not a column")
+                })?;
                 let role = if index == 0 { Role::PartitionKey } else { Role::Clustering };
                 ordered.push(Column { role, ..columns.remove(at) });
             }
@@ -231,9 +240,10 @@ impl Parser<'_> {
         table.check().map(|()| table)
     }
 
+    /// Skips a `MASKED WITH` clause.
     fn skip_mask(&mut self) -> Parsed<()> {
-        if self.takes("masked with") && !self.takes("default") {
-            while !self.takes(")") {
+        if self.accept("masked with") && !self.accept("default") {
+            while !self.accept(")") {
                 self.next += 1;
                 if self.next >= self.tokens.len() {
                     return Err(self.expected("`)`"));
@@ -243,8 +253,9 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn kind(&mut self, frozen: bool, depth: usize) -> Parsed<Type> {
-        if depth > DEPTH {
+    /// Parses a column type.
+    fn kind(&mut self, frozen: bool, depth: usize) -> Parsed<CqlType> {
+        if depth > MAX_TYPE_DEPTH {
             return Err("its types nest too deeply".to_owned());
         }
         let word = self.peek().to_ascii_lowercase();
@@ -252,7 +263,7 @@ impl Parser<'_> {
             self.next += 1;
             return Ok(ColumnType::Native(native.clone()));
         }
-        if self.takes("vector <") {
+        if self.accept("vector <") {
             let typ = Box::new(self.kind(true, depth + 1)?);
             self.expect(",")?;
             let dimensions = self.peek().parse().map_err(|_| self.expected("a number"))?;
@@ -261,7 +272,8 @@ impl Parser<'_> {
         }
         let name = self.qualified_name()?;
         if self.peek() != "<" {
-            let unknown = || format!("`{}` is no type; put its `CREATE TYPE` before this", name.1);
+            let unknown =
+                || format!("`{}` is not a known type; put its `CREATE TYPE` before this", name.1);
             let definition = self.types.get(&name).ok_or_else(unknown)?.clone();
             return Ok(ColumnType::UserDefinedType { frozen, definition });
         }
@@ -276,7 +288,7 @@ impl Parser<'_> {
             ("list", [of]) => CollectionType::List(of.clone().into()),
             ("set", [of]) => CollectionType::Set(of.clone().into()),
             ("map", [key, value]) => CollectionType::Map(key.clone().into(), value.clone().into()),
-            _ => return Err(format!("`{word}` with {} parts is no type", parts.len())),
+            _ => return Err(format!("`{word}` with {} parts is not a valid type", parts.len())),
         };
         Ok(ColumnType::Collection { frozen, typ })
     }

@@ -1,8 +1,10 @@
+//! Fuzz targets for the CQL parser and for the conversion of values. `testing::fuzz` runs them.
+
 use std::path::Path;
 use std::sync::LazyLock;
 
 use super::convert::convert;
-use super::cql::{Schema, table_name};
+use super::cql::{CqlSchema, table_name};
 use super::render::render;
 use super::table::Table;
 use crate::base::Result;
@@ -36,10 +38,10 @@ CREATE TABLE k.t (a text, b bigint, c ascii, d blob, e boolean, f date, g decima
   u map<text, int>, v set<text>, w tuple<int, text>, x vector<float, 2>, PRIMARY KEY ((a, b), c)) WITH comment = 'it''s;';"#;
 
 fn table(text: &str) -> Result<Table> {
-    Schema::parse(Path::new("fuzz.cql"), text.to_owned())?.table(&table_name("k.t").unwrap())
+    CqlSchema::parse(Path::new("fuzz.cql"), text.to_owned())?.table(&table_name("k.t").unwrap())
 }
 
-/// A table has a key, and an error has a place.
+/// Checks that a parsed table has a primary key, and that an error names its location.
 fn cql(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     table_name(&text).into_iter().for_each(|name| assert!(table_name(&name.quoted()) == Ok(name)));
@@ -48,7 +50,8 @@ fn cql(input: &[u8]) -> bool {
     table.inspect(|table| assert!(!table.key().is_empty())).is_ok()
 }
 
-/// For each type, a value that fits is the same when it is written out and read again.
+/// Checks for each column type that a converted value is unchanged by rendering and converting it
+/// again.
 fn cell(input: &[u8]) -> bool {
     static TABLE: LazyLock<Table> = LazyLock::new(|| table(SCHEMA).unwrap());
     let times = crate::records::json::time::Times::default();
@@ -56,7 +59,7 @@ fn cell(input: &[u8]) -> bool {
     let fitting = TABLE.columns.iter().filter_map(|column| {
         Some((column, render(&convert(&value, &column.kind, times.reader()).ok()?)))
     });
-    // Written out, a large exponent makes more digits than may be read.
+    // A large exponent renders as more digits than `convert` accepts.
     let checked = fitting.filter(|(_, text)| text.len() < 4000).map(|(column, text)| {
         let again = convert(
             &JsonValue::Json(JsonField::parse(text.as_bytes()).unwrap()),

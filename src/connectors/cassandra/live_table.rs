@@ -1,4 +1,6 @@
-//! A table on a server, whose columns are followed while the worker runs.
+//! Keeps the sink's mapping and prepared statements up to date with the table on the cluster, so
+//! that a column can be added while the worker runs. `bolt` asks for the current version before
+//! each write.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,26 +10,27 @@ use tokio::sync::Mutex;
 
 use super::removed_fields::RemovedFields;
 use super::row::Mapping;
-use super::server::{Server, Statements};
+use super::server::CassandraSession;
 use super::settings::Settings;
+use super::statements::Statements;
 use super::table::Table;
 use crate::api::Context;
 use crate::base::Result;
 
-/// A write asks for the table's columns again if they are older than this.
+/// A write checks the table's columns again if they were checked longer ago than this.
 const COLUMNS_AGE: Duration = Duration::from_secs(1);
 
-/// All that a write needs, for the columns that the table had at one time.
-pub(super) struct Prepared {
-    pub server: Arc<Server>,
+/// Everything that a write needs, for one version of the table's columns.
+pub(super) struct PreparedTable {
+    pub server: Arc<CassandraSession>,
     pub mapping: Mapping,
     pub statements: Statements,
     pub removed_fields: Option<RemovedFields>,
 }
 
-impl Prepared {
+impl PreparedTable {
     async fn new(
-        server: Arc<Server>,
+        server: Arc<CassandraSession>,
         table: Table,
         settings: &Settings,
         context: &Context,
@@ -39,30 +42,32 @@ impl Prepared {
     }
 }
 
+/// A table on the cluster, whose columns may change.
 pub(super) struct LiveTable {
     context: Context,
-    /// With the time at which the columns were last asked for.
-    prepared: Mutex<(Arc<Prepared>, Instant)>,
+    /// The current version, and when the columns were last checked.
+    prepared: Mutex<(Arc<PreparedTable>, Instant)>,
 }
 
 impl LiveTable {
     pub async fn new(
-        server: Server,
+        server: CassandraSession,
         table: Table,
         settings: &Settings,
         context: &Context,
     ) -> Result<Self> {
-        let prepared = Prepared::new(server.into(), table, settings, context).await?;
+        let prepared = PreparedTable::new(server.into(), table, settings, context).await?;
         Ok(Self { context: context.clone(), prepared: Mutex::new((prepared, Instant::now())) })
     }
 
-    pub async fn current(&self, settings: &Settings) -> Result<Arc<Prepared>> {
+    /// Returns the current version, preparing a new one if the columns have changed.
+    pub async fn current(&self, settings: &Settings) -> Result<Arc<PreparedTable>> {
         let (prepared, asked_at) = &mut *self.prepared.lock().await;
         if asked_at.elapsed() >= COLUMNS_AGE {
-            // The driver's futures are large, and every write would have room for them.
+            // Boxed, since the driver's large futures would otherwise enlarge every write's future.
             match Box::pin(self.prepare_if_altered(prepared, settings)).await {
                 Ok(Some(altered)) => *prepared = altered,
-                // The write that follows reports an outage.
+                // An outage is ignored here, since the write that follows reports it.
                 Err(error) if !error.is_unavailable() => return Err(error),
                 Ok(None) | Err(_) => {}
             }
@@ -73,9 +78,9 @@ impl LiveTable {
 
     async fn prepare_if_altered(
         &self,
-        known: &Prepared,
+        known: &PreparedTable,
         settings: &Settings,
-    ) -> Result<Option<Arc<Prepared>>> {
+    ) -> Result<Option<Arc<PreparedTable>>> {
         let names = |table: &Table| {
             BTreeSet::from_iter(table.columns.iter().map(|column| column.name.clone()))
         };
@@ -88,6 +93,6 @@ impl LiveTable {
             return Ok(None);
         };
         tracing::info!("the columns of {} have changed", settings.table);
-        Prepared::new(known.server.clone(), table, settings, &self.context).await.map(Some)
+        PreparedTable::new(known.server.clone(), table, settings, &self.context).await.map(Some)
     }
 }

@@ -1,4 +1,6 @@
-//! A table in local mode and in tests: the newest write of each cell wins.
+//! The in-memory table that replaces Cassandra in local mode and in tests. It follows Cassandra's
+//! rule that each cell keeps the write with the highest timestamp. A large table spills to disk. At
+//! the end, the rows are saved as JSON lines in `tables/`.
 
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
@@ -15,34 +17,36 @@ use super::table::{Role, Table, TableName};
 use crate::base::spill::{RUN_BYTES, Spill};
 use crate::base::{Error, Result};
 
-type Key = Vec<(Option<BigDecimal>, String)>;
+/// A primary key in sortable form: for each column, its numeric value if any, and its JSON.
+type SortableKey = Vec<(Option<BigDecimal>, String)>;
 
-/// Sinks that write to one table share it.
+/// The rows of one table, shared by all sinks that write to it.
 #[derive(Default)]
 pub(crate) struct LocalTable {
     /// Set by the first write that is checked against a schema.
     table: OnceLock<Table>,
-    content: Mutex<Content>,
+    content: Mutex<LocalRows>,
 }
 
-/// What a row or a cell takes in memory, besides its text.
+/// An estimate of the memory that a row or a cell takes on top of its text.
 const OVERHEAD: usize = 160;
 
 #[derive(Default)]
-struct Content {
-    /// Static cells are in a row of their own, under the partition key alone.
-    rows: BTreeMap<Key, Stored>,
-    /// Without a schema, each record as it came.
+struct LocalRows {
+    /// The rows by primary key. Static cells are in a separate row, under the partition key alone.
+    rows: BTreeMap<SortableKey, LocalRow>,
+    /// The records as they arrived, if there is no schema.
     unchecked: Vec<serde_bytes::ByteBuf>,
-    /// About what those two take in memory.
+    /// The approximate memory used by `rows` and `unchecked`.
     bytes: usize,
-    /// Each run is sorted by key, and may have a part of any row.
-    spilled_rows: Spill<(Vec<String>, Stored)>,
+    /// Rows that were moved to disk. Each run is sorted by key, and a row may have parts in several
+    /// runs.
+    spilled_rows: Spill<(Vec<String>, LocalRow)>,
     spilled_unchecked: Spill<serde_bytes::ByteBuf>,
 }
 
-impl Content {
-    fn row(&mut self, key: Key) -> &mut Stored {
+impl LocalRows {
+    fn row(&mut self, key: SortableKey) -> &mut LocalRow {
         self.bytes +=
             2 * OVERHEAD + key.iter().map(|(_, text)| OVERHEAD + text.len()).sum::<usize>();
         self.rows.entry(key).or_default()
@@ -59,15 +63,17 @@ impl Content {
     }
 }
 
+/// One row, with the timestamps of its latest write and its latest delete.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Stored {
+struct LocalRow {
     written: Option<i64>,
     deleted: Option<i64>,
-    /// By column: the timestamp, and the JSON unless it is null.
+    /// By column index, the cell's write timestamp and its JSON, which is `None` for null.
     cells: BTreeMap<usize, (i64, Option<String>)>,
 }
 
-impl Stored {
+impl LocalRow {
+    /// Returns a cell's JSON, unless the cell is null or was deleted.
     fn cell(&self, index: usize) -> Option<&str> {
         let (time, json) = self.cells.get(&index)?;
         json.as_deref().filter(|_| Some(*time) > self.deleted)
@@ -81,7 +87,7 @@ impl Stored {
             new.1 =
                 Some(number(self.cell(index)).wrapping_add(number(new.1.as_deref())).to_string());
         }
-        // In a tie a delete wins, and then the greater value.
+        // At equal timestamps a null wins, and then the greater value, as in Cassandra.
         let rank = |(time, json): &(i64, Option<String>)| {
             (*time, json.is_none(), json.as_deref().map(order))
         };
@@ -90,19 +96,19 @@ impl Stored {
         }
     }
 
-    /// Takes in what was written to the same row after an earlier part of it was spilled.
-    fn absorb(&mut self, table: &Table, later: Self) {
+    /// Merges later writes to the same row into this row.
+    fn merge_row(&mut self, table: &Table, later: Self) {
         self.written = self.written.max(later.written);
         self.deleted = self.deleted.max(later.deleted);
         later.cells.into_iter().for_each(|(index, cell)| self.put(table, index, cell));
     }
 }
 
-fn key_texts(key: &Key) -> Vec<String> {
+fn key_texts(key: &SortableKey) -> Vec<String> {
     key.iter().map(|(_, text)| text.clone()).collect()
 }
 
-fn key_of(table: &Table, row: &Row) -> Key {
+fn key_of(table: &Table, row: &Row) -> SortableKey {
     let cells = row.cells[..table.key().len()].iter();
     cells
         .map(
@@ -117,8 +123,8 @@ impl LocalTable {
     pub(super) fn write(&self, table: &Table, row: &Row) -> Result<()> {
         self.table.get_or_init(|| table.clone());
         let key = key_of(table, row);
-        let mut own = Stored { written: Some(row.timestamp), ..Stored::default() };
-        let mut statics = Stored::default();
+        let mut regular = LocalRow { written: Some(row.timestamp), ..LocalRow::default() };
+        let mut statics = LocalRow::default();
         let mut content = self.content.lock();
         for (index, cell) in row.cells.iter().enumerate().skip(key.len()) {
             let Cell::Set(value) = cell else { continue };
@@ -128,20 +134,20 @@ impl LocalTable {
                 |json: &String| column.is_unfrozen_collection() && matches!(&**json, "[]" | "{}");
             let json = value.as_ref().map(render).filter(|json| !is_empty(json));
             content.bytes += OVERHEAD + json.as_ref().map_or(0, String::len);
-            let part = if column.role == Role::Static { &mut statics } else { &mut own };
+            let part = if column.role == Role::Static { &mut statics } else { &mut regular };
             part.cells.insert(index, (row.timestamp, json));
         }
         if !statics.cells.is_empty() {
-            content.row(key[..table.partition_key().len()].to_vec()).absorb(table, statics);
+            content.row(key[..table.partition_key().len()].to_vec()).merge_row(table, statics);
         }
-        content.row(key).absorb(table, own);
+        content.row(key).merge_row(table, regular);
         content.spill_if_full()
     }
 
     pub(super) fn delete(&self, table: &Table, row: &Row) -> Result<()> {
         let mut content = self.content.lock();
-        let deletion = Stored { deleted: Some(row.timestamp), ..Stored::default() };
-        content.row(key_of(table, row)).absorb(table, deletion);
+        let deletion = LocalRow { deleted: Some(row.timestamp), ..LocalRow::default() };
+        content.row(key_of(table, row)).merge_row(table, deletion);
         content.spill_if_full()
     }
 
@@ -157,7 +163,7 @@ impl LocalTable {
         self.table.get().is_some()
     }
 
-    /// Lines of JSON in the order of their keys, with null for a cell that is not there.
+    /// Returns the rows as JSON lines in key order. A missing cell is null.
     pub fn lines(&self) -> Result<Vec<u8>> {
         let mut text = Vec::new();
         self.write_lines(&mut text).map(|()| text)
@@ -173,8 +179,9 @@ impl LocalTable {
         let Some(table) = self.table.get() else { return Ok(()) };
         let mut printer = RowPrinter { table, out, row: None, statics: None };
         let in_memory = content.rows.iter().map(|(key, row)| (key_texts(key), row.clone()));
-        let rank =
-            |(key, _): &(Vec<String>, Stored)| Key::from_iter(key.iter().map(|text| order(text)));
+        let rank = |(key, _): &(Vec<String>, LocalRow)| {
+            SortableKey::from_iter(key.iter().map(|text| order(text)))
+        };
         content.spilled_rows.merge(in_memory, rank, |part| printer.take(part))?;
         printer.finish_row()
     }
@@ -192,19 +199,19 @@ impl LocalTable {
     }
 }
 
-/// Joins the parts of each row, which come in the order of their keys, and prints it.
+/// Merges the parts of each row, which arrive in key order, and prints the row.
 struct RowPrinter<'a, W> {
     table: &'a Table,
     out: W,
-    row: Option<(Vec<String>, Stored)>,
-    /// The last row of static cells. It sorts before the others of its partition.
-    statics: Option<(Vec<String>, Stored)>,
+    row: Option<(Vec<String>, LocalRow)>,
+    /// The latest row of static cells, which sorts before the other rows of its partition.
+    statics: Option<(Vec<String>, LocalRow)>,
 }
 
 impl<W: Write> RowPrinter<'_, W> {
-    fn take(&mut self, (key, part): (Vec<String>, Stored)) -> Result<()> {
+    fn take(&mut self, (key, part): (Vec<String>, LocalRow)) -> Result<()> {
         match &mut self.row {
-            Some((known, row)) if *known == key => row.absorb(self.table, part),
+            Some((known, row)) if *known == key => row.merge_row(self.table, part),
             _ => {
                 self.finish_row()?;
                 self.row = Some((key, part));

@@ -1,11 +1,23 @@
-//! The Cassandra sink. Records become [`row`]s by the table's own column types, and go to the
-//! [`server`], or in local mode to a [`local`] table that follows the same rules.
+//! The Cassandra sink, which writes each record as a row.
+//!
+//! **Guarantee.** Delivery is at least once, and repeats are harmless: by default a row's write
+//! timestamp is derived from its message, so for one key in one partition the highest offset wins,
+//! in whatever order the writes arrive. Counters are the exception, since a repeat adds again.
+//!
+//! - `bolt` is the sink. `settings`, `keys` and `toml_sink` configure it.
+//! - `table` describes a table, and `cql` reads one from a schema file.
+//! - `row` converts a record into a row, with `convert` for each value and `tombstone` for deletes.
+//! - `server` talks to the cluster, with `statements`, `errors` and `tls`. `live_table` follows
+//!   changes to the columns, and `batches` groups rows, which `bound` holds in serialized form.
+//! - `removed_fields` deletes the old values of dropped fields during a replay.
+//! - `local` is the in-memory table of local mode, and `render` prints its values.
 
 mod batches;
 mod bolt;
 mod bound;
 mod convert;
 mod cql;
+mod errors;
 #[cfg(test)]
 pub(crate) mod fuzz;
 pub(crate) mod keys;
@@ -16,6 +28,7 @@ mod render;
 mod row;
 mod server;
 mod settings;
+mod statements;
 mod table;
 mod tls;
 mod tombstone;

@@ -1,15 +1,16 @@
-//! An absent field leaves its cell alone. So when `[shape]` has begun to drop a field, a replay would
-//! keep the value that the record wrote before. This deletes that value, and no other writer's.
+//! Deletes the old values of fields that `[shape]` drops, during a replay. An absent field leaves
+//! its cell unchanged, so the replay alone would keep the value that the same record wrote before.
+//! The value is recognised by its write timestamp, so values from other writers are kept.
 
 use futures::future::try_join_all;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlValue;
 use serde::Serialize;
 
-use super::bound::Bound;
-use super::live_table::Prepared;
+use super::bound::BoundValues;
+use super::live_table::PreparedTable;
 use super::row::{Cell, Mapping, view};
-use super::server::Server;
+use super::server::CassandraSession;
 use super::settings::Settings;
 use super::table::{key_condition, quote};
 use crate::api::replay_hooks::Rewrite;
@@ -17,19 +18,21 @@ use crate::api::{Context, Unacked};
 use crate::base::Result;
 use crate::tuple::{Record, Tuple};
 
+/// The columns of removed fields, and the query that finds who wrote them.
 pub(super) struct RemovedFields {
-    /// The indexes of the columns that such fields would fill.
+    /// The indexes of the columns that the removed fields would fill.
     columns: Vec<usize>,
-    /// Selects their write timestamps in one row.
+    /// Selects the write timestamps of those columns in one row.
     select: PreparedStatement,
     /// The replay's [`Rewrite::shift`].
     shift: i64,
 }
 
 impl RemovedFields {
-    /// `None` unless a replay rewrites rows, and the table has a column for a removed field.
+    /// Returns `None` unless a replay is rewriting rows, and the table has a column for a removed
+    /// field.
     pub async fn prepare(
-        server: &Server,
+        server: &CassandraSession,
         mapping: &Mapping,
         settings: &Settings,
         context: &Context,
@@ -62,30 +65,31 @@ impl RemovedFields {
         Ok(Some(Self { columns, select, shift }))
     }
 
+    /// Deletes the stale cells in each tuple's row. `batches` calls this before it writes the rows.
     pub async fn delete<T: Serialize + Record>(
         &self,
-        to: &Prepared,
+        prepared: &PreparedTable,
         tuples: &[Unacked<T>],
     ) -> Result<()> {
-        try_join_all(tuples.iter().map(|tuple| self.delete_in_row(to, tuple.tuple())))
+        try_join_all(tuples.iter().map(|tuple| self.delete_in_row(prepared, tuple.tuple())))
             .await
             .map(drop)
     }
 
     async fn delete_in_row<T: Serialize + Record>(
         &self,
-        to: &Prepared,
+        prepared: &PreparedTable,
         tuple: Tuple<'_, T>,
     ) -> Result<()> {
-        let row =
-            view(tuple.record(), &mut Vec::new()).and_then(|record| to.mapping.row(tuple, record));
-        // The write that follows rejects a record that makes no row.
+        let row = view(tuple.record(), &mut Vec::new())
+            .and_then(|record| prepared.mapping.row(tuple, record));
+        // A record that cannot be converted is rejected by the write that follows.
         let Ok(mut row) = row else { return Ok(()) };
-        let key_length = to.mapping.table.key().len();
-        let _turn = to.server.turn().await;
-        let times = to.server.select_row(&self.select, &row.cells[..key_length]).await?;
+        let key_length = prepared.mapping.table.key().len();
+        let _permit = prepared.server.request_permit().await;
+        let times = prepared.server.select_row(&self.select, &row.cells[..key_length]).await?;
 
-        // An earlier replay has added its own shift, which is smaller.
+        // The cell may have been written by an earlier replay, which added a smaller shift.
         let own_times = row.timestamp..row.timestamp + self.shift;
         let is_own = |time: &Option<CqlValue>| {
             latest(time.as_ref()).is_some_and(|time| own_times.contains(&time))
@@ -99,17 +103,18 @@ impl RemovedFields {
         for (index, cell) in row.cells.iter_mut().enumerate().skip(key_length) {
             *cell = if stale.contains(&index) { Cell::Set(None) } else { Cell::Unset };
         }
-        let Some(row) = to.mapping.rewritten(tuple, row, false).filter(|_| !stale.is_empty())
+        let Some(row) = prepared.mapping.rewritten(tuple, row, false).filter(|_| !stale.is_empty())
         else {
             return Ok(());
         };
         let mut values = Vec::new();
-        to.statements.bind(row, &mut values)?;
-        to.server.write(&to.statements, Bound(&values)).await
+        prepared.statements.bind(row, &mut values)?;
+        prepared.server.write(&prepared.statements, BoundValues(&values)).await
     }
 }
 
-/// A collection that is not frozen has a write timestamp for each element.
+/// Returns a cell's write timestamp. A collection that is not frozen has one for each element, and
+/// the highest counts.
 fn latest(write_time: Option<&CqlValue>) -> Option<i64> {
     match write_time? {
         CqlValue::List(times) => times.iter().filter_map(CqlValue::as_bigint).max(),

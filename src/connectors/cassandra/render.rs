@@ -1,4 +1,5 @@
-//! A column's value as JSON, for local mode. [`convert`](super::convert) reads it back.
+//! Renders a CQL value as JSON, in a form that [`convert`](super::convert) reads back. `local`
+//! prints its tables with it, and `row` identifies keys with it during a replay.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +26,7 @@ fn array(elements: impl IntoIterator<Item = String>) -> String {
     format!("[{}]", elements.into_iter().collect::<Vec<_>>().join(","))
 }
 
+/// Renders a float. JSON has no NaN or infinity, so those become strings.
 fn float(number: impl serde::Serialize + ToString) -> String {
     serde_json::to_string(&number)
         .ok()
@@ -32,7 +34,7 @@ fn float(number: impl serde::Serialize + ToString) -> String {
         .unwrap_or_else(|| string(number))
 }
 
-/// Sorts numbers by value, and all else by its text.
+/// Returns a sort key that orders numbers by value, and anything else by its text.
 pub(super) fn order(json: &str) -> (Option<BigDecimal>, String) {
     (json.parse().ok(), json.to_owned())
 }
@@ -56,7 +58,7 @@ pub(super) fn render(value: &CqlValue) -> String {
         }
         CqlValue::Decimal(number) => {
             let (digits, scale) = number.as_signed_be_bytes_slice_and_exponent();
-            // Without this, `0e3` would be `0000`, which is no JSON.
+            // Without the change of scale, `0e3` would print as `0000`, which is not JSON.
             let number = BigDecimal::new(BigInt::from_signed_bytes_be(digits), scale.into());
             number.with_scale(scale.max(0).into()).to_plain_string()
         }

@@ -1,4 +1,6 @@
-//! From a tuple to the cells of a row, with the checks that Cassandra would make.
+//! Converts a tuple into a row, and a tombstone into the key of a row. [`Mapping`] chooses the
+//! write timestamp, and makes the checks that Cassandra would make, so that local mode rejects the
+//! same records as a real cluster.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -25,20 +27,23 @@ use crate::records::json::time::TimeReader;
 use crate::records::json::{FieldPath, JsonMember, JsonValue, find_member};
 use crate::tuple::{Message, Record, Tuple};
 
+/// Cassandra's limit on the bytes of a partition key, and of the clustering columns.
 const LONGEST_KEY: usize = 65_535;
-/// Under Cassandra's default of 16 MiB, past which it drops the connection.
+/// The size limit of a row. Above 16 MiB by default, Cassandra drops the connection.
 const LARGEST_ROW: usize = 15 << 20;
 
-/// Unset, null or a value.
+/// The value for one column: unset, null or a value.
 pub(super) type Cell = MaybeUnset<Option<CqlValue>>;
 
+/// A row to write, or the key of a row to delete.
 pub(super) struct Row {
-    /// In the order of the table's columns. A delete has only the key's.
+    /// The cells in the order of the table's columns. A delete has only the primary key's cells.
     pub cells: Vec<Cell>,
-    /// Microseconds since the epoch.
+    /// The write timestamp, in microseconds since the epoch.
     pub timestamp: i64,
 }
 
+/// Returns the record as JSON, with bytes in hexadecimal.
 pub(super) fn view<'a, T: Serialize + Record>(
     record: &'a T,
     scratch: &'a mut Vec<u8>,
@@ -50,9 +55,11 @@ pub(super) fn view<'a, T: Serialize + Record>(
 pub(super) struct Mapping {
     pub table: Table,
     table_name: String,
-    /// By column. `None` means the field of the same name.
+    /// For each column, the path from the `columns` setting. `None` means the field of the same
+    /// name.
     paths: Vec<Option<FieldPath>>,
     write_time: WriteTime,
+    /// The last timestamp used under `timestamp = "now"`.
     last_now: AtomicI64,
     writes_nulls: bool,
     replay_hooks: Option<Arc<dyn ReplayHooks>>,
@@ -129,8 +136,9 @@ impl Mapping {
         Ok(Row { cells, timestamp: self.in_replay(tuple, timestamp) })
     }
 
-    /// The row that a tombstone deletes. Its key is a record with the primary key's fields, in JSON or Avro,
-    /// or else the value of the one key column that no `$` path fills.
+    /// Returns the key of the row that a tombstone deletes. The message's key is either a JSON or
+    /// Avro record with the primary key's fields, or the value of the only key column that no `$`
+    /// path fills.
     pub fn key(&self, tombstone: Tuple<'_, Message>) -> Result<Row> {
         let cells = self.key_cells(tombstone).map_err(|error| match error.kind() {
             ErrorKind::Reject => error.context("the tombstone's key names no row"),
@@ -163,8 +171,12 @@ impl Mapping {
         })
     }
 
-    /// In a replay of a range, makes a row or a delete replace what its record wrote before, and nothing
-    /// newer. `None` if it is not to be sent.
+    /// Adjusts a row or a delete during the replay of a range, so that it replaces what the same
+    /// record wrote before, but nothing newer. Returns `None` if nothing should be sent.
+    ///
+    /// The replay adds a small shift to each timestamp. Records just after the range may have
+    /// timestamps within that shift. A dry run notes the cells that those records wrote, and such
+    /// cells are left unset here.
     pub fn rewritten<T>(&self, tuple: Tuple<'_, T>, mut row: Row, is_delete: bool) -> Option<Row> {
         let Some(rewrite) =
             self.replay_hooks.as_ref().and_then(|replay_hooks| replay_hooks.rewrite())
@@ -203,11 +215,13 @@ impl Mapping {
         Some(row)
     }
 
+    /// Returns the write timestamp for a message, unless a field supplies it.
     fn time_of(&self, message: &Message) -> i64 {
         match self.write_time {
-            // A replay cannot know when the first write was, only that it came after the message.
+            // A replay uses the message's timestamp, since the time of the first write is unknown.
             WriteTime::Now if self.replay_hooks.is_none() => {
-                // Several rows are made in a microsecond, and of two for one key the later must win.
+                // Timestamps must rise even within one microsecond, so that the later row of a key
+                // wins.
                 let now = Timestamp::now().as_microsecond();
                 let next = |last: i64| now.max(last + 1);
                 next(self.last_now.update(Relaxed, Relaxed, next))
@@ -216,6 +230,7 @@ impl Mapping {
         }
     }
 
+    /// Lets a replay adjust the write timestamp. Outside a replay, returns `first` unchanged.
     fn in_replay<T>(&self, tuple: Tuple<'_, T>, first: i64) -> i64 {
         let (_, partition, message) = tuple.as_read();
         let place = (partition, message.offset());
@@ -236,7 +251,7 @@ impl Mapping {
         }
     }
 
-    /// `find` gives the value for a column, by its index.
+    /// Converts and checks the value of each column. `find` returns the value for a column's index.
     fn cells<'a, T>(
         &self,
         columns: &[Column],
@@ -249,7 +264,7 @@ impl Mapping {
         let mut partition_bytes = 0;
         let mut clustering_bytes = 0;
         let mut row_bytes = 0;
-        // The spare place is for the timestamp.
+        // The extra capacity is for the timestamp, which is bound as one more value.
         let mut cells = Vec::with_capacity(columns.len() + 1);
         for (index, column) in columns.iter().enumerate() {
             let reject = |why: &str| Error::reject(format!("column `{}`: {why}", column.name));
@@ -291,7 +306,7 @@ impl Mapping {
                 Role::Clustering => clustering_bytes += bytes,
                 Role::Static | Role::Regular => {}
             }
-            // A write sends such a list twice.
+            // A list that is not frozen is sent twice: see `ListRemoval`.
             row_bytes += if column.is_unfrozen_list() { 2 * bytes } else { bytes };
             if partition_bytes.max(clustering_bytes) > LONGEST_KEY {
                 return Err(reject(&format!(

@@ -1,85 +1,48 @@
-//! Prepared, token-aware writes to a real cluster.
+//! The connection to a real cluster. [`CassandraSession`] reads a table's columns, runs the schema file, and
+//! executes the prepared writes and deletes for `batches` and `bolt`. It classifies each failure as
+//! a rejected row, an outage or a fatal error.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::time::Duration;
 
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::metadata::ColumnKind;
-use scylla::errors::{
-    ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError,
-    MetadataError, NewSessionError, PrepareError, RequestAttemptError,
-};
+use scylla::errors::{DbError, ExecutionError, PrepareError, RequestAttemptError};
 
-use scylla::serialize::value::SerializeValue;
-use scylla::serialize::writers::CellWriter;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlValue;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::bound::Bound;
-use super::cql::Schema;
+use super::bound::BoundValues;
+use super::cql::CqlSchema;
+use super::errors::{InvalidRequest, is_authentication_failure, server_error};
 use super::row::{Cell, Row};
 use super::settings::Settings;
-use super::table::{Column, Role, Table, TableName, key_condition, quote};
+use super::statements::{Statements, table_has_changed};
+use super::table::{Column, Role, Table, TableName};
 use super::tls;
 use crate::base::{Error, Result};
 use crate::net::client_runtime::ClientRuntime;
 
-/// For the calls that the driver gives no deadline.
+/// The time limit for calls that have none in the driver.
 const DEADLINE: Duration = Duration::from_secs(30);
-/// The driver breaks a connection on which twice as many have timed out.
+/// The limit on writes in flight. The driver closes a connection on which twice this many requests
+/// have timed out.
 const REQUESTS_AT_ONCE: usize = 512;
 
-/// Whoever writes or deletes holds one meanwhile.
-pub(super) type Turn<'a> = Option<SemaphorePermit<'a>>;
+/// Held during each write or delete, to enforce [`REQUESTS_AT_ONCE`].
+pub(super) type RequestPermit<'a> = Option<SemaphorePermit<'a>>;
 
-pub(super) struct Server {
+/// A session with a Cassandra cluster.
+pub(super) struct CassandraSession {
     session: Session,
     hosts: String,
-    turns: Semaphore,
-    /// Requests that are made beside the connections go out together, and wake no other thread.
+    request_permits: Semaphore,
+    /// The runtime that drives the connections. Requests made on it are flushed together, and wake
+    /// no other thread.
     pub runtime: ClientRuntime,
-}
-
-pub(super) struct Statements {
-    write: PreparedStatement,
-    delete: PreparedStatement,
-    /// One for each list that is not frozen. Each write goes in one batch with these.
-    list_removals: Vec<ListRemoval>,
-    /// A table of counters is updated, with the key last and no timestamp.
-    counter_key_length: Option<usize>,
-}
-
-/// Takes a row's elements out of its stored lists, at the row's own timestamp.
-///
-/// Setting a list clears only the elements with lower timestamps, so the same write twice would
-/// leave each element twice. For `list = list - ?`, the server reads the stored elements and deletes
-/// those that match, which wins a tie. The elements that the same batch adds are new, and stay.
-struct ListRemoval {
-    statement: PreparedStatement,
-    /// Which of the write's values it binds.
-    values: Vec<usize>,
-}
-
-impl Statements {
-    /// Appends a row's values, as a write binds them.
-    pub fn bind(&self, mut row: Row, values: &mut Vec<u8>) -> Result<()> {
-        match self.counter_key_length {
-            Some(length) => row.cells.rotate_left(length),
-            None => row.cells.push(Cell::Set(Some(CqlValue::BigInt(row.timestamp)))),
-        }
-        for (cell, column) in row.cells.iter().zip(self.write.get_variable_col_specs().iter()) {
-            cell.serialize(column.typ(), CellWriter::new(values)).map_err(table_has_changed)?;
-        }
-        Ok(())
-    }
-}
-
-fn table_has_changed(error: impl Display) -> Error {
-    Error::fatal(format!("{error}. If the table has changed, start the worker again"))
 }
 
 async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
@@ -88,12 +51,12 @@ async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
     tokio::time::timeout(DEADLINE, call).await.map_err(late)
 }
 
-impl Server {
+impl CassandraSession {
     pub async fn connect(settings: &Settings) -> Result<Self> {
         let hosts = settings.hosts.join(",");
         let tls = settings.tls.as_ref().map(tls::context).transpose()?;
         let mut builder = SessionBuilder::new().known_nodes(&settings.hosts).tls_context(tls);
-        if let Some((user, password)) = &settings.login {
+        if let Some((user, password)) = &settings.credentials {
             builder = builder.user(user, password);
         }
         if let Some(datacenter) = &settings.local_dc {
@@ -110,7 +73,9 @@ impl Server {
             }
             if is_authentication_failure(&error) {
                 let fix = "Check `username` and `password`";
-                return Error::fatal(format!("Cassandra at {hosts} refuses the login. {fix}"));
+                return Error::fatal(format!(
+                    "Cassandra at {hosts} refuses the credentials. {fix}"
+                ));
             }
             let hint =
                 if settings.tls.is_none() { ". If it is running, it may need `tls`" } else { "" };
@@ -124,13 +89,15 @@ impl Server {
                 return Err(settings.section.error("local_dc", format!("is not one of {known:?}")));
             }
         }
-        Ok(Self { session, hosts, turns: Semaphore::new(REQUESTS_AT_ONCE), runtime })
+        Ok(Self { session, hosts, request_permits: Semaphore::new(REQUESTS_AT_ONCE), runtime })
     }
 
-    pub async fn turn(&self) -> Turn<'_> {
-        self.turns.acquire().await.ok()
+    /// Waits until another write may be sent.
+    pub async fn request_permit(&self) -> RequestPermit<'_> {
+        self.request_permits.acquire().await.ok()
     }
 
+    /// Reads a table's columns from the cluster. Returns `None` if the table does not exist.
     pub async fn table(&self, name: &TableName) -> Result<Option<Table>> {
         let refreshed = in_time(&self.hosts, self.session.refresh_metadata()).await?;
         refreshed
@@ -164,11 +131,13 @@ impl Server {
         rows.rows::<(String,)>()?.map(|row| Ok(row?.0)).collect()
     }
 
-    /// Runs a schema file. What is there already, perhaps from another worker, is no error.
-    pub async fn apply(&self, schema: &Schema, keyspace: &str) -> Result<()> {
+    /// Runs the statements of a schema file. Objects that exist already, perhaps created by another
+    /// worker, are skipped.
+    pub async fn apply(&self, schema: &CqlSchema, keyspace: &str) -> Result<()> {
         let mut is_in_use = false;
         for (place, statement) in schema.statements() {
-            // Names without a keyspace are in the table's, once that exists.
+            // Unqualified names belong to the table's keyspace, which the file itself may create
+            // first.
             is_in_use = is_in_use
                 || in_time(&self.hosts, self.session.use_keyspace(keyspace, true)).await?.is_ok();
             let error =
@@ -188,75 +157,6 @@ impl Server {
         Ok(())
     }
 
-    pub async fn prepare(&self, table: &Table, settings: &Settings) -> Result<Statements> {
-        let join = |columns: &[Column], separator, form: fn(String) -> String| {
-            columns
-                .iter()
-                .map(|column| form(quote(&column.name)))
-                .collect::<Vec<_>>()
-                .join(separator)
-        };
-        let name = settings.table.quoted();
-        let key = table.key();
-        let row = key_condition(key);
-        let (write, delete) = if table.has_counters() {
-            let sums = join(&table.columns[key.len()..], ", ", |column| {
-                format!("{column} = {column} + ?")
-            });
-            (
-                format!("UPDATE {name} SET {sums} WHERE {row}"),
-                format!("DELETE FROM {name} WHERE {row}"),
-            )
-        } else {
-            let names = join(&table.columns, ", ", |column| column);
-            let marks = join(&table.columns, ", ", |_| "?".to_owned());
-            let ttl = settings.ttl_seconds.map(|ttl| format!(" AND TTL {ttl}")).unwrap_or_default();
-            (
-                format!("INSERT INTO {name} ({names}) VALUES ({marks}) USING TIMESTAMP ?{ttl}"),
-                format!("DELETE FROM {name} USING TIMESTAMP ? WHERE {row}"),
-            )
-        };
-        let mut write = self.prepare_one(&write).await?;
-        let mut delete = self.prepare_one(&delete).await?;
-        for statement in [&mut write, &mut delete] {
-            statement.set_consistency(settings.consistency);
-            statement.set_is_idempotent(!table.has_counters());
-        }
-        let list_removals = self.prepare_list_removals(table, &name).await?;
-        Ok(Statements {
-            write,
-            delete,
-            list_removals,
-            counter_key_length: table.has_counters().then_some(key.len()),
-        })
-    }
-
-    /// Cassandra refuses clustering columns in an update of static columns alone, so those have their own.
-    async fn prepare_list_removals(&self, table: &Table, name: &str) -> Result<Vec<ListRemoval>> {
-        let mut removals = Vec::new();
-        for (role, key) in [(Role::Regular, table.key()), (Role::Static, table.partition_key())] {
-            let is_list = |&index: &usize| {
-                table.columns[index].role == role && table.columns[index].is_unfrozen_list()
-            };
-            let lists = Vec::from_iter((0..table.columns.len()).filter(is_list));
-            if lists.is_empty() {
-                continue;
-            }
-            let changes = lists
-                .iter()
-                .map(|&index| format!("{0} = {0} - ?", quote(&table.columns[index].name)));
-            let changes = Vec::from_iter(changes).join(", ");
-            let row = key_condition(key);
-            let statement = self
-                .prepare_one(&format!("UPDATE {name} USING TIMESTAMP ? SET {changes} WHERE {row}"))
-                .await?;
-            let timestamp = table.columns.len();
-            let values = [timestamp].into_iter().chain(lists).chain(0..key.len()).collect();
-            removals.push(ListRemoval { statement, values });
-        }
-        Ok(removals)
-    }
-
     pub async fn prepare_one(&self, statement: &str) -> Result<PreparedStatement> {
         in_time(&self.hosts, self.session.prepare(statement)).await?.map_err(|error| match error {
             // A table that another worker is creating is listed a moment before it can be used.
@@ -273,18 +173,18 @@ impl Server {
         })
     }
 
-    pub async fn write(&self, statements: &Statements, values: Bound<'_>) -> Result<()> {
+    pub async fn write(&self, statements: &Statements, values: BoundValues<'_>) -> Result<()> {
         let sent = match statements.list_removals.is_empty() {
             true => self.session.execute_unpaged(&statements.write, values).await.map(drop),
             false => Box::pin(self.send_batch(statements, vec![values])).await,
         };
-        self.judge(&statements.write, sent).await
+        self.check_write(&statements.write, sent).await
     }
 
     async fn send_batch(
         &self,
         statements: &Statements,
-        rows: Vec<Bound<'_>>,
+        rows: Vec<BoundValues<'_>>,
     ) -> Result<(), ExecutionError> {
         let mut batch = Batch::new(BatchType::Unlogged);
         rows.iter().for_each(|_| batch.append_statement(statements.write.clone()));
@@ -298,22 +198,24 @@ impl Server {
         batch.set_consistency(statements.write.get_consistency().unwrap_or_default());
         batch.set_is_idempotent(true);
         let mut values = rows;
-        values.extend(removed.iter().map(|values| Bound(values)));
+        values.extend(removed.iter().map(|values| BoundValues(values)));
         self.session.batch(&batch, values).await.map(drop)
     }
 
-    /// Writes rows of one partition. `None` if they must go one by one to find out whose fault it is.
+    /// Writes rows of one partition as a batch. Returns `None` if the rows must be sent one by one,
+    /// to find the row that caused a failure.
     pub async fn write_together(
         &self,
         statements: &Statements,
-        values: Vec<Bound<'_>>,
+        values: Vec<BoundValues<'_>>,
     ) -> Option<Result<()>> {
         let Err(error) = self.send_batch(statements, values).await else { return Some(Ok(())) };
         let is_refusal = matches!(server_error(&error), Some((DbError::Invalid, _)));
         Some(self.explain(&error)).filter(|error| error.is_unavailable() && !is_refusal).map(Err)
     }
 
-    /// The values of the row with this key, or none if there is no such row.
+    /// Returns the selected values of the row with this key, which are empty if the row does not
+    /// exist.
     pub async fn select_row(
         &self,
         select: &PreparedStatement,
@@ -328,13 +230,13 @@ impl Server {
         if statements.counter_key_length.is_none() {
             row.cells.insert(0, Cell::Set(Some(CqlValue::BigInt(row.timestamp))));
         }
-        // The driver's futures are large, and each tombstone of a call would have room for one.
+        // Boxed, since the driver's large future would otherwise enlarge each tombstone's future.
         let sent = Box::pin(self.session.execute_unpaged(&statements.delete, &row.cells)).await;
-        self.judge(&statements.delete, sent.map(drop)).await
+        self.check_write(&statements.delete, sent.map(drop)).await
     }
 
-    /// Finds out what is to blame if a statement for one row has failed.
-    async fn judge(
+    /// Classifies the failure of a statement for a single row.
+    async fn check_write(
         &self,
         statement: &PreparedStatement,
         sent: Result<(), ExecutionError>,
@@ -343,8 +245,8 @@ impl Server {
         let Some((DbError::Invalid, why)) = server_error(&error) else {
             return Err(self.explain(&error));
         };
-        // The same code blames a row, a dropped table, a node with an old schema, a full
-        // disk, or a setting.
+        // `Invalid` can mean a bad row, a dropped table, a node with an old schema, a full disk, or
+        // a bad setting. Preparing the statement again rules out a changed table.
         Box::pin(self.prepare_one(statement.get_statement())).await?;
         Err(if InvalidRequest::NodeNotReady.matches(why) {
             Error::unavailable(format!("Cassandra refuses writes for now: {why}"))
@@ -374,64 +276,5 @@ impl Server {
             ) => table_has_changed(error),
             _ => Error::unavailable(format!("Cassandra at {}: {error}", self.hosts)),
         }
-    }
-}
-
-/// Returns whether a connection has failed because the credentials are wrong or missing.
-fn is_authentication_failure(error: &NewSessionError) -> bool {
-    let NewSessionError::MetadataError(MetadataError::ConnectionPoolError(pool)) = error else {
-        return false;
-    };
-    let ConnectionPoolError::Broken { last_connection_error } = pool else { return false };
-    let ConnectionError::ConnectionSetupRequestError(setup) = last_connection_error else {
-        return false;
-    };
-    matches!(
-        setup.error,
-        ConnectionSetupRequestErrorKind::DbError(DbError::AuthenticationError, _)
-            | ConnectionSetupRequestErrorKind::MissingAuthentication
-    )
-}
-
-/// A cause of Cassandra's error code `Invalid`.
-#[derive(Clone, Copy)]
-enum InvalidRequest {
-    /// A statement creates something that exists.
-    AlreadyExists,
-    TableMissing,
-    /// A node's disk is full, or the node has an old schema.
-    NodeNotReady,
-    /// The cluster forbids operations on lists that read before they write.
-    ReadBeforeWrite,
-    /// The cluster refuses the sink's consistency level or TTL.
-    BadSetting,
-}
-
-impl InvalidRequest {
-    /// Returns whether the server's message has this cause. The protocol has one code for all of
-    /// these causes, so only the text tells them apart.
-    fn matches(self, message: &str) -> bool {
-        let phrases: &[&str] = match self {
-            Self::AlreadyExists => &["already exists"],
-            Self::TableMissing => &["does not exist"],
-            Self::NodeNotReady => {
-                &["disk usage", "unconfigured table", "does not exist", "undefined column"]
-            }
-            Self::ReadBeforeWrite => &["read before write"],
-            Self::BadSetting => {
-                &["consistency level", "consistencylevel", "maximum supported expiration"]
-            }
-        };
-        let message = message.to_lowercase();
-        phrases.iter().any(|phrase| message.contains(phrase))
-    }
-}
-
-fn server_error(error: &ExecutionError) -> Option<(&DbError, &str)> {
-    match error {
-        ExecutionError::LastAttemptError(RequestAttemptError::DbError(kind, why)) => {
-            Some((kind, why))
-        }
-        _ => None,
     }
 }

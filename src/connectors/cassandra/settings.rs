@@ -1,9 +1,11 @@
+//! Reads and validates the `[cassandra]` section, whose keys are declared in `keys`.
+
 use std::collections::BTreeMap;
 
 use regex::Regex;
 use scylla::statement::Consistency;
 
-use super::cql::{Schema, table_name};
+use super::cql::{CqlSchema, table_name};
 use super::keys;
 use super::table::TableName;
 use crate::base::Result;
@@ -23,9 +25,10 @@ const CONSISTENCIES: [(&str, Consistency); 9] = [
     ("each_quorum", Consistency::EachQuorum),
 ];
 
-/// Cassandra's limit: 20 years.
+/// Cassandra's limit on a TTL, which is 20 years, in seconds.
 const LONGEST_TTL: u64 = 630_720_000;
 
+/// Where a row's write timestamp comes from: the `timestamp` setting.
 #[derive(Clone)]
 pub(super) enum WriteTime {
     Message,
@@ -33,24 +36,28 @@ pub(super) enum WriteTime {
     Field(FieldPath),
 }
 
+/// The settings of one Cassandra sink.
 pub(super) struct Settings {
-    /// For errors that only the table can reveal.
+    /// Kept to report errors in the settings that show only once the table is known.
     pub section: Section,
     pub topics: Option<Regex>,
     pub hosts: Vec<String>,
     pub table: TableName,
-    pub schema: Option<Schema>,
+    pub schema: Option<CqlSchema>,
     pub columns: BTreeMap<String, FieldPath>,
     pub consistency: Consistency,
     pub write_time: WriteTime,
+    /// Whether a tombstone deletes its row.
     pub deletes_rows: bool,
+    /// Whether a null field deletes its cell.
     pub writes_nulls: bool,
     pub allows_counters: bool,
     /// The paths of the fields that `[shape]` drops or renames.
     pub removed_fields: Vec<Vec<String>>,
     pub ttl_seconds: Option<u64>,
     pub local_dc: Option<String>,
-    pub login: Option<(String, String)>,
+    /// The user name and the password.
+    pub credentials: Option<(String, String)>,
     pub tls: Option<Tls>,
 }
 
@@ -59,7 +66,7 @@ impl Settings {
         section.allow_declared(keys::SECTION.tables)?;
         let table = section.parse("table", table_name)?;
         let table = table.ok_or_else(|| section.missing("table", "\"shop.clicks\""))?;
-        let schema = section.path("schema")?.map(|path| Schema::read(&path)).transpose();
+        let schema = section.path("schema")?.map(|path| CqlSchema::read(&path)).transpose();
         let schema =
             schema.map_err(|why| section.error("schema", format!("cannot be read: {why}")))?;
         let mut columns = BTreeMap::new();
@@ -68,7 +75,7 @@ impl Settings {
             columns
                 .insert(column.clone(), section.watch("columns", path.parse().map_err(invalid)?));
         }
-        let login = match (section.text("username")?, section.text("password")?) {
+        let credentials = match (section.text("username")?, section.text("password")?) {
             (Some(user), Some(password)) => Some((user.to_owned(), password.to_owned())),
             (None, None) => None,
             (None, Some(_)) => return Err(section.missing("username", "\"cassandra\"")),
@@ -97,7 +104,7 @@ impl Settings {
                 .unwrap_or(false),
             ttl_seconds: section.parse("ttl", ttl)?,
             local_dc: section.text("local_dc")?.map(str::to_owned),
-            login,
+            credentials,
             tls: Tls::read(&section)?,
             section,
         })
@@ -113,7 +120,7 @@ fn write_time(text: &str, section: &Section) -> Result<WriteTime, String> {
     }
 }
 
-/// A bare number is seconds, as in CQL.
+/// Parses a TTL into seconds. A bare number means seconds, as in CQL.
 fn ttl(text: &str) -> Result<u64, String> {
     let seconds = text.parse().or_else(|_| units::duration(text).map(|ttl| ttl.as_secs()))?;
     let fix = || "write a time from 1 second to 20 years, such as \"30d\"".to_owned();

@@ -1,9 +1,13 @@
+//! Describes a Cassandra table: its name, and the types and roles of its columns. A [`Table`] comes
+//! from the cluster through `server`, or from a schema file through `cql`.
+
 use std::fmt;
 
 use scylla::frame::response::result::{CollectionType, ColumnType, NativeType};
 
-pub(super) type Type = ColumnType<'static>;
+pub(super) type CqlType = ColumnType<'static>;
 
+/// A table's keyspace and name, without quotes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct TableName {
     pub keyspace: String,
@@ -22,11 +26,12 @@ impl fmt::Display for TableName {
     }
 }
 
-/// Keeps a name a name, whatever it holds.
+/// Quotes an identifier for CQL, doubling any quote inside it.
 pub(super) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// A column's part in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     PartitionKey,
@@ -35,10 +40,11 @@ pub(super) enum Role {
     Regular,
 }
 
+/// One column of a table.
 #[derive(Clone, Debug)]
 pub(super) struct Column {
     pub name: String,
-    pub kind: Type,
+    pub kind: CqlType,
     pub role: Role,
 }
 
@@ -59,8 +65,8 @@ impl Column {
         matches!(self.kind, ColumnType::Collection { frozen: false, .. })
     }
 
-    /// Cassandra keys the cells of such a list by its own clock, so the same write twice at one
-    /// timestamp leaves every element twice.
+    /// Whether the column is a list that is not frozen. Cassandra keys such a list's elements by
+    /// its own clock, so repeating a write with the same timestamp duplicates them.
     pub fn is_unfrozen_list(&self) -> bool {
         matches!(self.kind, ColumnType::Collection { frozen: false, typ: CollectionType::List(_) })
     }
@@ -73,11 +79,12 @@ pub(super) struct Table {
 }
 
 impl Table {
+    /// Returns the columns of the primary key.
     pub fn key(&self) -> &[Column] {
         &self.columns[..self.columns.iter().take_while(|column| column.is_key()).count()]
     }
 
-    /// Says why Cassandra would not create it.
+    /// Returns an error if Cassandra would refuse to create this table.
     pub fn check(&self) -> Result<(), String> {
         let has_clustering = self.columns.iter().any(|column| column.role == Role::Clustering);
         for (index, column) in self.columns.iter().enumerate() {
@@ -86,7 +93,7 @@ impl Table {
             } else if column.is_key() && is_unfrozen(&column.kind) {
                 "is in the primary key, and so must be frozen<...>"
             } else if self.has_counters() && column.is_key() == column.is_counter() {
-                "breaks the rule that counters, and only they, stand beside the primary key"
+                "breaks the rule that in a counter table, exactly the columns outside the primary key are counters"
             } else if column.role == Role::Static && !has_clustering {
                 "cannot be static without a clustering column"
             } else {
@@ -107,7 +114,7 @@ impl Table {
     }
 }
 
-pub(super) fn is_unfrozen(kind: &Type) -> bool {
+pub(super) fn is_unfrozen(kind: &CqlType) -> bool {
     matches!(
         kind,
         ColumnType::Collection { frozen: false, .. }
@@ -139,8 +146,8 @@ pub(super) const NATIVE_TYPES: [(&str, NativeType); 21] = [
     ("varint", NativeType::Varint),
 ];
 
-/// A type as CQL writes it, for messages.
-pub(super) fn type_name(kind: &Type) -> String {
+/// Returns a type's name in CQL, for messages.
+pub(super) fn type_name(kind: &CqlType) -> String {
     match kind {
         ColumnType::Native(native) => NATIVE_TYPES
             .iter()
@@ -167,7 +174,7 @@ pub(super) fn type_name(kind: &Type) -> String {
     }
 }
 
-/// The condition of a `WHERE` that binds one value to each of these columns.
+/// Returns a `WHERE` condition that binds one value to each column of `key`.
 pub(super) fn key_condition(key: &[Column]) -> String {
     Vec::from_iter(key.iter().map(|column| format!("{} = ?", quote(&column.name)))).join(" AND ")
 }

@@ -1,4 +1,5 @@
-//! TLS to Cassandra.
+//! Builds the driver's TLS context from the `tls` settings, and explains TLS failures. `server`
+//! calls both when it connects.
 
 use openssl::ssl::SslVerifyMode;
 use scylla::client::session::{OpenSsl010Config, TlsContext};
@@ -20,7 +21,8 @@ pub(super) fn context(tls: &Tls) -> Result<TlsContext> {
     Ok(TlsContext::OpenSsl010Config(OpenSsl010Config::new(builder)))
 }
 
-/// What to check, if the driver's error tells of a refusal. It does so only in its text.
+/// Returns which settings to check, if `error` is a TLS failure. The driver reports these only as
+/// text.
 pub(super) fn fix(error: &str) -> Option<&'static str> {
     if tls_failure::server_is_untrusted(error) {
         Some(
@@ -28,7 +30,7 @@ pub(super) fn fix(error: &str) -> Option<&'static str> {
              `tls.check_address` is false",
         )
     } else if error.contains("alert handshake failure") || error.contains("alert internal error") {
-        // Cassandra sends the second for a certificate that it does not trust.
+        // Cassandra sends `internal error` for a client certificate that it does not trust.
         Some("Check `tls.certificate` and `tls.key`, and that it has TLS 1.2 or later")
     } else if tls_failure::server_has_no_tls(error) {
         Some("It has no TLS on this port; check `hosts` and `tls`")

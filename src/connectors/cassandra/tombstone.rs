@@ -1,4 +1,5 @@
-//! Reads the key of a tombstone. A key that is misread would delete no row, and nobody would know.
+//! Decodes the Kafka key of a tombstone, from which `row` builds the primary key to delete. An
+//! ambiguous key is rejected, because a misread key would silently delete nothing.
 
 use std::sync::Arc;
 
@@ -9,8 +10,9 @@ use crate::records::json::time::{DeclaredUnits, TimeFormat};
 use crate::records::json::{Json, JsonField, JsonMember, JsonValue};
 use crate::tuple::{Message, Tuple};
 
+/// A tombstone's key, by its encoding.
 pub(super) enum TombstoneKey<'a> {
-    /// Text that is no JSON string or object, or the bytes of a `blob`.
+    /// Text that is not a JSON string or object, or the bytes for a `blob` column.
     Plain(&'a [u8]),
     Json(String),
     Avro {
@@ -21,7 +23,8 @@ pub(super) enum TombstoneKey<'a> {
 }
 
 impl<'a> TombstoneKey<'a> {
-    /// With `takes_bytes`, the key is for one column that is a `blob`.
+    /// Decodes the key. `takes_bytes` says that the key is for a single `blob` column, so any bytes
+    /// are valid.
     pub fn read(
         tombstone: Tuple<'a, Message>,
         rules: &FieldRules,
@@ -66,7 +69,7 @@ impl<'a> TombstoneKey<'a> {
         }
     }
 
-    /// `None` unless it is a record.
+    /// Returns the key's fields, or `None` if the key is not a record.
     pub fn members(&self) -> Option<Vec<JsonMember<'_>>> {
         if let JsonValue::Json(json) = self.value() { json.members() } else { None }
     }

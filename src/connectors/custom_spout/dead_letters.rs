@@ -1,3 +1,6 @@
+//! The dead-letter sink of a custom spout, which has no Kafka topic to write to. Each dead letter
+//! becomes a file in `worker.storage`, in the format of `envelope`.
+
 use std::sync::Arc;
 
 use crate::api::{Sink, SinkOptions};
@@ -8,24 +11,25 @@ use crate::stores::Store;
 use crate::tuple::Tuple;
 
 /// Writes each dead letter as a file of one line.
-pub(super) struct StoredLetters {
+pub(super) struct StoredDeadLetters {
     pub store: Arc<dyn Store>,
     pub folder: String,
     pub clock: Clock,
 }
 
-impl Sink<Rejection> for StoredLetters {
+impl Sink<Rejection> for StoredDeadLetters {
     fn options(&self) -> SinkOptions {
         SinkOptions::default().concurrency(32).own_deadlines()
     }
 
-    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
-        // A queue's offsets are used again after a crash, so they alone name no letter.
+    async fn write(&self, dead_letter: Tuple<'_, Rejection>) -> Result<()> {
+        // A queue's offsets are reused after a crash, so the name also needs the time and a
+        // counter.
         let time = self.clock.now_ms();
-        let partition = letter.partition();
-        let offset = letter.message().offset();
-        let name = format!("{time}-{partition}-{offset}-{}", letter.component);
-        let line = bytes::Bytes::from(envelope::of_letter(letter) + "\n");
+        let partition = dead_letter.partition();
+        let offset = dead_letter.message().offset();
+        let name = format!("{time}-{partition}-{offset}-{}", dead_letter.component);
+        let line = bytes::Bytes::from(envelope::of_dead_letter(dead_letter) + "\n");
         let path = |copy| format!("{}/{name}-{copy}.jsonl", self.folder);
         let mut copy = 0u32;
         while !self.store.create(&path(copy), line.clone()).await? {
@@ -35,6 +39,7 @@ impl Sink<Rejection> for StoredLetters {
     }
 }
 
+/// Returns the folder of a spout's dead letters, relative to `worker.storage`.
 pub(crate) fn folder(topology: &str, spout: &str) -> String {
     format!("{topology}/{spout}/dead-letters")
 }

@@ -1,6 +1,7 @@
-//! Chooses the worker that reads a spout which fails over. The holder's name is in the file of
-//! positions, so no other can commit. It writes that anew every few seconds, and the others time
-//! its silence by their own clocks.
+//! Chooses the one worker that reads a spout which fails over. The lease holder's id is in the file
+//! of committed offsets, so no other worker can commit. The holder rewrites that file every few
+//! seconds. Another worker takes over when the file has not changed for [`LEASE_TIMEOUT`] by its own
+//! clock, so the workers' clocks need not agree.
 
 use std::time::Duration;
 
@@ -8,53 +9,58 @@ use super::Storage;
 use crate::base::scheduler::{Outage, OutageSubject};
 use crate::base::{Clock, Error, Result};
 
-const RENEW: Duration = Duration::from_secs(3);
-const WATCH: Duration = Duration::from_secs(1);
-const SILENCE: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// The interval at which a worker without the lease checks it.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Tells whether this worker holds the lease, at first and at each change. It ends only with a failure.
+/// Keeps trying to acquire or renew the lease. Calls `on_change` with whether this worker holds it,
+/// at first and at each change. Returns only with an error that is not an outage.
 pub(super) async fn compete(
     storage: &Storage,
     subject: OutageSubject,
     clock: Clock,
-    tell: impl Fn(bool),
+    on_change: impl Fn(bool),
 ) -> Error {
-    let own = storage.candidate.get().cloned();
+    let own_id = storage.candidate.get().cloned();
     let outage = Outage::new(subject);
-    let mut told = None;
-    let mut seen = (-1, Duration::ZERO);
-    let mut renewed = Duration::ZERO;
+    let mut reported = None;
+    let mut seen_number = -1;
+    let mut seen_at = Duration::ZERO;
+    let mut renewed_at = Duration::ZERO;
     loop {
         let attempt = storage.rewrite(|positions, number| {
             let now = clock.0.now();
-            if seen.0 != number {
-                seen = (number, now);
+            if seen_number != number {
+                seen_number = number;
+                seen_at = now;
             }
-            let holder = std::mem::replace(&mut positions.holder, own.clone());
-            holder.is_none() || holder == own || now - seen.1 >= SILENCE
+            let holder = std::mem::replace(&mut positions.holder, own_id.clone());
+            holder.is_none() || holder == own_id || now - seen_at >= LEASE_TIMEOUT
         });
         let holds = match attempt.await {
             Ok(holds) => {
                 outage.end();
-                renewed = clock.0.now();
+                renewed_at = clock.0.now();
                 holds
             }
             Err(error) if error.is_unavailable() => {
-                // Those who wait lose races all the time.
-                if clock.0.now() - renewed > RENEW {
+                // Workers often lose a race for the file, so a brief failure is not reported.
+                if clock.0.now() - renewed_at > RENEW_EVERY {
                     outage.note(&error);
                 }
-                told == Some(true) && clock.0.now() - renewed < SILENCE
+                reported == Some(true) && clock.0.now() - renewed_at < LEASE_TIMEOUT
             }
             Err(error) => return error,
         };
-        if told.replace(holds) != Some(holds) {
-            tell(holds);
+        if reported.replace(holds) != Some(holds) {
+            on_change(holds);
         }
-        clock.sleep(if holds { RENEW } else { WATCH }).await;
+        clock.sleep(if holds { RENEW_EVERY } else { CHECK_EVERY }).await;
     }
 }
 
+/// Releases the lease, and returns whether this worker held it.
 pub(super) async fn give_up(storage: &Storage) -> Result<bool> {
     storage
         .rewrite(|positions, _| positions.holder.take().as_ref() == storage.candidate.get())

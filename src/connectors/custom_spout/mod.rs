@@ -1,5 +1,15 @@
-//! A spout of the user's own, as a source. It has no broker to keep positions, state and dead
-//! letters, so those go to a store.
+//! Runs a [`Spout`] or a [`QueueSpout`] as a partitioned source. This serves users' own spouts, and
+//! also the built-in file spouts and listeners. No broker keeps their offsets, state and dead
+//! letters, so those are files in `worker.storage`.
+//!
+//! **Guarantee.** An offset is committed, or a queue's message is acked, only when that message and
+//! all earlier messages of its partition are done. After a crash the rest is read again.
+//!
+//! - This file has the `Connector`, which assembles the parts.
+//! - `reader` puts both kinds of spout behind one trait.
+//! - `source` implements the engine's `Source` over that trait.
+//! - `storage` keeps offsets, changelogs and the job log, and `dead_letters` the rejected messages.
+//! - `lease` chooses the one worker that reads a spout which fails over.
 
 pub(crate) mod dead_letters;
 mod lease;
@@ -13,9 +23,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use self::dead_letters::StoredLetters;
-use self::reader::{Positioned, Queue, Reader};
-use self::source::{Ending, Keeping, OwnSource};
+use self::dead_letters::StoredDeadLetters;
+use self::reader::{OffsetReader, QueueReader, SpoutReader};
+use self::source::{CustomSpoutSource, EndOfInput, OffsetStorage};
 pub(crate) use self::storage::Storage;
 use crate::api::{Placement, QueueSpout, Spout, SpoutOptions};
 use crate::base::{Error, Result};
@@ -25,32 +35,37 @@ use crate::spi::source::{
 };
 use crate::topology::IntoSpout;
 
+/// Selects the `IntoSpout` implementation for a [`Spout`].
 pub enum WithPositions {}
+/// Selects the `IntoSpout` implementation for a [`QueueSpout`].
 pub enum WithIds {}
 
 impl<S: Spout> IntoSpout<WithPositions> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
         let options = self.options();
         let has_positions = options.placement != Placement::EveryWorker;
-        Ok(spec(name, Box::new(Positioned(self, Default::default())), options, has_positions))
+        Ok(spec(name, Box::new(OffsetReader::new(self)), options, has_positions))
     }
 }
 
 impl<S: QueueSpout> IntoSpout<WithIds> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
         let options = SpoutOptions { takes_rejects: false, ..self.options() };
-        Ok(spec(name, Box::new(Queue::new(self)), options, false))
+        Ok(spec(name, Box::new(QueueReader::new(self)), options, false))
     }
 }
 
 fn spec(
     name: &str,
-    reader: Box<dyn Reader>,
+    reader: Box<dyn SpoutReader>,
     options: SpoutOptions,
     has_positions: bool,
 ) -> SpoutSpec {
-    let connector =
-        Arc::new(Own { name: [name.to_owned()], options, reader: Mutex::new(Some(reader)) });
+    let connector = Arc::new(CustomSpoutConnector {
+        name: [name.to_owned()],
+        options,
+        reader: Mutex::new(Some(reader)),
+    });
     SpoutSpec {
         start: Start::At(LogPoint::Earliest),
         on_gap: OnGap::Stop,
@@ -59,14 +74,17 @@ fn spec(
     }
 }
 
-struct Own {
+/// The connector of a custom spout.
+struct CustomSpoutConnector {
+    /// The spout's name, which is also its only topic.
     name: [String; 1],
     options: SpoutOptions,
-    reader: Mutex<Option<Box<dyn Reader>>>,
+    /// The spout, until `connect` takes it.
+    reader: Mutex<Option<Box<dyn SpoutReader>>>,
 }
 
 #[async_trait]
-impl Connector for Own {
+impl Connector for CustomSpoutConnector {
     fn topics(&self) -> &[String] {
         &self.name
     }
@@ -84,38 +102,45 @@ impl Connector for Own {
     }
 
     fn connect(&self, needs: SourceRequirements, mut host: ConnectContext) -> Result<Connection> {
-        let reader = self.reader.lock().take().ok_or_else(|| Error::fatal("it is in use"))?;
+        let reader = self.reader.lock().take().ok_or_else(|| {
+            Error::fatal("the spout is already running, and cannot be started twice")
+        })?;
         let store = (host.storage)()?;
         let folder = format!("{}/{}", needs.topology, self.name[0]);
         let storage = Arc::new(Storage::new(store.clone(), folder));
         let folder = dead_letters::folder(&needs.topology, &self.name[0]);
-        let letters = StoredLetters { store, folder, clock: host.context.clock() };
+        let stored_dead_letters = StoredDeadLetters { store, folder, clock: host.context.clock() };
         host.context.notebook = Some(storage.notebook("notes").into());
-        let keeping = match self.options.placement {
-            _ if needs.is_transient => Keeping::Nowhere,
-            Placement::FailsOver if host.context.has_servers() => Keeping::Leased,
-            _ => Keeping::Stored,
+        let offset_storage = match self.options.placement {
+            _ if needs.is_transient => OffsetStorage::InMemory,
+            Placement::FailsOver if host.context.has_servers() => OffsetStorage::Leased,
+            _ => OffsetStorage::Stored,
         };
-        let ending = match host.until_end {
-            false => Ending::Never,
+        let end_of_input = match host.until_end {
+            false => EndOfInput::Never,
             true if self.options.placement == Placement::EveryWorker
                 && self.options.uses_local_input =>
             {
-                Ending::AtOnce
+                EndOfInput::AtOnce
             }
-            true => Ending::WhenEmpty,
+            true => EndOfInput::WhenEmpty,
         };
-        let source =
-            OwnSource::new(reader, (storage.clone(), keeping), host.context, host.spawn, ending);
+        let source = CustomSpoutSource::new(
+            reader,
+            (storage.clone(), offset_storage),
+            host.context,
+            host.spawn,
+            end_of_input,
+        );
         let dead_letters = if self.options.takes_rejects {
             erase_sink(source.rejects())
         } else {
-            erase_sink(letters)
+            erase_sink(stored_dead_letters)
         };
         Ok(Connection { repartition: None, source, changelog: storage, dead_letters })
     }
 
-    /// Opening it could take messages, so its partitions stay unknown.
+    /// Checks nothing and reports no partitions, since opening the spout could consume messages.
     async fn check(&self, _needs: SourceRequirements) -> Result<BTreeMap<String, i32>> {
         Ok(BTreeMap::new())
     }

@@ -1,4 +1,5 @@
-//! Both kinds of spout behind one trait. A queue's messages are numbered as they come.
+//! Puts [`Spout`] and [`QueueSpout`] behind the one trait that `source` calls. A queue has no
+//! offsets, so its messages are numbered as they arrive, and a commit acks those below the offset.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -14,12 +15,14 @@ use crate::api::{Context, QueueSpout, Spout};
 use crate::base::{Clock, Error, ErrorKind, Result, catch_async_panic};
 use crate::tuple::NewMessage;
 
+/// The time limit of a spout's `commit`, `ack` or `fail`.
 const DEADLINE: Duration = Duration::from_secs(10);
 const ACKS_AT_ONCE: usize = 256;
 
+/// A spout of either kind, read by partition and offset.
 #[async_trait]
-pub(super) trait Reader: Send + Sync {
-    /// Gives the number of partitions.
+pub(super) trait SpoutReader: Send + Sync {
+    /// Opens the spout, and returns its number of partitions.
     async fn open(&mut self, context: &Context) -> Result<u16>;
 
     async fn read(&self, partition: i32, offset: i64) -> Result<Vec<(i64, NewMessage)>>;
@@ -28,7 +31,8 @@ pub(super) trait Reader: Send + Sync {
 
     fn reject(&self, _partition: i32, _offset: i64, _error: &Error) {}
 
-    /// What was read and is not committed never will be.
+    /// Gives up the messages that were read and not committed. A queue fails them, so that they are
+    /// delivered again.
     async fn abandon(&self) -> Result<()> {
         Ok(())
     }
@@ -36,50 +40,65 @@ pub(super) trait Reader: Send + Sync {
     async fn close(&self) -> Result<()>;
 }
 
-pub(super) struct Positioned<S>(pub S, pub Teller);
+/// The reader of a [`Spout`], which has offsets of its own.
+pub(super) struct OffsetReader<S> {
+    spout: S,
+    notifier: OutcomeNotifier,
+}
+
+impl<S> OffsetReader<S> {
+    pub fn new(spout: S) -> Self {
+        Self { spout, notifier: OutcomeNotifier::default() }
+    }
+}
 
 #[async_trait]
-impl<S: Spout> Reader for Positioned<S> {
+impl<S: Spout> SpoutReader for OffsetReader<S> {
     async fn open(&mut self, context: &Context) -> Result<u16> {
-        self.1 = Teller::new(context);
-        catch_async_panic(async { self.0.open(context).await.map(|()| self.0.partitions()) }).await
+        self.notifier = OutcomeNotifier::new(context);
+        catch_async_panic(async {
+            self.spout.open(context).await.map(|()| self.spout.partitions())
+        })
+        .await
     }
 
     async fn read(&self, partition: i32, offset: i64) -> Result<Vec<(i64, NewMessage)>> {
-        catch_async_panic(async { self.0.read(partition, offset).await }).await
+        catch_async_panic(async { self.spout.read(partition, offset).await }).await
     }
 
     async fn commit(&self, partition: i32, offset: i64) -> Result<()> {
-        if self.1.is_local {
+        if self.notifier.is_local {
             return Ok(());
         }
-        self.1.tell("commit", async { self.0.commit(partition, offset).await }).await
+        self.notifier.notify("commit", async { self.spout.commit(partition, offset).await }).await
     }
 
     fn reject(&self, partition: i32, offset: i64, error: &Error) {
-        self.0.reject(partition, offset, error);
+        self.spout.reject(partition, offset, error);
     }
 
     async fn close(&self) -> Result<()> {
-        catch_async_panic(async { self.0.close().await }).await
+        catch_async_panic(async { self.spout.close().await }).await
     }
 }
 
-/// Tells a spout what became of its messages.
+/// Calls a spout's `commit`, `ack` and `fail` under a deadline.
 #[derive(Default)]
-pub(super) struct Teller {
+struct OutcomeNotifier {
     clock: Option<Clock>,
-    /// Local mode's output is thrown away, so it must take nothing from a real source for good.
+    /// Set in local mode, whose output is thrown away. Nothing is committed or acked then, so a
+    /// real source keeps its messages.
     is_local: bool,
 }
 
-impl Teller {
+impl OutcomeNotifier {
     fn new(context: &Context) -> Self {
         Self { clock: Some(context.clock()), is_local: context.local_dir().is_some() }
     }
 
-    /// A call that is lost only brings a message again.
-    async fn tell(&self, name: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
+    /// Runs `call`. Only a fatal error is returned, and others are logged: a lost call merely
+    /// causes a message to be delivered again.
+    async fn notify(&self, name: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
         let Some(clock) = &self.clock else { return Ok(()) };
         let result = match select(pin!(catch_async_panic(call)), pin!(clock.sleep(DEADLINE))).await
         {
@@ -98,26 +117,29 @@ impl Teller {
 
 type Next<Id> = BoxFuture<'static, Result<Vec<(Id, NewMessage)>>>;
 
-pub(super) struct Queue<S: QueueSpout> {
+/// The reader of a [`QueueSpout`], which has one partition.
+pub(super) struct QueueReader<S: QueueSpout> {
     spout: Arc<S>,
-    teller: Teller,
-    /// It outlives a read that is cancelled, since the spout may have taken messages for it.
+    notifier: OutcomeNotifier,
+    /// The running call of `QueueSpout::next`. It outlives a cancelled read, since the spout may
+    /// already have taken messages for it.
     next: futures::lock::Mutex<Option<Next<S::Id>>>,
-    /// By offset, those that are neither acked nor failed.
+    /// The offsets and ids of messages that are neither acked nor failed, in offset order.
     pending: Mutex<VecDeque<(i64, S::Id)>>,
 }
 
-impl<S: QueueSpout> Queue<S> {
+impl<S: QueueSpout> QueueReader<S> {
     pub fn new(spout: S) -> Self {
         Self {
             spout: Arc::new(spout),
-            teller: Teller::default(),
+            notifier: OutcomeNotifier::default(),
             next: None.into(),
             pending: Mutex::default(),
         }
     }
 
-    /// The calls begin in order.
+    /// Removes the pending messages below `end`, and runs `call` on each. The calls start in order,
+    /// and run concurrently.
     async fn each_below<F: Future<Output = Result<()>>>(
         &self,
         end: i64,
@@ -130,10 +152,12 @@ impl<S: QueueSpout> Queue<S> {
 }
 
 #[async_trait]
-impl<S: QueueSpout> Reader for Queue<S> {
+impl<S: QueueSpout> SpoutReader for QueueReader<S> {
     async fn open(&mut self, context: &Context) -> Result<u16> {
-        self.teller = Teller::new(context);
-        let spout = Arc::get_mut(&mut self.spout).ok_or_else(|| Error::fatal("it is in use"))?;
+        self.notifier = OutcomeNotifier::new(context);
+        let spout = Arc::get_mut(&mut self.spout).ok_or_else(|| {
+            Error::fatal("the spout is already running, and cannot be started twice")
+        })?;
         catch_async_panic(async { spout.open(context).await.map(|()| 1) }).await
     }
 
@@ -153,16 +177,18 @@ impl<S: QueueSpout> Reader for Queue<S> {
     }
 
     async fn commit(&self, _partition: i32, offset: i64) -> Result<()> {
-        if self.teller.is_local {
+        if self.notifier.is_local {
             return Ok(());
         }
-        self.each_below(offset, |id| self.teller.tell("ack", async { self.spout.ack(id).await }))
-            .await
+        self.each_below(offset, |id| {
+            self.notifier.notify("ack", async { self.spout.ack(id).await })
+        })
+        .await
     }
 
     async fn abandon(&self) -> Result<()> {
         self.each_below(i64::MAX, |id| {
-            self.teller.tell("fail", async { self.spout.fail(id).await })
+            self.notifier.notify("fail", async { self.spout.fail(id).await })
         })
         .await
     }

@@ -1,4 +1,6 @@
-//! Reads a user's spout into feeds. One worker holds all its partitions.
+//! Implements the engine's [`Source`] for a custom spout. One worker has all of the spout's
+//! partitions, and runs a task for each that polls the spout and fills the partition's [`Feed`].
+//! Commits go first to `storage`, and then to the spout.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -13,7 +15,7 @@ use futures::future::{BoxFuture, Either, join_all, poll_fn, select};
 use parking_lot::Mutex;
 
 use super::lease;
-use super::reader::Reader;
+use super::reader::SpoutReader;
 use super::storage::Storage;
 use crate::api::{Context, Sink};
 use crate::base::scheduler::{Outage, OutageSubject, backoff, yield_now};
@@ -26,88 +28,112 @@ use crate::spi::source::{
 };
 use crate::tuple::{NewMessage, Tuple};
 
-/// How soon a spout that had nothing is asked again.
-const POLL: Duration = Duration::from_millis(20);
+/// The pause before a spout that had no messages is polled again.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub(super) struct OwnSource {
-    spout: Arc<Running>,
-    unopened: futures::lock::Mutex<Option<Box<dyn Reader>>>,
+/// A custom spout, as the engine sees it.
+pub(super) struct CustomSpoutSource {
+    spout: Arc<SharedSpout>,
+    /// The spout, until `topics` opens it and moves it into `spout`.
+    unopened: futures::lock::Mutex<Option<Box<dyn SpoutReader>>>,
     storage: Arc<Storage>,
-    keeping: Keeping,
+    offset_storage: OffsetStorage,
+    /// The task that competes for the lease.
     lease: Mutex<Option<BoxFuture<'static, ()>>>,
     spawn: Spawn,
-    pumps: Mutex<BTreeMap<i32, BoxFuture<'static, ()>>>,
+    /// The polling task of each partition.
+    poll_tasks: Mutex<BTreeMap<i32, BoxFuture<'static, ()>>>,
 }
 
-/// What becomes of its positions.
+/// Where the committed offsets are kept.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keeping {
-    Nowhere,
+pub(super) enum OffsetStorage {
+    /// Only in memory.
+    InMemory,
+    /// In `worker.storage`.
     Stored,
+    /// In `worker.storage`, where only the holder of the lease may commit.
     Leased,
 }
 
+/// When a partition counts as read to its end, for `--until-end`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum EndOfInput {
     Never,
     WhenEmpty,
-    /// A listener has nothing from before the start.
+    /// For a listener, which has no messages from before the start.
     AtOnce,
 }
 
-/// Gives a spout its rejected messages back.
-pub(super) struct Rejects(Arc<Running>);
+/// The dead-letter sink of a spout that takes its rejected messages back.
+pub(super) struct RejectsToSpout(Arc<SharedSpout>);
 
-impl Sink<Rejection> for Rejects {
-    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
-        if let Some(offset) = letter.root_offset() {
-            self.0.reader()?.reject(letter.partition(), offset, &letter.error);
+impl Sink<Rejection> for RejectsToSpout {
+    async fn write(&self, dead_letter: Tuple<'_, Rejection>) -> Result<()> {
+        if let Some(offset) = dead_letter.root_offset() {
+            self.0.reader()?.reject(dead_letter.partition(), offset, &dead_letter.error);
         }
         Ok(())
     }
 }
 
-/// What the pumps share.
-struct Running {
+/// The state that the polling tasks share.
+struct SharedSpout {
     context: Context,
-    ending: Ending,
-    /// With its partitions, once it is open.
-    reader: OnceLock<(Box<dyn Reader>, i32)>,
+    end_of_input: EndOfInput,
+    /// The spout and its number of partitions, once it is open.
+    reader: OnceLock<(Box<dyn SpoutReader>, i32)>,
     listener: OnceLock<GroupListener>,
-    /// By partition, where it ended when last asked, and where it is committed.
-    marks: Mutex<BTreeMap<i32, (Option<i64>, i64)>>,
+    marks: Mutex<BTreeMap<i32, PartitionMarks>>,
 }
 
-impl OwnSource {
+/// How far a partition is read and committed.
+#[derive(Clone, Copy, Default)]
+struct PartitionMarks {
+    /// The next offset to read, while the spout is not known to have more messages.
+    end: Option<i64>,
+    committed: i64,
+}
+
+impl CustomSpoutSource {
     pub fn new(
-        reader: Box<dyn Reader>,
-        (storage, keeping): (Arc<Storage>, Keeping),
+        reader: Box<dyn SpoutReader>,
+        (storage, offset_storage): (Arc<Storage>, OffsetStorage),
         context: Context,
         spawn: Spawn,
-        ending: Ending,
+        end_of_input: EndOfInput,
     ) -> Arc<Self> {
         let listener = OnceLock::new();
         let marks = Mutex::default();
-        let spout = Arc::new(Running { context, ending, reader: OnceLock::new(), listener, marks });
+        let spout = Arc::new(SharedSpout {
+            context,
+            end_of_input,
+            reader: OnceLock::new(),
+            listener,
+            marks,
+        });
         Arc::new(Self {
             spout,
             unopened: Some(reader).into(),
             storage,
-            keeping,
+            offset_storage,
             lease: Mutex::default(),
             spawn,
-            pumps: Mutex::default(),
+            poll_tasks: Mutex::default(),
         })
     }
 
-    pub fn rejects(&self) -> Rejects {
-        Rejects(self.spout.clone())
+    pub fn rejects(&self) -> RejectsToSpout {
+        RejectsToSpout(self.spout.clone())
     }
 }
 
-impl Running {
-    fn reader(&self) -> Result<&dyn Reader> {
-        self.reader.get().map(|(reader, _)| &**reader).ok_or_else(|| Error::fatal("it is not open"))
+impl SharedSpout {
+    fn reader(&self) -> Result<&dyn SpoutReader> {
+        self.reader
+            .get()
+            .map(|(reader, _)| &**reader)
+            .ok_or_else(|| Error::fatal("the component was used before it was opened"))
     }
 
     fn partitions(&self) -> i32 {
@@ -118,6 +144,7 @@ impl Running {
         format!("`{}`", self.context.component())
     }
 
+    /// Stops the worker if `result` is an error.
     fn stop_worker(&self, result: Result<()>) {
         if let (Err(error), Some(listener)) = (result, self.listener.get()) {
             listener(GroupEvent::Failed(error.context(self.name())));
@@ -125,14 +152,15 @@ impl Running {
     }
 
     fn note_end(&self, partition: i32, end: Option<i64>) {
-        self.marks.lock().entry(partition).or_default().0 = end;
+        self.marks.lock().entry(partition).or_default().end = end;
     }
 
-    async fn pump(&self, feed: &mut Feed) -> Result<()> {
+    /// Polls one partition until its feed is closed. Retries with back-off after temporary errors.
+    async fn poll_partition(&self, feed: &mut Feed) -> Result<()> {
         let clock = self.context.clock();
         let outage = Outage::new(OutageSubject::component(self.context.component()));
         let mut failures = 0u32;
-        if self.ending == Ending::AtOnce {
+        if self.end_of_input == EndOfInput::AtOnce {
             feed.end();
         }
         while feed.room().await {
@@ -162,10 +190,10 @@ impl Running {
                         continue;
                     }
                     self.note_end(partition, Some(position));
-                    if self.ending == Ending::WhenEmpty {
+                    if self.end_of_input == EndOfInput::WhenEmpty {
                         feed.end();
                     }
-                    POLL
+                    POLL_INTERVAL
                 }
             };
             unless_over(feed, clock.sleep(pause)).await;
@@ -173,18 +201,19 @@ impl Running {
         Ok(())
     }
 
+    /// Checks that the offsets rise, sets missing timestamps, and passes the messages to the feed.
     async fn admit(&self, feed: &mut Feed, mut messages: Vec<(i64, NewMessage)>) -> Result<()> {
         let now = self.context.clock().now_ms();
-        let mut least = feed.position();
+        let mut min_offset = feed.position();
         for &mut (offset, ref mut message) in &mut messages {
-            if !(least..OPEN_END - 1).contains(&offset) {
+            if !(min_offset..OPEN_END - 1).contains(&offset) {
                 return Err(Error::fatal(format!(
-                    "it gave offset {offset} in partition {} where {least} or more was due. Let \
-                     `read` give rising offsets, from the one that it is asked for",
+                    "the spout returned offset {offset} in partition {}, but {min_offset} or more was expected. Make \
+                     `read` return rising offsets, starting at the requested offset",
                     feed.partition
                 )));
             }
-            least = offset + 1;
+            min_offset = offset + 1;
             message.timestamp.get_or_insert(now);
         }
         let mut rest = &messages[..];
@@ -196,6 +225,7 @@ impl Running {
     }
 }
 
+/// Runs `work`, or returns `None` if the feed is closed first.
 async fn unless_over<T>(feed: &Feed, work: impl Future<Output = T>) -> Option<T> {
     let over = poll_fn(|context| {
         feed.has_room(context.waker());
@@ -208,13 +238,15 @@ async fn unless_over<T>(feed: &Feed, work: impl Future<Output = T>) -> Option<T>
 }
 
 #[async_trait]
-impl Source for OwnSource {
+impl Source for CustomSpoutSource {
     async fn topics(&self) -> Result<Vec<String>> {
         let mut unopened = self.unopened.lock().await;
         let spout = &self.spout;
         if let Some(reader) = &mut *unopened {
             let partitions = match reader.open(&spout.context).await {
-                Ok(0) => Err(Error::fatal("it has no partitions; let `partitions` give 1 or more")),
+                Ok(0) => Err(Error::fatal(
+                    "the spout has no partitions; make `partitions` return 1 or more",
+                )),
                 opened => opened,
             };
             let partitions = partitions.map_err(|error| error.context(spout.name()))?;
@@ -232,10 +264,13 @@ impl Source for OwnSource {
     }
 
     async fn committed(&self, _topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
-        if self.keeping == Keeping::Nowhere {
+        if self.offset_storage == OffsetStorage::InMemory {
             let marks = self.spout.marks.lock();
             let at = |partition| {
-                Some(GroupOffset { offset: marks.get(&partition)?.1, metadata: String::new() })
+                Some(GroupOffset {
+                    offset: marks.get(&partition)?.committed,
+                    metadata: String::new(),
+                })
             };
             return Ok((0..partitions).map(at).collect());
         }
@@ -244,12 +279,12 @@ impl Source for OwnSource {
     }
 
     async fn commit(&self, _topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        if self.keeping != Keeping::Nowhere {
+        if self.offset_storage != OffsetStorage::InMemory {
             self.storage.commit(offsets.clone()).await?;
         }
         for (partition, GroupOffset { offset, .. }) in offsets {
             self.spout.reader()?.commit(partition, offset).await?;
-            self.spout.marks.lock().entry(partition).or_default().1 = offset;
+            self.spout.marks.lock().entry(partition).or_default().committed = offset;
         }
         Ok(())
     }
@@ -266,7 +301,7 @@ impl Source for OwnSource {
         let all = |topic| (topic, (0..self.spout.partitions()).collect());
         let events = self.spout.listener.get_or_init(|| events);
         let all: Assignment = topics.into_iter().map(all).collect();
-        if self.keeping != Keeping::Leased {
+        if self.offset_storage != OffsetStorage::Leased {
             events(GroupEvent::Assigned(all, Arc::new(())));
             return Ok(());
         }
@@ -275,7 +310,7 @@ impl Source for OwnSource {
         let spout = self.spout.clone();
         let events = events.clone();
         let compete = async move {
-            let tell = |holds| {
+            let on_change = |holds| {
                 tracing::info!(
                     "{} is read by {} worker",
                     spout.name(),
@@ -287,13 +322,9 @@ impl Source for OwnSource {
                     GroupEvent::Lost(Assignment::new())
                 });
             };
-            spout.stop_worker(Err(lease::compete(
-                &storage,
-                OutageSubject::spout(spout.context.component()),
-                spout.context.clock(),
-                tell,
-            )
-            .await));
+            let subject = OutageSubject::spout(spout.context.component());
+            let error = lease::compete(&storage, subject, spout.context.clock(), on_change).await;
+            spout.stop_worker(Err(error));
         };
         *self.lease.lock() = Some((self.spawn)(compete.boxed()));
         Ok(())
@@ -303,39 +334,39 @@ impl Source for OwnSource {
         self.abandon().await;
         let has_competed = self.lease.lock().take().is_some();
         if has_competed {
-            // Otherwise the next worker only has to wait.
+            // If this fails, the next worker just waits for the lease to expire.
             drop(lease::give_up(&self.storage).await);
         }
         self.spout.reader()?.close().await.map_err(|error| error.context(self.spout.name()))
     }
 
     async fn abandon(&self) {
-        let pumps = std::mem::take(&mut *self.pumps.lock());
-        join_all(pumps.into_values()).await;
+        let poll_tasks = std::mem::take(&mut *self.poll_tasks.lock());
+        join_all(poll_tasks.into_values()).await;
         self.spout.stop_worker(async { self.spout.reader()?.abandon().await }.await);
     }
 
     fn is_caught_up(&self, partition: i32) -> bool {
         let marks = self.spout.marks.lock().get(&partition).copied();
-        marks.is_some_and(|(end, committed)| end == Some(committed))
+        marks.is_some_and(|marks| marks.end == Some(marks.committed))
     }
 
     fn has_nothing_new(&self, partition: i32) -> bool {
-        self.spout.marks.lock().get(&partition).is_some_and(|(end, _)| end.is_some())
+        self.spout.marks.lock().get(&partition).is_some_and(|marks| marks.end.is_some())
     }
 
     fn read(&self, mut feed: Feed) {
         let spout = self.spout.clone();
         let partition = feed.partition;
-        let pump = async move {
-            match spout.pump(&mut feed).await {
-                // A replay reads it without joining.
+        let poll_partition = async move {
+            match spout.poll_partition(&mut feed).await {
+                // A replay reads the spout without joining, so there is no listener for the error.
                 Err(error) if spout.listener.get().is_none() => {
                     feed.interrupt(FeedEvent::Broken(error))
                 }
                 result => spout.stop_worker(result),
             }
         };
-        self.pumps.lock().insert(partition, (self.spawn)(pump.boxed()));
+        self.poll_tasks.lock().insert(partition, (self.spawn)(poll_partition.boxed()));
     }
 }

@@ -1,6 +1,10 @@
-//! The positions and the changelog of a spout or a replay, as numbered files that are never overwritten:
-//! `positions/N` holds all positions, and `changelog/PARTITION/N` one message. Key logs are alike, in
-//! `keys/DEDUP/PARTITION` and `global-keys/DEDUP`, and so is the job log, in `job`.
+//! Keeps the committed offsets and the logs of a custom spout or a replay in a store. All files are
+//! numbered and never overwritten, so of two writers only one can create the next file.
+//!
+//! - `positions/N`: the committed offsets of all partitions. The highest number is current.
+//! - `changelog/PARTITION/N`: one message of a changelog.
+//! - `keys/DEDUP/PARTITION/N` and `global-keys/DEDUP/N`: one message of a key log.
+//! - `job/N`: one entry of the job log.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -21,22 +25,26 @@ use crate::stores::Store;
 const VERSION: u32 = 1;
 const READS_AT_ONCE: usize = 16;
 
+/// The files of one spout or replay, below `folder`.
 pub(crate) struct Storage {
     store: Arc<dyn Store>,
     folder: String,
-    /// By the folder of a changelog, the number of the last message that this worker wrote.
+    /// For each changelog's folder, the number of the last message that this worker wrote.
     last_written: Mutex<BTreeMap<String, i64>>,
-    /// Set in a worker that has to hold the lease to commit.
+    /// This worker's id for the lease. If it is set, a commit succeeds only while the worker holds
+    /// the lease.
     pub(super) candidate: OnceLock<String>,
-    turn: futures::lock::Mutex<()>,
+    /// Serialises this worker's rewrites of the offsets.
+    rewrite_lock: futures::lock::Mutex<()>,
 }
 
+/// The content of a `positions/N` file.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Positions {
     version: u32,
     #[serde(default)]
     partitions: BTreeMap<i32, GroupOffset>,
-    /// The worker that reads a spout which fails over.
+    /// The id of the lease holder, for a spout that fails over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<String>,
 }
@@ -55,7 +63,7 @@ impl Storage {
             folder,
             last_written: Mutex::default(),
             candidate: OnceLock::new(),
-            turn: Default::default(),
+            rewrite_lock: Default::default(),
         }
     }
 
@@ -71,7 +79,7 @@ impl Storage {
         })
     }
 
-    /// With the number that comes next.
+    /// Returns the current offsets, and the number for the next file.
     async fn newest(&self) -> Result<(Positions, i64)> {
         let all = self.notebook("positions");
         let Some(&last) = all.numbers().await?.last() else { return Ok(Default::default()) };
@@ -104,23 +112,27 @@ impl Storage {
         Ok(self.newest().await?.0.partitions)
     }
 
-    /// Stores the next version, if `edit` agrees. That is also told the version's number.
+    /// Passes the current offsets and the next file's number to `edit`. If `edit` returns true,
+    /// stores the result under that number. Returns whether it was stored.
     pub(super) async fn rewrite(
         &self,
         edit: impl FnOnce(&mut Positions, i64) -> bool,
     ) -> Result<bool> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.rewrite_lock.lock().await;
         let all = self.notebook("positions");
         let (mut positions, number) = self.newest().await?;
         if !edit(&mut positions, number) {
             return Ok(false);
         }
         let content = serde_json::to_vec(&Positions { version: VERSION, ..positions });
-        // To a worker that has slept, a number that was deleted looks free.
+        // To a worker that was suspended, the number of a deleted file looks free. So the new file
+        // counts only if it has the highest number.
         if !all.create(number, content.map_err(Error::fatal)?).await?
             || all.delete_below(number).await?.last() != Some(&number)
         {
-            return Err(Error::unavailable("another write of its positions came first"));
+            return Err(Error::unavailable(
+                "another worker has written the spout's committed offsets first",
+            ));
         }
         Ok(true)
     }
@@ -133,7 +145,7 @@ impl Storage {
         self.rewrite(edit)
             .await?
             .then_some(())
-            .ok_or_else(|| Error::unavailable("another worker reads it now"))
+            .ok_or_else(|| Error::unavailable("another worker has taken over the spout"))
     }
 }
 
@@ -143,8 +155,9 @@ impl Changelog for Storage {
         Ok(())
     }
 
-    /// Another writer may have appended and trimmed, which makes a number look free. Trimming deletes
-    /// in rising order, so a new message counts only if the one before it is still there.
+    /// Appends a message under the next free number. A number can look free because another writer
+    /// has appended and trimmed since. Trimming deletes in rising order, so a new message counts
+    /// only if its predecessor still exists.
     async fn append(
         &self,
         log: &ChangelogId,

@@ -1,22 +1,24 @@
-//! What a request says of who sends it.
+//! Reads the request headers that identify a caller: the bearer token and the host name. The access
+//! checks of `endpoint` and of the worker's UI use these functions.
 
 use std::net::IpAddr;
 
 use axum::http::{HeaderMap, HeaderName, header};
 
-/// Where commands find a token.
+/// The environment variable from which commands read the token to send.
 pub(crate) const TOKEN_VARIABLE: &str = "RAINBAND_TOKEN";
 
 pub(crate) fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
+/// Returns the token of an `Authorization: Bearer` header.
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, given) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| given.trim())
 }
 
-/// Its time tells nothing of where they differ.
+/// Compares in constant time, so that the timing does not reveal where two secrets differ.
 pub(crate) fn is_same_secret(given: &str, right: &str) -> bool {
     given.len() == right.len() && openssl::memcmp::eq(given.as_bytes(), right.as_bytes())
 }
@@ -25,7 +27,8 @@ pub(crate) fn host(headers: &HeaderMap) -> &str {
     text(headers, header::HOST).unwrap_or("localhost")
 }
 
-/// Any other name may be one that a site has pointed at loopback.
+/// Whether a `Host` header is an IP address or `localhost`. Any other name could be one that a web
+/// site has pointed at the loopback address (DNS rebinding).
 pub(crate) fn is_address_or_localhost(host: &str) -> bool {
     let name = host
         .rsplit_once(':')

@@ -1,5 +1,6 @@
-//! Distributed RPC. A function is a spout with one partition for each request in flight, so that a
-//! slow request holds up no other.
+//! Distributed RPC, as in Storm. Each function is a spout that emits the arguments of HTTP
+//! requests, the user's bolts, and a sink that sends the replies. The spout has one partition for
+//! each request in flight, so that a slow request does not delay the others.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -21,7 +22,7 @@ use super::keys;
 use crate::api::{Context, Sink, SinkOptions, Spout, SpoutOptions};
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
-use crate::connectors::outbox::Outbox;
+use crate::connectors::local_output::SentRecords;
 use crate::formats::text::ParseText;
 use crate::records::View;
 use crate::topology::{Builder, Stream};
@@ -30,17 +31,18 @@ use crate::tuple::{NewMessage, Record, Tuple};
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 3772);
 
-/// Functions that are called by `POST /drpc/FUNCTION` or `topology call`. The argument fans out over
-/// bolts, and the caller gets one result once its whole tree is done. Any worker answers, and a
-/// request runs wholly in the one that took it.
+/// Functions that are called by `POST /drpc/FUNCTION` or `topology call`. The argument fans out
+/// over bolts, and the caller gets one result when the whole tuple tree is done. Any worker can
+/// answer, and a request runs entirely in the worker that received it.
 ///
-/// In local mode and in tests, the arguments are the input, as if the function were a topic.
+/// In local mode and in tests, the arguments come from the input, as if the function were a topic.
 ///
 /// ```
 /// use rainband::{Config, Drpc, Result, Topology};
 ///
 /// fn letters(config: &Config) -> Result<Topology> {
-///     let (t, drpc) = (Topology::builder("letters"), Drpc::new(config.section("drpc")?)?);
+///     let t = Topology::builder("letters");
+///     let drpc = Drpc::new(config.section("drpc")?)?;
 ///     drpc.function(
 ///         &t,
 ///         "count",
@@ -53,38 +55,42 @@ pub(crate) const DEFAULT_ADDRESS: SocketAddr =
 ///     t.build()
 /// }
 /// ```
-pub struct Drpc(Arc<Server>);
+pub struct Drpc(Arc<DrpcServer>);
 
-struct Server {
-    door: HttpEndpoint,
+/// The HTTP server that all functions of one [`Drpc`] share.
+struct DrpcServer {
+    endpoint: HttpEndpoint,
     timeout: Duration,
     max_requests: u16,
     max_body_size: usize,
-    functions: Mutex<BTreeMap<String, Arc<Slots>>>,
+    functions: Mutex<BTreeMap<String, Arc<RequestSlots>>>,
 }
 
-struct Slots(Vec<Slot>);
+/// The request slots of one function, indexed by partition.
+struct RequestSlots(Vec<RequestSlot>);
 
+/// Holds at most one request in flight.
 #[derive(Default)]
-struct Slot {
-    /// It stays until its tree is done, even if the caller has given up.
-    call: Mutex<Option<Call>>,
+struct RequestSlot {
+    /// The request. It stays until its tuple tree is done, even if the caller has given up.
+    call: Mutex<Option<PendingCall>>,
     arrival: Notify,
 }
 
-struct Call {
+/// A request that waits for its result.
+struct PendingCall {
     argument: Bytes,
-    /// Set once it is read.
+    /// The request's offset, once the spout has emitted it.
     offset: Option<i64>,
     reply: oneshot::Sender<Result<String>>,
 }
 
 impl Drpc {
-    /// From a `[drpc]` section.
+    /// Creates the server from a `[drpc]` section.
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(keys::DRPC_SECTION.tables)?;
-        Ok(Self(Arc::new(Server {
-            door: HttpEndpoint::read(&settings, DEFAULT_ADDRESS)?,
+        Ok(Self(Arc::new(DrpcServer {
+            endpoint: HttpEndpoint::read(&settings, DEFAULT_ADDRESS)?,
             timeout: settings.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
             max_requests: settings.number("max_requests", 1..=4096)?.unwrap_or(32) as u16,
             max_body_size: settings.size("max_body_size")?.unwrap_or(1 << 20) as usize,
@@ -92,10 +98,12 @@ impl Drpc {
         })))
     }
 
-    /// Adds a function. `wire` takes the stream of arguments through bolts, and `gather` makes the result
-    /// of an argument and all that came of it. The results are the stream `NAME-result`.
+    /// Adds a function. `wire` connects bolts to the stream of arguments. `gather` computes the
+    /// result from an argument and all records derived from it. The results form the stream
+    /// `NAME-result`.
     ///
-    /// A `reject` error in any of them goes to the caller at once, and others after their retries.
+    /// A `reject` error in any of these steps goes to the caller at once. Other errors go to the
+    /// caller when their retries are used up.
     pub fn function<'a, Part: Record, Out: Serialize + Record>(
         &self,
         topology: &'a Builder,
@@ -103,40 +111,48 @@ impl Drpc {
         wire: impl FnOnce(Stream<'a, String>) -> Stream<'a, Part>,
         gather: impl Fn(&str, Vec<&Part>) -> Result<Out> + Send + Sync + 'static,
     ) {
-        let slots = Arc::new(Slots((0..self.0.max_requests).map(|_| Slot::default()).collect()));
+        let slots = Arc::new(RequestSlots(
+            (0..self.0.max_requests).map(|_| RequestSlot::default()).collect(),
+        ));
         self.0.functions.lock().insert(name.to_owned(), slots.clone());
-        let requests = Requests { server: self.0.clone(), slots: slots.clone(), context: None };
-        wire(topology.spout(name, requests).bolt(&format!("{name}-argument"), ParseText::new))
-            .gather(&format!("{name}-result"), move |request, parts| gather(request.text()?, parts))
-            .sink(
-                &format!("{name}-reply"),
-                Replies { function: name.to_owned(), slots, outbox: None },
-            );
+        let requests = RequestSpout { server: self.0.clone(), slots: slots.clone(), context: None };
+        let arguments =
+            topology.spout(name, requests).bolt(&format!("{name}-argument"), ParseText::new);
+        let results = wire(arguments).gather(&format!("{name}-result"), move |request, parts| {
+            gather(request.text()?, parts)
+        });
+        let replies = ReplySink { function: name.to_owned(), slots, local_output: None };
+        results.sink(&format!("{name}-reply"), replies);
     }
 }
 
-impl Slots {
+impl RequestSlots {
+    /// Answers the request at this partition and offset, if it still waits, and frees its slot.
     fn reply(&self, partition: i32, offset: i64, result: Result<String>) {
         let call = self
             .0
             .get(partition as usize)
             .and_then(|slot| slot.call.lock().take_if(|call| call.offset == Some(offset)));
-        call.map(|call| call.reply.send(result));
+        if let Some(call) = call {
+            drop(call.reply.send(result));
+        }
     }
 
-    /// `None` if all are taken.
+    /// Puts a request into a free slot, and returns the receiver of its result. Returns `None` if
+    /// all slots are taken.
     fn submit(&self, argument: Bytes) -> Option<oneshot::Receiver<Result<String>>> {
         let (slot, mut call) =
             self.0.iter().map(|slot| (slot, slot.call.lock())).find(|(_, call)| call.is_none())?;
         let (reply, replied) = oneshot::channel();
-        *call = Some(Call { argument, offset: None, reply });
+        *call = Some(PendingCall { argument, offset: None, reply });
         slot.arrival.notify_one();
         Some(replied)
     }
 }
 
+/// Handles `POST /drpc/FUNCTION`.
 async fn serve(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<DrpcServer>>,
     Path(name): Path<String>,
     argument: Bytes,
 ) -> Response {
@@ -171,13 +187,14 @@ async fn serve(
     }
 }
 
-struct Requests {
-    server: Arc<Server>,
-    slots: Arc<Slots>,
+/// The spout that emits the arguments of one function.
+struct RequestSpout {
+    server: Arc<DrpcServer>,
+    slots: Arc<RequestSlots>,
     context: Option<Context>,
 }
 
-impl Spout for Requests {
+impl Spout for RequestSpout {
     fn options(&self) -> SpoutOptions {
         SpoutOptions::default().every_worker().takes_rejects().stand_in(true)
     }
@@ -186,7 +203,8 @@ impl Spout for Requests {
         self.server.max_requests
     }
 
-    /// Commands such as `audit` open it too, and must take no requests.
+    /// Does not listen yet: commands such as `audit` also open the spout, and must not accept
+    /// requests. The first read starts the server.
     async fn open(&mut self, context: &Context) -> Result<()> {
         self.context = Some(context.clone());
         Ok(())
@@ -201,15 +219,15 @@ impl Spout for Requests {
                     .layer(DefaultBodyLimit::max(server.max_body_size))
                     .with_state(server.clone())
             };
-            server.door.open(context, routes).await?;
+            server.endpoint.open(context, routes).await?;
         }
         let slot = &slots.0[partition as usize];
         loop {
             if let Some(call) = &mut *slot.call.lock()
-                && let own = *call.offset.get_or_insert(offset)
-                && own >= offset
+                && let call_offset = *call.offset.get_or_insert(offset)
+                && call_offset >= offset
             {
-                return Ok(vec![(own, NewMessage::new(call.argument.clone()))]);
+                return Ok(vec![(call_offset, NewMessage::new(call.argument.clone()))]);
             }
             slot.arrival.notified().await;
         }
@@ -221,18 +239,19 @@ impl Spout for Requests {
 
     async fn close(&self) -> Result<()> {
         self.slots.0.iter().for_each(|slot| *slot.call.lock() = None);
-        self.server.door.close().await;
+        self.server.endpoint.close().await;
         Ok(())
     }
 }
 
-struct Replies {
+/// The sink that returns the results of one function to their callers.
+struct ReplySink {
     function: String,
-    slots: Arc<Slots>,
-    outbox: Option<Outbox>,
+    slots: Arc<RequestSlots>,
+    local_output: Option<SentRecords>,
 }
 
-impl<T: Serialize + Record> Sink<T> for Replies {
+impl<T: Serialize + Record> Sink<T> for ReplySink {
     fn options(&self) -> SinkOptions {
         SinkOptions::default()
             .any_order()
@@ -240,21 +259,21 @@ impl<T: Serialize + Record> Sink<T> for Replies {
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {
-        self.outbox = Outbox::open(context)?;
+        self.local_output = SentRecords::open(context)?;
         Ok(())
     }
 
     async fn write(&self, result: Tuple<'_, T>) -> Result<()> {
         if result.topic() != self.function {
             return Err(Error::fatal(format!(
-                "it got a record of `{}`; let a function use no other stream than its arguments",
+                "the function received a record of `{}`; a function may use only the stream of its arguments",
                 result.topic()
             )));
         }
         let json = View::of(result.record(), &mut Vec::new())?.text.to_owned();
         let request = result.message();
-        match &self.outbox {
-            Some(outbox) => outbox.add(&format!(
+        match &self.local_output {
+            Some(local_output) => local_output.add(&format!(
                 "{{\"argument\":{},\"result\":{json}}}",
                 serde_json::to_string(request.text()?)?
             ))?,

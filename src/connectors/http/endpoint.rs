@@ -1,4 +1,5 @@
-//! Where a component takes requests: its address, its token, and which web pages may use it.
+//! The HTTP server behind the listener, DRPC and the live sink. [`HttpEndpoint`] binds the address,
+//! and serves a component's routes behind checks of the token and of the web page's origin.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -22,45 +23,58 @@ use crate::base::{Error, Result};
 use crate::config::{Section, units};
 use crate::net::http_client::read_token;
 
-/// Tells a worker whether a port that is in use is that of its own kind.
-const OWNER: &str = "rainband-owner";
-/// How long the last answers may take to leave.
-const LAST_ANSWERS: Duration = Duration::from_secs(2);
+/// The response header that names the topology and section behind a port. A starting worker reads
+/// it to decide whether it may share the port.
+const OWNER_HEADER: &str = "rainband-owner";
+/// How long a closing server waits for its last responses. It also limits the request for
+/// [`OWNER_HEADER`].
+const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The addresses of this process. The system would let two of its components share one.
-static TAKEN: Mutex<BTreeSet<SocketAddr>> = Mutex::new(BTreeSet::new());
+/// The addresses that this process listens on. With `SO_REUSEPORT`, the system would let two
+/// components share an address.
+static BOUND_ADDRESSES: Mutex<BTreeSet<SocketAddr>> = Mutex::new(BTreeSet::new());
 
-struct Claim(SocketAddr);
+/// Keeps an address in [`BOUND_ADDRESSES`] until it is dropped.
+struct AddressReservation(SocketAddr);
 
-impl Claim {
+impl AddressReservation {
     fn new(address: SocketAddr) -> std::io::Result<Self> {
-        if TAKEN.lock().insert(address) || address.port() == 0 {
+        if BOUND_ADDRESSES.lock().insert(address) || address.port() == 0 {
             return Ok(Self(address));
         }
-        Err(std::io::Error::other("another component of this topology does"))
+        Err(std::io::Error::other("another component of this topology listens there"))
     }
 }
 
-impl Drop for Claim {
+impl Drop for AddressReservation {
     fn drop(&mut self) {
-        TAKEN.lock().remove(&self.0);
+        BOUND_ADDRESSES.lock().remove(&self.0);
     }
 }
 
+/// A component's address and access rules, and its server once that is started.
 pub(super) struct HttpEndpoint {
     pub address: SocketAddr,
+    /// The name of the settings section, for messages.
     section: String,
-    guard: Guard,
+    rules: AccessRules,
     opened: OnceCell<()>,
-    server: Mutex<Option<Server>>,
+    server: Mutex<Option<RunningServer>>,
 }
 
-/// Dropping the sender closes it.
-type Server = (oneshot::Sender<()>, JoinHandle<()>, Claim);
+/// A server that is accepting requests.
+struct RunningServer {
+    /// Dropping this sender starts a graceful shutdown.
+    close: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+    _reservation: AddressReservation,
+}
 
+/// The rules that every request must pass.
 #[derive(Clone)]
-struct Guard {
+struct AccessRules {
     token: Option<String>,
+    /// The origins in `allow_origin`.
     origins: Vec<String>,
     is_loopback: bool,
     owner: String,
@@ -76,22 +90,26 @@ impl HttpEndpoint {
         let address = section.parse("http", units::listen_address)?.unwrap_or(default);
         let token = read_token(section)?;
         let origins = section.list("allow_origin", origin)?.unwrap_or_default();
-        let guard =
-            Guard { token, origins, is_loopback: address.ip().is_loopback(), owner: String::new() };
+        let rules = AccessRules {
+            token,
+            origins,
+            is_loopback: address.ip().is_loopback(),
+            owner: String::new(),
+        };
         Ok(Self {
             address,
             section: section.name().to_owned(),
-            guard,
+            rules,
             opened: OnceCell::new(),
             server: Mutex::default(),
         })
     }
 
-    /// Only the first call does anything.
+    /// Starts the server. Later calls do nothing.
     pub async fn open(&self, context: &Context, routes: impl FnOnce() -> Router) -> Result<()> {
         let open = async || {
             let owner = format!("{} {}", context.topology(), self.section);
-            let (listener, claim) = self.listen(&owner).await.map_err(|error| {
+            let (listener, reservation) = self.listen(&owner).await.map_err(|error| {
                 Error::fatal(format!(
                     "cannot listen on {}: {error}. Set another `{}.http`",
                     self.address, self.section
@@ -102,45 +120,49 @@ impl HttpEndpoint {
                 context.component(),
                 listener.local_addr()?
             );
-            if !self.guard.is_loopback && self.guard.token.is_none() {
+            if !self.rules.is_loopback && self.rules.token.is_none() {
                 context.warn(format!(
                     "anyone who reaches {} can use it; set `{}.token`",
                     self.address, self.section
                 ));
             }
             let routes = routes().layer(middleware::from_fn_with_state(
-                Arc::new(Guard { owner, ..self.guard.clone() }),
+                Arc::new(AccessRules { owner, ..self.rules.clone() }),
                 admit,
             ));
             let (close, closed) = oneshot::channel();
             let server =
                 axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes)
                     .with_graceful_shutdown(async { drop(closed.await) });
-            *self.server.lock() = Some((close, tokio::spawn(async { drop(server.await) }), claim));
+            let task = tokio::spawn(async { drop(server.await) });
+            *self.server.lock() = Some(RunningServer { close, task, _reservation: reservation });
             Ok(())
         };
         self.opened.get_or_try_init(open).await.copied()
     }
 
-    /// The workers of one topology on one host share the port, and so do its versions during an update.
-    async fn listen(&self, owner: &str) -> std::io::Result<(TcpListener, Claim)> {
-        let claim = Claim::new(self.address)?;
+    /// Binds the address with `SO_REUSEPORT`, so that the workers of one topology on a host share
+    /// the port, as do its old and new versions during an update.
+    async fn listen(&self, owner: &str) -> std::io::Result<(TcpListener, AddressReservation)> {
+        let reservation = AddressReservation::new(self.address)?;
         let socket =
             if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.set_reuseport(self.address.port() != 0)?;
         socket.bind(self.address)?;
-        // Whoever is there has let this bind succeed, and so shares its port on purpose.
+        // The bind also succeeds if another program shares its port, so check who answers there.
         if self.address.port() != 0
             && let Some(other) = self.other_owner().await.filter(|other| other != owner)
         {
             return Err(std::io::Error::other(format!("it is in use by {other:?}")));
         }
-        Ok((socket.listen(1024)?, claim))
+        Ok((socket.listen(1024)?, reservation))
     }
 
+    /// Asks the server that already listens on the address for its owner. Returns `None` if none
+    /// answers.
     async fn other_owner(&self) -> Option<String> {
-        let client = reqwest::Client::builder().no_proxy().timeout(LAST_ANSWERS).build().ok()?;
+        let client = reqwest::Client::builder().no_proxy().timeout(SHORT_TIMEOUT).build().ok()?;
         let answer = client
             .request(Method::OPTIONS, format!("http://{}/", self.address))
             .send()
@@ -149,7 +171,7 @@ impl HttpEndpoint {
         Some(
             answer
                 .headers()
-                .get(OWNER)
+                .get(OWNER_HEADER)
                 .and_then(|owner| owner.to_str().ok())
                 .unwrap_or("another program")
                 .to_owned(),
@@ -158,14 +180,14 @@ impl HttpEndpoint {
 
     pub async fn close(&self) {
         let server = self.server.lock().take();
-        if let Some((close, server, _claim)) = server {
+        if let Some(RunningServer { close, task, _reservation }) = server {
             drop(close);
-            drop(tokio::time::timeout(LAST_ANSWERS, server).await);
+            drop(tokio::time::timeout(SHORT_TIMEOUT, task).await);
         }
     }
 }
 
-impl Guard {
+impl AccessRules {
     fn has_token(&self, request: &Request) -> bool {
         let Some(token) = &self.token else { return true };
         let bearer = caller::bearer(request.headers()).map(Into::into);
@@ -182,11 +204,14 @@ impl Guard {
         given.any(|given| caller::is_same_secret(&given, token))
     }
 
-    /// Why a page of another site must not get in. Such a site can also point a name of its own at loopback.
-    fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
+    /// Returns why a request from a web page of another site is refused, if it is. The `Host`
+    /// header is checked too, since such a site can point its own name at the loopback address.
+    fn cross_site_refusal(&self, headers: &HeaderMap) -> Option<&'static str> {
         let host = caller::host(headers);
         let is_of_host = |origin: &str| {
-            origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host))
+            origin
+                .split_once("://")
+                .is_some_and(|(_, origin_host)| origin_host.eq_ignore_ascii_case(host))
         };
         if self.is_loopback
             && self.token.is_none()
@@ -194,26 +219,28 @@ impl Guard {
             && !self.origins.iter().any(|known| known == "*" || is_of_host(known))
         {
             return Some(
-                "by another name than localhost it needs a `token`, or that site in `allow_origin`",
+                "a request to a host name other than localhost needs a `token`, or that site in `allow_origin`",
             );
         }
         let origin = headers.get(header::ORIGIN)?.to_str().unwrap_or_default();
         let is_allowed =
             is_of_host(origin) || self.origins.iter().any(|known| known == "*" || known == origin);
-        (!is_allowed).then_some("that site is not in `allow_origin`")
+        (!is_allowed).then_some("the request's origin is not in `allow_origin`")
     }
 }
 
-async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    if let Some(why) = guard.objection(request.headers()) {
+/// The middleware that applies the [`AccessRules`], answers CORS preflight requests, and adds security
+/// headers.
+async fn admit(State(rules): State<Arc<AccessRules>>, request: Request, next: Next) -> Response {
+    if let Some(why) = rules.cross_site_refusal(request.headers()) {
         return failure(StatusCode::FORBIDDEN, why);
     }
     let origin = request.headers().get(header::ORIGIN).cloned();
     let mut response = if request.method() == Method::OPTIONS {
         let allowed =
             (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, content-encoding");
-        (StatusCode::NO_CONTENT, [allowed], [(OWNER, &*guard.owner)]).into_response()
-    } else if guard.has_token(&request) {
+        (StatusCode::NO_CONTENT, [allowed], [(OWNER_HEADER, &*rules.owner)]).into_response()
+    } else if rules.has_token(&request) {
         next.run(request).await
     } else {
         let refusal = failure(
@@ -234,10 +261,11 @@ pub(super) fn answer(status: StatusCode, json: String) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], json + "\n").into_response()
 }
 
+/// Builds an error response, with `Retry-After` if the failure is temporary.
 pub(super) fn failure(status: StatusCode, why: impl ToString) -> Response {
-    let is_passing =
+    let is_temporary =
         matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-    let pause = is_passing.then_some([(header::RETRY_AFTER, "1")]);
+    let pause = is_temporary.then_some([(header::RETRY_AFTER, "1")]);
     (pause, answer(status, serde_json::json!({ "error": why.to_string() }).to_string()))
         .into_response()
 }

@@ -1,3 +1,7 @@
+//! The HTTP listener, a queue spout that receives records by `POST`. The request handler splits a
+//! body into records and puts them into an [`Inbox`], from which the spout emits them. The response
+//! is sent when all records of the request are acked.
+
 use std::collections::VecDeque;
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -27,22 +31,25 @@ use crate::tuple::NewMessage;
 
 const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
-/// About what a waiting record takes besides its bytes.
+/// An estimate of the memory that a waiting record takes on top of its bytes.
 const OVERHEAD: usize = 200;
 
-/// Takes records by `POST`: JSON or lines, plain or gzipped. It answers 200 only once all of them are
-/// in their sinks or dead letters, and 429 when too many wait. Each worker listens.
+/// Receives records by `POST`, as JSON or as lines, plain or gzipped. Every worker listens.
 ///
-/// They are at least once, provided that a sender repeats a request that got no 200.
-pub struct HttpSpout(Result<Listener>);
+/// The response is 200 only when all records of the request are in their sinks or are dead letters.
+/// It is 429 if too many records are waiting. Delivery is at least once, provided that the sender
+/// repeats any request that did not get a 200.
+pub struct HttpSpout(Result<HttpListener>);
 
 impl HttpSpout {
-    /// From a section such as `[[listen]]`. An error in it comes from [`Builder::build`](crate::Builder::build).
+    /// Creates the spout from a section such as `[[listen]]`. An error in the section is reported
+    /// by [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Listener::read(&settings))
+        Self(HttpListener::read(&settings))
     }
 }
 
+/// Selects the `IntoSpout` implementation for [`HttpSpout`].
 pub enum FromHttp {}
 
 impl IntoSpout<FromHttp> for HttpSpout {
@@ -51,32 +58,45 @@ impl IntoSpout<FromHttp> for HttpSpout {
     }
 }
 
-struct Listener {
-    door: HttpEndpoint,
+/// The queue spout behind [`HttpSpout`].
+struct HttpListener {
+    endpoint: HttpEndpoint,
     inbox: Arc<Inbox>,
     context: Option<Context>,
 }
 
+/// Passes records from the request handlers to the spout.
 struct Inbox {
     max_body_size: usize,
     max_pending_size: usize,
     timeout: Duration,
-    room: Arc<Semaphore>,
-    /// `None` once it is closed.
+    /// One permit for each free byte of `max_pending_size`.
+    memory: Arc<Semaphore>,
+    /// The records of each request that the spout has not emitted yet. `None` once the spout is
+    /// closed.
     waiting: Mutex<Option<VecDeque<Records>>>,
     arrival: Notify,
 }
 
-/// The records of a request share it. The sender is answered when the last of them is acked, or one is lost.
+/// Shared by the records of one request. The request is answered when the last record is acked, or
+/// when any record fails.
 struct Receipt {
-    open: Mutex<(usize, Option<oneshot::Sender<()>>)>,
-    _room: OwnedSemaphorePermit,
+    acks: Mutex<PendingAcks>,
+    _memory: OwnedSemaphorePermit,
+}
+
+/// The acks that a request still waits for.
+struct PendingAcks {
+    left: usize,
+    /// Signalled at the last ack. Dropping the sender fails the request.
+    done: Option<oneshot::Sender<()>>,
 }
 
 type Records = Vec<(Arc<Receipt>, NewMessage)>;
+/// The status and the message of an error response.
 type Refusal = (StatusCode, String);
 
-impl Listener {
+impl HttpListener {
     fn read(section: &Section) -> Result<Self> {
         section.allow_declared(&[keys::LISTENER, keys::SERVER_ACCESS])?;
         let size = |key, default| {
@@ -91,28 +111,29 @@ impl Listener {
         }
         let inbox = Inbox {
             timeout: section.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
-            room: Arc::new(Semaphore::new(max_pending_size)),
+            memory: Arc::new(Semaphore::new(max_pending_size)),
             waiting: Mutex::new(Some(VecDeque::new())),
             arrival: Notify::new(),
             max_body_size,
             max_pending_size,
         };
         Ok(Self {
-            door: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,
+            endpoint: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,
             inbox: Arc::new(inbox),
             context: None,
         })
     }
 }
 
-impl QueueSpout for Listener {
+impl QueueSpout for HttpListener {
     type Id = Arc<Receipt>;
 
     fn options(&self) -> SpoutOptions {
         SpoutOptions::default().every_worker().stand_in(true)
     }
 
-    /// Commands such as `audit` open it too, and must take no requests.
+    /// Does not listen yet: commands such as `audit` also open the spout, and must not accept
+    /// requests. The first call of `next` starts the server.
     async fn open(&mut self, context: &Context) -> Result<()> {
         self.context = Some(context.clone());
         Ok(())
@@ -120,7 +141,7 @@ impl QueueSpout for Listener {
 
     async fn next(&self) -> Result<Vec<(Arc<Receipt>, NewMessage)>> {
         if let Some(context) = &self.context {
-            self.door
+            self.endpoint
                 .open(context, || {
                     Router::new().fallback(post(receive)).with_state(self.inbox.clone())
                 })
@@ -142,24 +163,29 @@ impl QueueSpout for Listener {
     }
 
     async fn ack(&self, receipt: Arc<Receipt>) -> Result<()> {
-        let (left, done) = &mut *receipt.open.lock();
+        let PendingAcks { left, done } = &mut *receipt.acks.lock();
         *left -= 1;
-        done.take_if(|_| *left == 0).map(|done| done.send(()));
+        if *left == 0
+            && let Some(done) = done.take()
+        {
+            let _ = done.send(());
+        }
         Ok(())
     }
 
     async fn fail(&self, receipt: Arc<Receipt>) -> Result<()> {
-        receipt.open.lock().1 = None;
+        receipt.acks.lock().done = None;
         Ok(())
     }
 
     async fn close(&self) -> Result<()> {
         *self.inbox.waiting.lock() = None;
-        self.door.close().await;
+        self.endpoint.close().await;
         Ok(())
     }
 }
 
+/// Handles one `POST` request.
 async fn receive(State(inbox): State<Arc<Inbox>>, headers: HeaderMap, body: Body) -> Response {
     let late = (
         StatusCode::SERVICE_UNAVAILABLE,
@@ -178,36 +204,39 @@ async fn receive(State(inbox): State<Arc<Inbox>>, headers: HeaderMap, body: Body
 }
 
 impl Inbox {
+    /// Queues the records of a request, waits until all are acked, and returns their number.
     async fn store(&self, headers: &HeaderMap, body: Body) -> Result<usize, Refusal> {
-        let mut room = self.reserve(0)?;
-        let body = self.read_body(body, &mut room).await?;
-        let body = text::decode(self.unpack(headers, body)?)
+        let mut memory = self.reserve(0)?;
+        let body = self.read_body(body, &mut memory).await?;
+        let body = text::decode(self.decompress(headers, body)?)
             .map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let is_json = caller::text(headers, header::CONTENT_TYPE)
             .and_then(|kind| kind.split(';').next())
             .is_some_and(|kind| {
                 ["/json", "+json"].iter().any(|end| kind.trim().to_ascii_lowercase().ends_with(end))
             });
-        let most = self.max_pending_size / OVERHEAD;
+        let limit = self.max_pending_size / OVERHEAD;
         let records = if is_json {
-            split_json(&body, most)?
+            split_json(&body, limit)?
         } else {
-            Vec::from_iter(text::lines(&body).map(|(_, line)| line).take(most + 1))
+            Vec::from_iter(text::lines(&body).map(|(_, line)| line).take(limit + 1))
         };
         let count = records.len();
         let size = body.len() + records.len() * OVERHEAD;
         if size > self.max_pending_size {
             return Err((
                 StatusCode::PAYLOAD_TOO_LARGE,
-                "it has more records than `max_pending_size` holds; send fewer".to_owned(),
+                "the request has more records than `max_pending_size` allows; send fewer"
+                    .to_owned(),
             ));
         }
         if count == 0 {
             return Ok(0);
         }
-        room.merge(self.reserve(size.saturating_sub(room.num_permits()))?);
+        memory.merge(self.reserve(size.saturating_sub(memory.num_permits()))?);
         let (done, stored) = oneshot::channel();
-        let receipt = Arc::new(Receipt { open: Mutex::new((count, Some(done))), _room: room });
+        let acks = Mutex::new(PendingAcks { left: count, done: Some(done) });
+        let receipt = Arc::new(Receipt { acks, _memory: memory });
         let messages = Vec::from_iter(
             records.into_iter().map(move |record| (receipt.clone(), NewMessage::new(record))),
         );
@@ -220,17 +249,17 @@ impl Inbox {
         stored.await.map(|()| count).map_err(|_| {
             (
                 StatusCode::SERVICE_UNAVAILABLE,
-                "the worker has let go of the records; send them again".to_owned(),
+                "the worker has stopped before storing the records; send them again".to_owned(),
             )
         })
     }
 
     fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
-        let room = self.room.clone().try_acquire_many_owned(bytes as u32);
-        room.map_err(|_| {
+        let memory = self.memory.clone().try_acquire_many_owned(bytes as u32);
+        memory.map_err(|_| {
             (
                 StatusCode::TOO_MANY_REQUESTS,
-                "too many records wait; send them again later".to_owned(),
+                "too many records are waiting; send them again later".to_owned(),
             )
         })
     }
@@ -240,7 +269,7 @@ impl Inbox {
             (
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!(
-                    "it is over the {} bytes of `max_body_size`; send less at a time",
+                    "the body is over the {} bytes of `max_body_size`; send less at a time",
                     self.max_body_size
                 ),
             )
@@ -248,11 +277,12 @@ impl Inbox {
         (size <= self.max_body_size).then_some(()).ok_or_else(too_large)
     }
 
-    /// After a refusal it reads on for a while, since a sender that is cut off sees no answer.
+    /// Reads the body, reserving memory as it arrives. After a refusal it keeps reading, up to
+    /// twice `max_body_size`, since a sender whose upload is cut off never sees the response.
     async fn read_body(
         &self,
         body: Body,
-        room: &mut OwnedSemaphorePermit,
+        memory: &mut OwnedSemaphorePermit,
     ) -> Result<Vec<u8>, Refusal> {
         let mut chunks = body.into_data_stream();
         let mut whole = Ok(Vec::new());
@@ -263,7 +293,7 @@ impl Inbox {
             let chunk = chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
             size += chunk.len();
             whole = self.check_size(size).and(whole).and_then(|mut whole| {
-                room.merge(self.reserve(chunk.len())?);
+                memory.merge(self.reserve(chunk.len())?);
                 whole.extend_from_slice(&chunk);
                 Ok(whole)
             });
@@ -271,7 +301,7 @@ impl Inbox {
         whole
     }
 
-    fn unpack(&self, headers: &HeaderMap, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+    fn decompress(&self, headers: &HeaderMap, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
         match &*caller::text(headers, header::CONTENT_ENCODING)
             .unwrap_or("identity")
             .trim()
@@ -284,26 +314,30 @@ impl Inbox {
                     .take(self.max_body_size as u64 + 1)
                     .read_to_end(&mut plain);
                 self.check_size(unpacked.map_err(|error| {
-                    (StatusCode::BAD_REQUEST, format!("it is not whole gzip: {error}"))
+                    (StatusCode::BAD_REQUEST, format!("the body is not valid gzip: {error}"))
                 })?)
                 .map(|()| plain)
             }
             _ => Err((
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "send it plain, or with `Content-Encoding: gzip`".to_owned(),
+                "send the body uncompressed, or with `Content-Encoding: gzip`".to_owned(),
             )),
         }
     }
 }
 
-/// Each value is a record, but an array stands for its elements. It stops soon after `most`.
-fn split_json(body: &[u8], most: usize) -> Result<Vec<&[u8]>, Refusal> {
+/// Splits a body into records: each JSON value, or each element of a top-level array. Stops soon
+/// after `limit` records.
+fn split_json(body: &[u8], limit: usize) -> Result<Vec<&[u8]>, Refusal> {
     let invalid = |error| {
-        (StatusCode::BAD_REQUEST, format!("it is not valid JSON, and none of it is taken: {error}"))
+        (
+            StatusCode::BAD_REQUEST,
+            format!("the body is not valid JSON, so no record was accepted: {error}"),
+        )
     };
     let mut records: Vec<&RawValue> = Vec::new();
     for value in serde_json::Deserializer::from_slice(body).into_iter::<&RawValue>() {
-        if records.len() > most {
+        if records.len() > limit {
             break;
         }
         match value.map_err(invalid)? {

@@ -1,3 +1,7 @@
+//! The REST sink, which sends records to a web service. `batched` forms the batches and splits
+//! refused ones. This file builds each request with its idempotency key, honours `Retry-After`, and
+//! maps the response's status to a kind of error.
+
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -16,8 +20,8 @@ use super::keys;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::{Section, units};
-use crate::connectors::batched::{Batched, Writer};
-use crate::connectors::outbox::one_line;
+use crate::connectors::batched::{BatchWriter, Batched};
+use crate::connectors::local_output::one_line;
 use crate::net::http_client;
 use crate::net::http_client::HttpAccess;
 use crate::records::View;
@@ -25,24 +29,27 @@ use crate::records::json::FieldPath;
 use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::{Record, Tuple};
 
+/// The longest `Retry-After` that is honoured.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-/// How much of a refusal's body an error quotes.
-const QUOTED: usize = 200;
+/// How many bytes of a response's body an error message quotes.
+const QUOTED_BYTES: usize = 200;
 
-/// Sends records to a web service as JSON, singly or in batches, at least once.
-/// Messages with one key in one partition go one after another.
+/// Sends records to a web service as JSON, singly or in batches, at least once. By default,
+/// messages with the same key in the same partition are sent one after another.
 ///
-/// Each request has an `Idempotency-Key`. That of a single record is the same on every try, even
-/// after a crash, so a service that honours it takes each record once.
-pub struct RestBolt(Result<Rest>);
+/// Each request has an `Idempotency-Key` header. For a single record the key is the same on every
+/// attempt, even after a crash, so a service that honours the header processes each record once.
+pub struct RestBolt(Result<RestWriter>);
 
 impl RestBolt {
-    /// From a `[rest]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
+    /// Creates the sink from a `[rest]` section. An error in the section is reported by
+    /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Rest::read(&settings))
+        Self(RestWriter::read(&settings))
     }
 }
 
+/// Selects the `IntoSink` implementation for [`RestBolt`].
 pub enum ToRest {}
 
 impl<T: Serialize + Record> IntoSink<T, ToRest> for RestBolt {
@@ -52,40 +59,47 @@ impl<T: Serialize + Record> IntoSink<T, ToRest> for RestBolt {
     }
 }
 
+/// The form of a request's body: one JSON record, a JSON array, or JSON lines.
 #[derive(Clone, Copy, PartialEq)]
-enum Body {
+enum BodyFormat {
     Record,
     Array,
     Lines,
 }
 
-struct Rest {
+/// The REST sink's settings and HTTP client.
+struct RestWriter {
     url: Url,
     method: Method,
     headers: HeaderMap,
     access: HttpAccess,
     topics: Option<Regex>,
-    body: Body,
+    body: BodyFormat,
     batch: usize,
+    /// The field from which the idempotency key is derived.
     key: Option<FieldPath>,
-    /// `None` is success.
+    /// The user's overrides of [`default_error_kind`]. `None` means success.
     statuses: BTreeMap<u16, Option<ErrorKind>>,
     is_ordered: bool,
     timeout: Duration,
     concurrency: usize,
-    room: Semaphore,
-    /// With the name that sets this sink's keys apart from those of others.
+    /// Limits the requests in flight to `concurrency`.
+    request_permits: Semaphore,
+    /// The HTTP client, and `TOPOLOGY/COMPONENT`, which keeps this sink's idempotency keys distinct
+    /// from those of other sinks.
     client: OnceLock<(reqwest::Client, String)>,
+    /// No request is sent before this time, which `Retry-After` sets.
     not_before: Mutex<Option<Instant>>,
 }
 
-struct Row {
+/// A record's JSON, the offset of its message, and its idempotency key.
+struct RestRecord {
     json: String,
     offset: i64,
     key: u128,
 }
 
-impl Rest {
+impl RestWriter {
     fn read(section: &Section) -> Result<Self> {
         section.allow_declared(keys::REST_SECTION.tables)?;
         let url = section
@@ -99,7 +113,7 @@ impl Rest {
             both.ok_or_else(|| {
                 section.error(
                     "headers",
-                    format!("has a `{name}` that is no header; write plain ASCII"),
+                    format!("has a `{name}` that is not a valid header; write plain ASCII"),
                 )
             })
         };
@@ -110,16 +124,16 @@ impl Rest {
             access: HttpAccess::read(section, "url", std::slice::from_ref(&url))?,
             topics: section.parse("topics", units::pattern)?,
             body: match (body, batch) {
-                (Some(true), _) => Body::Lines,
-                (_, Some(_)) => Body::Array,
-                (_, None) => Body::Record,
+                (Some(true), _) => BodyFormat::Lines,
+                (_, Some(_)) => BodyFormat::Array,
+                (_, None) => BodyFormat::Record,
             },
             batch: batch.unwrap_or(1) as usize,
             key: section.field_path("key")?,
             statuses: read_statuses(section)?,
             is_ordered: section.choice("order", &[("key", true), ("any", false)])?.unwrap_or(true),
             timeout: section.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
-            room: Semaphore::new(concurrency),
+            request_permits: Semaphore::new(concurrency),
             client: OnceLock::new(),
             not_before: Mutex::default(),
             concurrency,
@@ -128,71 +142,74 @@ impl Rest {
     }
 
     fn client(&self) -> Result<&(reqwest::Client, String)> {
-        self.client.get().ok_or_else(|| Error::fatal("it is not open"))
+        self.client.get().ok_or_else(|| Error::fatal("the component was used before it was opened"))
     }
 
-    async fn request(&self, rows: &[Row]) -> Result<()> {
+    async fn request(&self, rows: &[RestRecord]) -> Result<()> {
         let texts = Vec::from_iter(rows.iter().map(|row| &*row.json));
         let (kind, body) = match self.body {
-            Body::Record => ("application/json", texts.concat()),
-            Body::Array => ("application/json", format!("[{}]", texts.join(","))),
-            Body::Lines => ("application/x-ndjson", texts.join("\n") + "\n"),
+            BodyFormat::Record => ("application/json", texts.concat()),
+            BodyFormat::Array => ("application/json", format!("[{}]", texts.join(","))),
+            BodyFormat::Lines => ("application/x-ndjson", texts.join("\n") + "\n"),
         };
         let key = xxh3_128(&Vec::from_iter(rows.iter().flat_map(|row| row.key.to_le_bytes())));
-        let _turn = self.room.acquire().await?;
+        let _permit = self.request_permits.acquire().await?;
         while let Some(time) = self.pause() {
             tokio::time::sleep_until(time).await;
         }
-        let request = self
-            .client()?
-            .0
-            .request(self.method.clone(), self.url.clone())
-            .header(CONTENT_TYPE, kind);
+        let (client, _) = self.client()?;
+        let request =
+            client.request(self.method.clone(), self.url.clone()).header(CONTENT_TYPE, kind);
         let request = request
             .header("idempotency-key", uuid::Uuid::from_u128(key).to_string())
             .headers(self.headers.clone());
         let response = self.access.sign(request).body(body).send().await;
-        self.judge(response.map_err(|error| self.access.explain(error))?).await
+        self.check_response(response.map_err(|error| self.access.explain(error))?).await
     }
 
     fn pause(&self) -> Option<Instant> {
         self.not_before.lock().filter(|&time| time > Instant::now())
     }
 
-    async fn judge(&self, mut response: Response) -> Result<()> {
+    /// Reads a response, and converts its status into a result.
+    async fn check_response(&self, mut response: Response) -> Result<()> {
         let status = response.status();
         if let Some(pause) = retry_after(response.headers()).filter(|_| !status.is_success()) {
             let mut not_before = self.not_before.lock();
             *not_before = (*not_before).max(Some(Instant::now() + pause.min(LONGEST_PAUSE)));
         }
         let start = response.chunk().await.ok().flatten().unwrap_or_default();
-        // Only a connection that is read to its end is used again.
+        // A connection is reused only if the body was read to its end.
         while let Ok(Some(_)) = response.chunk().await {}
         let answer = format!(
-            "it answers {status} {:?}",
-            String::from_utf8_lossy(&start[..start.len().min(QUOTED)]).trim()
+            "the service answers {status} {:?}",
+            String::from_utf8_lossy(&start[..start.len().min(QUOTED_BYTES)]).trim()
         );
-        Err(match self.statuses.get(&status.as_u16()).copied().unwrap_or(usual_kind(status)) {
-            None => return Ok(()),
-            Some(ErrorKind::Reject) => Error::reject(answer),
-            Some(ErrorKind::Retry) => Error::retry(answer),
-            Some(ErrorKind::Unavailable) => Error::unavailable(answer),
-            Some(ErrorKind::Fatal) if matches!(status.as_u16(), 401 | 403) => {
-                self.access.refusal(status)
-            }
-            Some(ErrorKind::Fatal) => Error::fatal(format!(
-                "{answer}; check `url`, `method` and `format`, or set `statuses`"
-            )),
-        })
+        Err(
+            match self.statuses.get(&status.as_u16()).copied().unwrap_or(default_error_kind(status))
+            {
+                None => return Ok(()),
+                Some(ErrorKind::Reject) => Error::reject(answer),
+                Some(ErrorKind::Retry) => Error::retry(answer),
+                Some(ErrorKind::Unavailable) => Error::unavailable(answer),
+                Some(ErrorKind::Fatal) if matches!(status.as_u16(), 401 | 403) => {
+                    self.access.refusal(status)
+                }
+                Some(ErrorKind::Fatal) => Error::fatal(format!(
+                    "{answer}; check `url`, `method` and `format`, or set `statuses`"
+                )),
+            },
+        )
     }
 }
 
-fn usual_kind(status: StatusCode) -> Option<ErrorKind> {
+/// Returns the default kind of error for a status, or `None` for success.
+fn default_error_kind(status: StatusCode) -> Option<ErrorKind> {
     Some(match status.as_u16() {
         200..=299 => return None,
         400 | 413 | 422 => ErrorKind::Reject,
         409 | 500 => ErrorKind::Retry,
-        // A proxy says 404 too, while it has nothing to pass requests on to.
+        // A proxy also answers 404 while it has no backend.
         404 | 408 | 425 | 429 | 502.. => ErrorKind::Unavailable,
         _ => ErrorKind::Fatal,
     })
@@ -219,7 +236,7 @@ fn read_statuses(section: &Section) -> Result<BTreeMap<u16, Option<ErrorKind>>> 
     })
 }
 
-/// It is a number of seconds, or a date.
+/// Parses `Retry-After`, which is a number of seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until = || {
@@ -233,8 +250,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
-impl Writer for Rest {
-    type Row = Row;
+impl BatchWriter for RestWriter {
+    type Row = RestRecord;
 
     fn options(&self) -> SinkOptions {
         let guarantee = match self.batch {
@@ -258,7 +275,7 @@ impl Writer for Rest {
         self.topics.as_ref()
     }
 
-    /// It asks the service nothing, since any request might count.
+    /// Only builds the client. No test request is sent, since any request could have an effect.
     async fn connect(&self, context: &Context) -> Result<()> {
         // A redirect would turn the request into a GET, whose success means nothing.
         let client = self
@@ -279,11 +296,11 @@ impl Writer for Rest {
     fn row<T: Serialize + Record>(
         &self,
         tuple: Tuple<'_, T>,
-        earlier: &[Row],
-    ) -> Result<(Row, usize)> {
+        earlier: &[RestRecord],
+    ) -> Result<(RestRecord, usize)> {
         let mut scratch = Vec::new();
         let message = tuple.message();
-        let sink = &self.client()?.1;
+        let (_, sink) = self.client()?;
         let record = View::of(tuple.record(), &mut scratch)?;
         let json = one_line(record.text);
         let offset = message.offset();
@@ -294,32 +311,34 @@ impl Writer for Rest {
                     .filter(|key| !key.is_null())
                     .and_then(|key| key.text());
                 let key = key.ok_or_else(|| {
-                    Error::reject(format!("the key `{path}` is missing, or is no text"))
+                    Error::reject(format!("the key `{path}` is missing, or is not text"))
                 })?;
                 xxh3_128(format!("{sink}\0{key}").as_bytes())
             }
             None => {
-                let twins = earlier
+                // Equal records from one message need different keys, so they are counted.
+                let equal_before = earlier
                     .iter()
                     .rev()
                     .take_while(|row| row.offset == offset)
                     .filter(|row| row.json == json)
                     .count();
-                // A queue's offsets are used again after a restart, but not with the same time.
+                // A queue's offsets are reused after a restart, so the timestamp is part of the
+                // key.
                 let place = format!(
                     "{sink}\0{}\0{}\0{offset}\0{}\0{json}",
                     tuple.topic(),
                     tuple.partition(),
                     message.timestamp().unwrap_or(-1)
                 );
-                xxh3_128_with_seed(place.as_bytes(), twins as u64)
+                xxh3_128_with_seed(place.as_bytes(), equal_before as u64)
             }
         };
         let size = json.len();
-        Ok((Row { json, offset, key }, size))
+        Ok((RestRecord { json, offset, key }, size))
     }
 
-    fn most_rows(&self) -> usize {
+    fn max_rows(&self) -> usize {
         self.batch
     }
 
@@ -327,8 +346,8 @@ impl Writer for Rest {
         false
     }
 
-    async fn send(&self, rows: &[Row]) -> Result<()> {
-        // Its path and query may hold a secret.
+    async fn send(&self, rows: &[RestRecord]) -> Result<()> {
+        // The error names only the origin, since the URL's path and query may hold a secret.
         self.request(rows)
             .await
             .map_err(|error| error.context(self.url.origin().ascii_serialization()))

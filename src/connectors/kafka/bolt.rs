@@ -1,3 +1,7 @@
+//! The Kafka sink. [`KafkaBolt`] turns each tuple into a message, and writes it with an idempotent
+//! producer. The tuple is acked when the broker has confirmed the write. In local mode the messages
+//! go to a file.
+
 use std::any::Any;
 use std::sync::Arc;
 
@@ -9,14 +13,14 @@ use serde::Serialize;
 use super::cluster::Cluster;
 use super::dead_letters::DEFAULT_LIMIT;
 use super::keys;
-use super::ordered::Ordered;
+use super::ordered_producer::OrderedProducer;
 use super::produce::record;
 use super::settings::{Settings, topic_name};
 use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked};
 use crate::base::{Error, Result};
 use crate::config::{Section, units};
 use crate::connectors::envelope;
-use crate::connectors::outbox::Outbox;
+use crate::connectors::local_output::SentRecords;
 use crate::records::View;
 use crate::records::fields::{FieldRules, StoredAs as Stored};
 use crate::records::json::{FieldPath, JsonField, JsonValue};
@@ -25,85 +29,91 @@ use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::message::OwnedMessage;
 use crate::tuple::{Message, Record, Tuple};
 
-/// What a batch of one message, and each header, takes besides their own bytes, at most.
-const FRAMING: (usize, usize) = (100, 10);
+/// The most bytes that Kafka's format adds to a batch of one message.
+const BATCH_OVERHEAD: usize = 100;
+/// The most bytes that Kafka's format adds to a header.
+const HEADER_OVERHEAD: usize = 10;
 
-/// Writes to a Kafka topic, at least once. A [`Message`] or a `String` is the value as it is, and any other
-/// record its JSON. The key, the headers and the time are those of its message, unless `key` is set.
+/// Writes to a Kafka topic, at least once.
 ///
-/// A partition's records keep their order. After a failure, all from the first that failed are sent again.
-pub struct KafkaBolt(Result<Output>);
+/// A [`Message`] or a `String` is written unchanged as the value, and any other record as JSON. The
+/// key, the headers and the timestamp are copied from the source message. The `key` setting takes
+/// the key from a field instead.
+///
+/// The records of a source partition keep their order. After a failure, the first record that
+/// failed and all later records are sent again.
+pub struct KafkaBolt(Result<TopicWriter>);
 
 impl KafkaBolt {
-    /// From a section such as `[kafka_out]`. An error in it comes from [`Builder::build`](crate::Builder::build).
+    /// Creates the sink from a section such as `[kafka_out]`. An error in the section is reported
+    /// by [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Output::read(&settings, None))
+        Self(TopicWriter::read(&settings, None))
     }
 
-    /// The same, but with no `brokers` of its own it has those of the `[kafka]` section, and their properties.
+    /// Like [`new`](Self::new), but if `settings` has no `brokers`, the sink uses the brokers and
+    /// the properties of the `[kafka]` section.
     pub fn beside(kafka: &Section, settings: Section) -> Self {
-        Self(Output::read(&settings, Some(kafka)))
+        Self(TopicWriter::read(&settings, Some(kafka)))
     }
 }
 
+/// Selects the `IntoSink` implementation for serializable records.
 pub enum KafkaRecords {}
+/// Selects the `IntoSink` implementation for raw messages.
 pub enum KafkaMessages {}
 
 impl<T: Serialize + Record> IntoSink<T, KafkaRecords> for KafkaBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
-        let stream = stream.tappable();
-        stream.try_sink(
-            name,
-            self.0.map(|output| {
-                Typed(output, |output, tuple: Tuple<'_, T>| {
-                    match (tuple.record() as &dyn Any).downcast_ref::<String>() {
-                        Some(text) => output.message(tuple, text.as_bytes()),
-                        None => output.message(
-                            tuple,
-                            View::of(tuple.record(), &mut Vec::new())?.text.as_bytes(),
-                        ),
-                    }
-                })
-            }),
-        )
+        let to_message = |output: &TopicWriter, tuple: Tuple<'_, T>| {
+            if let Some(text) = (tuple.record() as &dyn Any).downcast_ref::<String>() {
+                return output.message(tuple, text.as_bytes());
+            }
+            output.message(tuple, View::of(tuple.record(), &mut Vec::new())?.text.as_bytes())
+        };
+        stream.tappable().try_sink(name, self.0.map(|output| TypedKafkaSink { output, to_message }))
     }
 }
 
 impl IntoSink<Message, KafkaMessages> for KafkaBolt {
     fn attach(self, name: &str, stream: Stream<'_, Message>, _: Seal) {
-        stream.try_sink(
-            name,
-            self.0.map(|output| {
-                Typed(output, |output, tuple: Tuple<'_, Message>| {
-                    output.message(tuple, tuple.value().unwrap_or_default())
-                })
-            }),
-        )
+        let to_message = |output: &TopicWriter, tuple: Tuple<'_, Message>| {
+            output.message(tuple, tuple.value().unwrap_or_default())
+        };
+        stream.try_sink(name, self.0.map(|output| TypedKafkaSink { output, to_message }))
     }
 }
 
-struct Typed<T>(Output, fn(&Output, Tuple<'_, T>) -> Result<OwnedMessage>);
+/// The sink for records of type `T`.
+struct TypedKafkaSink<T> {
+    output: TopicWriter,
+    to_message: fn(&TopicWriter, Tuple<'_, T>) -> Result<OwnedMessage>,
+}
 
-struct Output {
+/// The sink's settings and producer, which do not depend on the record type.
+struct TopicWriter {
     client: Settings,
     topic: String,
+    /// If set, a missing topic is created with this many partitions.
     partitions: Option<i32>,
+    /// The source topics whose records are written. `None` means all topics.
     topics: Option<Regex>,
     key: Option<FieldPath>,
     rules: Arc<FieldRules>,
     passes_tombstones: bool,
-    producer: Ordered,
-    target: Target,
+    producer: OrderedProducer,
+    target: KafkaTarget,
 }
 
-enum Target {
+/// Where the messages go. The sink is `Closed` until `open` has run.
+enum KafkaTarget {
     Closed,
-    Local(Outbox),
-    /// With the topic's `max.message.bytes`.
+    Local(SentRecords),
+    /// A real cluster, and the topic's `max.message.bytes`.
     Cluster(Arc<Cluster>, usize),
 }
 
-impl Output {
+impl TopicWriter {
     fn read(section: &Section, kafka: Option<&Section>) -> Result<Self> {
         section.allow_declared(keys::SINK_SECTION.tables)?;
         let topic = section
@@ -111,20 +121,20 @@ impl Output {
             .ok_or_else(|| section.missing("topic", "\"clicks\""))?;
         let mut client = Settings::of_client(section)?;
         if let Some(kafka) = kafka {
-            let mut near = Settings::of_client(kafka)?;
-            let is_near = !section.has("brokers") || client.brokers == near.brokers;
-            if is_near && Settings::read(kafka).is_ok_and(|spout| spout.reads(&topic)) {
+            let mut spout_client = Settings::of_client(kafka)?;
+            let is_same_cluster = !section.has("brokers") || client.brokers == spout_client.brokers;
+            if is_same_cluster && Settings::read(kafka).is_ok_and(|spout| spout.reads(&topic)) {
                 return Err(section.error(
                     "topic",
-                    "is one that the topology reads, so records would go round for ever",
+                    "is a topic that the topology also reads, so records would loop for ever; write to another topic",
                 ));
             }
             if !section.has("brokers") {
-                near.properties.extend(client.properties);
-                client = near;
+                spout_client.properties.extend(client.properties);
+                client = spout_client;
             }
         }
-        // Its consumer only asks about topics.
+        // The sink's consumer only describes topics, and needs no static membership.
         client.properties.remove("group.instance.id");
         Ok(Self {
             partitions: section.number("partitions", 1..=10_000)?.map(|count| count as i32),
@@ -134,14 +144,15 @@ impl Output {
                 .choice("on_tombstone", &[("skip", false), ("pass", true)])?
                 .unwrap_or(false),
             rules: section.rules.clone(),
-            producer: Ordered::default(),
-            target: Target::Closed,
+            producer: OrderedProducer::default(),
+            target: KafkaTarget::Closed,
             client,
             topic,
         })
     }
 
-    /// Says whether the topic has yet to be made.
+    /// Connects to the cluster. If the topic does not exist, also returns the number of partitions
+    /// to create it with.
     async fn connect(&self, context: &Context) -> Result<(Arc<Cluster>, Option<i32>)> {
         let cluster = Cluster::new(
             self.client.clone(),
@@ -155,16 +166,19 @@ impl Output {
         }
         let missing = || {
             Error::fatal(format!(
-                "the topic `{}` does not exist at {}. Create it, or set `partitions` to have it made",
+                "the topic `{}` does not exist at {}. Create it, or set `partitions` to have it created",
                 self.topic, self.client.brokers
             ))
         };
         Ok((cluster, Some(self.partitions.ok_or_else(missing)?)))
     }
 
+    /// Builds the message to send for a tuple.
     fn message<T>(&self, tuple: Tuple<'_, T>, value: &[u8]) -> Result<OwnedMessage> {
-        let mut message =
-            OwnedMessage { value: Some(Bytes::copy_from_slice(value)), ..hull(tuple.message()) };
+        let mut message = OwnedMessage {
+            value: Some(Bytes::copy_from_slice(value)),
+            ..without_value_of(tuple.message())
+        };
         if let Some(path) = &self.key {
             let record = path
                 .member()
@@ -194,14 +208,15 @@ impl Output {
         Ok(message)
     }
 
-    /// It is in the producer's queue by the time that this returns.
+    /// Queues the message in the producer before returning, which fixes the order. The returned
+    /// future waits for the broker's confirmation.
     fn send(&self, message: Result<OwnedMessage>) -> impl Future<Output = Result<()>> + Send {
         let queued = message.and_then(|message| match &self.target {
-            Target::Closed => Err(Error::fatal("it is not open")),
-            Target::Local(outbox) => {
-                outbox.add(&envelope::of_message(&self.topic, &message)).map(|()| None)
+            KafkaTarget::Closed => Err(Error::fatal("the component was used before it was opened")),
+            KafkaTarget::Local(local_output) => {
+                local_output.add(&envelope::of_message(&self.topic, &message)).map(|()| None)
             }
-            Target::Cluster(cluster, limit) => {
+            KafkaTarget::Cluster(cluster, limit) => {
                 self.check_size(&message, *limit)?;
                 let producer = self.producer.get(
                     cluster,
@@ -231,61 +246,61 @@ impl Output {
         }
     }
 
-    /// A broker would refuse the whole batch.
+    /// Rejects a message that is too large for the topic. The broker would refuse its whole batch.
     fn check_size(&self, message: &OwnedMessage, limit: usize) -> Result<()> {
         let headers = message
             .headers
             .iter()
-            .map(|(name, value)| FRAMING.1 + name.len() + value.as_ref().map_or(0, Vec::len));
-        let size = FRAMING.0
-            + headers
-                .chain(message.key.iter().chain(&message.value).map(Bytes::len))
-                .sum::<usize>();
-        (size <= limit).then_some(()).ok_or_else(|| {
-            Error::reject(format!(
-                "it has {size} bytes, and the max.message.bytes of `{}` is {limit}",
+            .map(|(name, value)| HEADER_OVERHEAD + name.len() + value.as_ref().map_or(0, Vec::len));
+        let body = message.key.iter().chain(&message.value).map(Bytes::len);
+        let size = BATCH_OVERHEAD + headers.chain(body).sum::<usize>();
+        if size > limit {
+            return Err(Error::reject(format!(
+                "the message has {size} bytes, and the max.message.bytes of `{}` is {limit}",
                 self.topic
-            ))
-        })
+            )));
+        }
+        Ok(())
     }
 }
 
-fn hull(message: &Message) -> OwnedMessage {
+/// Copies the key, the headers and the timestamp of a source message.
+fn without_value_of(message: &Message) -> OwnedMessage {
     OwnedMessage {
         timestamp: Some(message.record_time()).filter(|&time| time > 0),
         ..message.without_value()
     }
 }
 
-impl<T: Record> Sink<T> for Typed<T> {
+impl<T: Record> Sink<T> for TypedKafkaSink<T> {
     fn options(&self) -> SinkOptions {
         SinkOptions::default()
             .ordered(DeliveryOrder::Pipelined, OnOldRecord::Handles)
             .destination_at(
-                &format!("the topic {}", self.0.topic),
-                self.0.client.brokers.split(','),
+                &format!("the topic {}", self.output.topic),
+                self.output.client.brokers.split(','),
             )
             .concurrency(32_768)
             .own_deadlines()
-            .tombstones(self.0.passes_tombstones)
+            .tombstones(self.output.passes_tombstones)
     }
 
     fn takes_topic(&self, topic: &str) -> bool {
-        self.0.topics.as_ref().is_none_or(|topics| topics.is_match(topic))
+        self.output.topics.as_ref().is_none_or(|topics| topics.is_match(topic))
     }
 
     async fn check(&self, context: &Context) -> Result<()> {
-        if context.has_servers() { self.0.connect(context).await.map(drop) } else { Ok(()) }
+        if context.has_servers() { self.output.connect(context).await.map(drop) } else { Ok(()) }
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {
-        let output = &mut self.0;
-        if let Some(outbox) = Outbox::open(context)? {
-            output.target = Target::Local(outbox);
+        let output = &mut self.output;
+        if let Some(local_output) = SentRecords::open(context)? {
+            output.target = KafkaTarget::Local(local_output);
             return Ok(());
         }
-        let (cluster, to_make) = output.connect(context).await?;
-        if let Some(partitions) = to_make {
+        let (cluster, partitions_to_create) = output.connect(context).await?;
+        if let Some(partitions) = partitions_to_create {
             cluster.create(&output.topic, partitions, &[]).await?;
         }
         let limit = cluster
@@ -293,23 +308,26 @@ impl<T: Record> Sink<T> for Typed<T> {
             .await?
             .get("max.message.bytes")
             .and_then(|limit| limit.parse().ok());
-        output.target = Target::Cluster(cluster, limit.unwrap_or(DEFAULT_LIMIT as usize));
+        output.target = KafkaTarget::Cluster(cluster, limit.unwrap_or(DEFAULT_LIMIT as usize));
         Ok(())
     }
 
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
-        self.0.send(self.1(&self.0, tuple)).await
+        self.output.send((self.to_message)(&self.output, tuple)).await
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
-        let sent =
-            Vec::from_iter(tuples.iter().map(|tuple| self.0.send(self.1(&self.0, tuple.tuple()))));
+        let sent = Vec::from_iter(
+            tuples
+                .iter()
+                .map(|tuple| self.output.send((self.to_message)(&self.output, tuple.tuple()))),
+        );
         for (tuple, sent) in tuples.into_iter().zip(sent) {
             tuple.ack_or_fail(sent.await);
         }
     }
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
-        self.0.send(Ok(hull(&tombstone))).await
+        self.output.send(Ok(without_value_of(&tombstone))).await
     }
 }

@@ -1,4 +1,5 @@
-//! Changelogs and key logs as Kafka topics.
+//! Stores the changelogs of stateful bolts and the key logs of dedup in Kafka topics. The engine
+//! calls it through the `Changelog` trait, and [`LogClient`] does the reading and writing.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::base::Result;
 use crate::spi::changelog::{Changelog, ChangelogAppend, ChangelogId, ChangelogPage};
 
+/// Maps each [`ChangelogId`] to a topic that keeps every message until the engine trims it.
 pub(super) struct KafkaChangelog(pub Arc<LogClient>);
 
 impl KafkaChangelog {

@@ -1,4 +1,6 @@
-//! What all Kafka clients of a worker share: settings, the group's consumer, and deadlines.
+//! A worker's connection to a Kafka cluster. [`Cluster`] owns the group's consumer and the admin
+//! client, and creates all other clients from the same settings. It also runs blocking calls under
+//! a deadline, and classifies their errors as fatal or as an outage.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,18 +17,19 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::FutureProducer;
 use tokio::sync::Semaphore;
 
-use super::group::Member;
+use super::group::GroupMember;
 use super::native;
 use super::settings::Settings;
 use crate::base::{Error, Result};
 use crate::spi::source::{SourceRequirements, TopicInfo};
 
-/// The time that a request gets.
+/// The time limit of one request to a broker.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
-/// Each takes a thread, and there may be one for every topic.
+/// The limit on concurrent blocking calls. Each takes a thread, and every topic may make a call at
+/// the same time.
 const BLOCKING_CALLS: usize = 8;
 
-/// A client whose drop may wait for a broker without end, and so happens on a thread of its own.
+/// A client that is dropped on a separate thread, since its drop can wait for a broker for ever.
 pub(super) struct Detached<T: Send + Sync + 'static>(Option<Arc<T>>);
 
 impl<T: Send + Sync> Detached<T> {
@@ -50,18 +53,21 @@ impl<T: Send + Sync> Drop for Detached<T> {
     }
 }
 
+/// The settings and clients that all Kafka code of a spout or sink shares.
 pub(super) struct Cluster {
     pub settings: Settings,
     pub needs: SourceRequirements,
-    /// It also serves questions about topics and offsets.
-    pub member: Detached<BaseConsumer<Member>>,
+    /// The member of the consumer group. It also serves requests about topics and offsets.
+    pub member: Detached<BaseConsumer<GroupMember>>,
     pub admin: Detached<AdminClient<DefaultClientContext>>,
-    calls: Semaphore,
+    /// Enforces [`BLOCKING_CALLS`].
+    blocking_calls: Semaphore,
     pub broker_clock: Arc<BrokerClock>,
 }
 
-/// A broker's clock, as of the last message that it has stamped for this worker. Records are
-/// compared with it, so that workers whose own clocks differ judge them alike.
+/// An estimate of the broker's clock: the last `LogAppendTime` that this worker saw, plus the time
+/// since. Record timestamps are compared with this clock, so that workers whose own clocks differ
+/// reach the same result.
 #[derive(Default)]
 pub(super) struct BrokerClock(Mutex<Option<(i64, Instant)>>);
 
@@ -71,7 +77,9 @@ impl BrokerClock {
     }
 
     pub fn now_ms(&self) -> Option<i64> {
-        self.0.lock().map(|(time_ms, told_at)| time_ms + told_at.elapsed().as_millis() as i64)
+        self.0
+            .lock()
+            .map(|(time_ms, received_at)| time_ms + received_at.elapsed().as_millis() as i64)
     }
 }
 
@@ -80,23 +88,32 @@ impl Cluster {
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "30000".to_owned())];
         if settings.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
             defaults.push(("partition.assignment.strategy", "cooperative-sticky".to_owned()));
-            // A worker hears of a rebalance in the answer to a heartbeat, and partitions wait for that.
+            // A worker learns of a rebalance from a heartbeat's response, and partitions that move
+            // are not read until then.
             defaults.push(("heartbeat.interval.ms", "500".to_owned()));
         }
         let config = consumer_config(&settings, &needs, &defaults);
-        let member = config.create_with_context(Member::new(&config)).map_err(refused)?;
+        let member =
+            config.create_with_context(GroupMember::new(&config)).map_err(creation_error)?;
         let member = Detached::new(member);
         let admin = client(&config_with(&settings, &[]))?;
         super::group::keep_polling(Arc::downgrade(&member))?;
-        let calls = Semaphore::new(BLOCKING_CALLS);
-        Ok(Arc::new(Self { settings, needs, member, admin, calls, broker_clock: Arc::default() }))
+        let blocking_calls = Semaphore::new(BLOCKING_CALLS);
+        Ok(Arc::new(Self {
+            settings,
+            needs,
+            member,
+            admin,
+            blocking_calls,
+            broker_clock: Arc::default(),
+        }))
     }
 
     pub fn consumer(&self, defaults: &[(&str, String)]) -> Result<BaseConsumer> {
         create_consumer(&self.reader_config(defaults))
     }
 
-    /// For a consumer that is assigned partitions by hand.
+    /// Returns the configuration for a consumer that is assigned partitions manually.
     pub fn reader_config(&self, defaults: &[(&str, String)]) -> ClientConfig {
         let mut config = consumer_config(&self.settings, &self.needs, defaults);
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
@@ -104,13 +121,14 @@ impl Cluster {
         config
     }
 
-    /// Reads the offsets of another group, and never joins it.
-    pub fn onlooker(&self, group: &str) -> Result<Detached<BaseConsumer>> {
+    /// Creates a consumer that reads the offsets of another consumer group without joining it.
+    pub fn foreign_group_reader(&self, group: &str) -> Result<Detached<BaseConsumer>> {
         let mut config = consumer_config(&self.settings, &self.needs, &[]);
         client(config.remove("group.instance.id").set("group.id", group))
     }
 
-    /// To others, a partition ends where its oldest open transaction begins.
+    /// Creates a consumer that sees the true end of a partition. For a `read_committed` consumer, a
+    /// partition ends where its oldest open transaction begins.
     pub fn uncommitted_reader(&self) -> Result<Detached<BaseConsumer>> {
         let mut config = consumer_config(&self.settings, &self.needs, &[]);
         client(config.remove("group.instance.id").set("isolation.level", "read_uncommitted"))
@@ -120,7 +138,8 @@ impl Cluster {
         client(&self.producer_config(defaults))
     }
 
-    /// Its retries keep the order. Its queue has no limit, since it gets only tuples that are charged for.
+    /// Creates an idempotent producer, whose retries keep the order. Its queue needs no limit,
+    /// since the tuples that it gets already count against a memory budget.
     pub fn ordered_producer(&self, defaults: &[(&str, &str)]) -> Result<Detached<FutureProducer>> {
         let mut config = self.producer_config(&[&[("compression.type", "lz4")], defaults].concat());
         config
@@ -142,19 +161,20 @@ impl Cluster {
     pub async fn ask<T: Send + 'static>(
         &self,
         what: &str,
-        call: impl FnOnce(&BaseConsumer<Member>) -> KafkaResult<T> + Send + 'static,
+        call: impl FnOnce(&BaseConsumer<GroupMember>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let member = Arc::clone(&self.member);
         self.blocking(what, DEADLINE * 3 / 2, move || call(&member)).await
     }
 
+    /// Runs a blocking call on tokio's thread pool. `what` describes the call in error messages.
     pub async fn blocking<T: Send + 'static>(
         &self,
         what: &str,
         deadline: Duration,
         call: impl FnOnce() -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.calls.acquire().await?;
+        let _permit = self.blocking_calls.acquire().await?;
         let result = match tokio::time::timeout(deadline, tokio::task::spawn_blocking(call)).await {
             Ok(joined) => joined.map_err(Error::fatal)?,
             Err(_) => Err(KafkaError::Global(Code::OperationTimedOut)),
@@ -163,7 +183,8 @@ impl Cluster {
         answer.map_err(|error| self.explain(what, &error))
     }
 
-    /// Only a refusal that a person has to lift is fatal. The rest is an outage.
+    /// Converts a Kafka error in the operation `what`. A missing permission or refused credentials
+    /// need a person, and are fatal. Any other error is an outage, and the caller retries.
     pub fn explain(&self, what: &str, error: &KafkaError) -> Error {
         let code = match error {
             KafkaError::AdminOp(code) => Some(*code),
@@ -174,7 +195,7 @@ impl Cluster {
         if code.is_some_and(is_denial) {
             return Error::fatal(format!("{message}. Check this client's credentials and rights"));
         }
-        self.member.context().blame(&message)
+        self.member.context().explain_failure(&message)
     }
 
     pub fn explain_write(&self, topic: &str, error: &KafkaError) -> Error {
@@ -190,13 +211,13 @@ impl Cluster {
     pub async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         let name = topic.to_owned();
         let describe =
-            move |member: &BaseConsumer<Member>| native::describe(member, &name, DEADLINE);
+            move |member: &BaseConsumer<GroupMember>| native::describe(member, &name, DEADLINE);
         self.ask(&format!("describing the Kafka topic `{topic}`"), describe).await
     }
 
-    /// Of those topics to read that exist.
+    /// Returns the number of partitions of each existing topic that the spout reads.
     pub async fn partition_counts(&self) -> Result<BTreeMap<String, i32>> {
-        let list = |member: &BaseConsumer<Member>| {
+        let list = |member: &BaseConsumer<GroupMember>| {
             let metadata = member.fetch_metadata(None, DEADLINE)?;
             Ok(metadata
                 .topics()
@@ -209,6 +230,7 @@ impl Cluster {
         Ok(topics)
     }
 
+    /// Returns the topics that match the pattern, or else the listed topics, which must all exist.
     pub async fn topics_to_read(&self) -> Result<Vec<String>> {
         if self.settings.pattern.is_some() {
             return Ok(self.partition_counts().await?.into_keys().collect());
@@ -235,14 +257,15 @@ pub(super) fn is_denial(code: Code) -> bool {
     )
 }
 
-/// The user's properties go over `defaults`.
+/// Returns the base configuration of a client. The user's properties override `defaults`.
 fn config_with(settings: &Settings, defaults: &[(&str, String)]) -> ClientConfig {
-    // Set up by librdkafka, OpenSSL 3 would free itself at exit, under threads that still use it.
+    // If librdkafka initialised OpenSSL 3, OpenSSL would free itself at exit while other threads
+    // still use it.
     openssl::init();
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &settings.brokers).set("client.id", "rainband");
     config.set("reconnect.backoff.max.ms", "2000").set("allow.auto.create.topics", "false");
-    // The OpenSSL that is built in does not know where this system keeps its authorities.
+    // The bundled OpenSSL does not know where this system keeps its CA certificates.
     config.set("ssl.ca.location", "probe");
     config.extend(defaults.iter().map(|(key, value)| ((*key).to_owned(), value.clone())));
     config.extend(settings.properties.clone());
@@ -264,16 +287,17 @@ fn consumer_config(
 }
 
 pub(super) fn create_consumer(config: &ClientConfig) -> Result<BaseConsumer> {
-    config.create().map_err(refused)
+    config.create().map_err(creation_error)
 }
 
 fn client<T: FromClientConfig + Send + Sync>(config: &ClientConfig) -> Result<Detached<T>> {
-    config.create().map(Detached::new).map_err(refused)
+    config.create().map(Detached::new).map_err(creation_error)
 }
 
-fn refused(error: KafkaError) -> Error {
+/// Converts an error from creating a client into a settings error.
+fn creation_error(error: KafkaError) -> Error {
     match error {
-        // The other form would show the value.
+        // The error's own text would show the value, which may be a secret.
         KafkaError::ClientConfig(_, _, key, _) => {
             Error::settings(format!("librdkafka refuses `{key}` in `kafka.properties`"))
         }

@@ -1,3 +1,6 @@
+//! The sink that writes dead letters to the topology's dead-letter topic. The engine sends it each
+//! rejected message of a Kafka spout. The topic is created on first use, and keeps every message.
+
 use std::sync::Arc;
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -21,11 +24,11 @@ pub(super) const DEFAULT_LIMIT: u64 = 1_048_588;
 const PRODUCER: [(&str, &str); 2] =
     [("compression.type", "zstd"), ("queue.buffering.max.kbytes", "2097151")];
 
-/// Writes rejected messages, with headers that say where from and why.
+/// Writes rejected messages, with headers that name the origin and the error.
 pub(super) struct DeadLetters {
     cluster: Arc<Cluster>,
     producer: Option<Detached<FutureProducer>>,
-    /// Sends each letter in a batch of its own, since a broker refuses a batch as a whole.
+    /// Sends each dead letter in a batch of its own, since a broker refuses a batch as a whole.
     single_producer: OnceCell<Detached<FutureProducer>>,
 }
 
@@ -34,18 +37,18 @@ impl DeadLetters {
         Self { cluster, producer: None, single_producer: OnceCell::new() }
     }
 
-    /// For a letter whose batch was too large. If the letter is too large by itself, one without the
-    /// message takes its place, and names the offset at which the source topic has that.
-    async fn write_alone(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
+    /// Retries a dead letter whose batch was too large. If the dead letter is too large even alone,
+    /// a pointer replaces it: only headers, which name the message's offset in the source topic.
+    async fn write_alone(&self, dead_letter: Tuple<'_, Rejection>) -> Result<()> {
         let settings = [&PRODUCER[..], &[("batch.num.messages", "1")]].concat();
         let producer = self
             .single_producer
             .get_or_try_init(|| async { self.cluster.producer(&settings) })
             .await?;
         let topic = &self.cluster.needs.dead_letter_topic;
-        let mut sent = send(producer, whole_letter(topic, letter)).await;
+        let mut sent = send(producer, full_record(topic, dead_letter)).await;
         if sent.as_ref().is_err_and(is_too_large) {
-            sent = send(producer, pointer_letter(topic, letter)).await;
+            sent = send(producer, pointer_record(topic, dead_letter)).await;
         }
         sent.map_err(|error| self.cluster.explain_write(topic, &error))
     }
@@ -69,7 +72,8 @@ impl Sink<Rejection> for DeadLetters {
                 let limit = cluster.config(&source).await?.remove("max.message.bytes");
                 largest = largest.max(limit.and_then(|limit| limit.parse().ok()).unwrap_or(0));
             }
-            // Limits count compressed bytes, and the sender may have compressed better.
+            // Kafka's limits count compressed bytes, and the original producer may have compressed
+            // better.
             let limit = (2 * largest + DEFAULT_LIMIT).min(i32::MAX as u64).to_string();
             let config = [&KEEP_ALL[..], &[BROKER_TIME, ("max.message.bytes", &limit)]].concat();
             cluster.create(topic, 1, &config).await?;
@@ -78,31 +82,35 @@ impl Sink<Rejection> for DeadLetters {
         Ok(())
     }
 
-    async fn write(&self, letter: Tuple<'_, Rejection>) -> Result<()> {
-        let producer = self.producer.as_ref().ok_or_else(|| Error::fatal("it is not open"))?;
+    async fn write(&self, dead_letter: Tuple<'_, Rejection>) -> Result<()> {
+        let producer = self
+            .producer
+            .as_ref()
+            .ok_or_else(|| Error::fatal("the component was used before it was opened"))?;
         let topic = &self.cluster.needs.dead_letter_topic;
-        match send(producer, whole_letter(topic, letter)).await {
-            Err(error) if is_too_large(&error) => self.write_alone(letter).await,
+        match send(producer, full_record(topic, dead_letter)).await {
+            Err(error) if is_too_large(&error) => self.write_alone(dead_letter).await,
             sent => sent.map_err(|error| self.cluster.explain_write(topic, &error)),
         }
     }
 }
 
-/// Writes letters that were read from the topic again, in order. Each has a batch of its own, so that it fits as it did before.
+/// Writes dead letters that were read from the topic back to it, in order. Each gets a batch of its
+/// own, so that it fits as it did before.
 pub(super) async fn append_each(
     cluster: &Cluster,
     topic: &str,
-    letters: Vec<OwnedMessage>,
+    dead_letters: Vec<OwnedMessage>,
 ) -> Result<()> {
     let settings =
         [&PRODUCER[..], &[("batch.num.messages", "1"), ("enable.idempotence", "true")]].concat();
     let producer = cluster.producer(&settings)?;
-    let queue = |letter| {
+    let queue = |dead_letter| {
         producer
-            .send_result(FutureRecord { timestamp: None, ..record(topic, letter) })
+            .send_result(FutureRecord { timestamp: None, ..record(topic, dead_letter) })
             .map_err(|(error, _)| error)
     };
-    let deliveries: Result<Vec<_>, _> = letters.iter().map(queue).collect();
+    let deliveries: Result<Vec<_>, _> = dead_letters.iter().map(queue).collect();
     for delivery in deliveries.map_err(|error| cluster.explain_write(topic, &error))? {
         let delivered = delivery
             .await
@@ -113,34 +121,39 @@ pub(super) async fn append_each(
     Ok(())
 }
 
-type Letter<'a> = FutureRecord<'a, [u8], [u8]>;
+type DeadLetterRecord<'a> = FutureRecord<'a, [u8], [u8]>;
 
-fn whole_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {
-    let (_, _, message) = letter.as_read();
+/// Builds a dead letter with the original key, value and headers, and the headers of the rejection.
+fn full_record<'a>(topic: &'a str, dead_letter: Tuple<'a, Rejection>) -> DeadLetterRecord<'a> {
+    let (_, _, message) = dead_letter.as_read();
     let mut headers = OwnedHeaders::new();
     for (name, value) in message.headers() {
         headers = headers.insert(Header { key: &String::from_utf8_lossy(name), value });
     }
-    for (key, value) in Rejection::headers(letter) {
+    for (key, value) in Rejection::headers(dead_letter) {
         headers = headers.insert(Header { key, value: Some(&value) });
     }
-    Letter {
+    DeadLetterRecord {
         key: message.key(),
-        payload: letter.record().value(message.value()),
-        ..Letter::to(topic).headers(headers)
+        payload: dead_letter.record().value(message.value()),
+        ..DeadLetterRecord::to(topic).headers(headers)
     }
 }
 
-fn pointer_letter<'a>(topic: &'a str, letter: Tuple<'a, Rejection>) -> Letter<'a> {
+/// Builds a dead letter that has no key or value, and points to the original message.
+fn pointer_record<'a>(topic: &'a str, dead_letter: Tuple<'a, Rejection>) -> DeadLetterRecord<'a> {
     let mut headers = OwnedHeaders::new();
-    for (key, value) in Rejection::pointer_headers(letter) {
+    for (key, value) in Rejection::pointer_headers(dead_letter) {
         headers = headers.insert(Header { key, value: Some(&value) });
     }
-    Letter::to(topic).headers(headers)
+    DeadLetterRecord::to(topic).headers(headers)
 }
 
-async fn send(producer: &FutureProducer, letter: Letter<'_>) -> Result<(), KafkaError> {
-    producer.send(letter, DEADLINE).await.map(drop).map_err(|(error, _)| error)
+async fn send(
+    producer: &FutureProducer,
+    dead_letter: DeadLetterRecord<'_>,
+) -> Result<(), KafkaError> {
+    producer.send(dead_letter, DEADLINE).await.map(drop).map_err(|(error, _)| error)
 }
 
 fn is_too_large(error: &KafkaError) -> bool {

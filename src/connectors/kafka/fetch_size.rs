@@ -1,8 +1,8 @@
-//! Chooses `fetch.max.bytes`, so that a fetch fits into memory once it is decompressed.
+//! Chooses `fetch.max.bytes` for the fetch thread, so that a decompressed fetch fits into memory.
 //!
-//! Kafka's limit counts compressed bytes, and librdkafka decompresses a whole response at once,
-//! with no limit of its own. It does not tell how much a response has grown either. So fetches
-//! begin small, and grow only while there is a backlog and samples of it compress little.
+//! Kafka's limit counts compressed bytes. librdkafka decompresses a whole response at once, has no
+//! limit of its own, and does not report the compression ratio. So fetches begin small, and grow
+//! only while there is a backlog whose samples compress poorly.
 
 use std::time::{Duration, Instant};
 
@@ -12,20 +12,25 @@ use crate::tuple::message::RawMessage;
 const MESSAGE_OVERHEAD: usize = 300;
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
-/// For so long, a sample that compresses well keeps fetches small, and a backlog keeps them large.
+/// How long a highly compressible sample keeps fetches small, and a backlog keeps them large.
 const HOLD_TIME: Duration = Duration::from_secs(30);
-/// A backlog is what brings this many fetches' worth of bytes within a second.
+/// A backlog is assumed when one second brings as many bytes as this many of the smallest fetches.
 const FETCHES_OF_A_BACKLOG: usize = 32;
 
+/// The current `fetch.max.bytes`, and the measurements from which it is chosen.
 pub(super) struct FetchSize {
-    /// The memory for what is read ahead.
+    /// The memory budget for prefetched messages, in bytes.
     prefetch: usize,
     bytes: usize,
     sampled_at: Instant,
-    /// The highest factor by which a recent sample would grow, and when it was taken.
-    growth: (usize, Instant),
-    /// When the present second began, and about how many bytes were fetched in it.
-    second: (Instant, usize),
+    /// The highest factor by which a recent sample grows when decompressed.
+    growth: usize,
+    growth_sampled_at: Instant,
+    /// The start of the current one-second window.
+    window_start: Instant,
+    /// An estimate of the compressed bytes that were fetched in that window.
+    window_bytes: usize,
+    /// When a backlog was last seen.
     backlog_at: Option<Instant>,
 }
 
@@ -36,8 +41,10 @@ impl FetchSize {
             prefetch,
             bytes,
             sampled_at: now,
-            growth: (1, now),
-            second: (now, 0),
+            growth: 1,
+            growth_sampled_at: now,
+            window_start: now,
+            window_bytes: 0,
             backlog_at: None,
         }
     }
@@ -46,30 +53,34 @@ impl FetchSize {
         self.bytes
     }
 
-    /// Takes note of consecutive messages of one partition. The first of a partition are always sampled.
+    /// Measures a run of consecutive messages of one partition. A partition's first run is always
+    /// sampled.
     pub fn observe(&mut self, run: &[impl RawMessage], is_first: bool, now: Instant) {
         if is_first || now >= self.sampled_at + SAMPLE_EVERY {
             self.sampled_at = now;
             let growth = growth_of(run);
-            if growth >= self.growth.0 || now >= self.growth.1 + HOLD_TIME {
-                self.growth = (growth, now);
+            if growth >= self.growth || now >= self.growth_sampled_at + HOLD_TIME {
+                self.growth = growth;
+                self.growth_sampled_at = now;
             }
         }
-        if now >= self.second.0 + Duration::from_secs(1) {
-            self.second = (now, 0);
+        if now >= self.window_start + Duration::from_secs(1) {
+            self.window_start = now;
+            self.window_bytes = 0;
         }
         let size = run.first().map_or(0, |first| first.body()[1].len() + MESSAGE_OVERHEAD);
-        self.second.1 += size * run.len() / self.growth.0;
-        if self.second.1 >= FETCHES_OF_A_BACKLOG * smallest(self.prefetch) {
+        self.window_bytes += size * run.len() / self.growth;
+        if self.window_bytes >= FETCHES_OF_A_BACKLOG * smallest(self.prefetch) {
             self.backlog_at = Some(now);
         }
     }
 
-    /// Says whether the size has changed. A change needs a new consumer, so small ones are left out.
+    /// Chooses the size again, and returns whether it changed. A change needs a new consumer, so
+    /// small changes are skipped.
     pub fn adjust(&mut self, now: Instant) -> bool {
         let smallest = smallest(self.prefetch);
         let wanted = match self.backlog_at.is_some_and(|time| now < time + HOLD_TIME) {
-            true => (self.prefetch / 2 / self.growth.0).clamp(smallest, 16 * smallest),
+            true => (self.prefetch / 2 / self.growth).clamp(smallest, 16 * smallest),
             false => smallest,
         };
         let is_far = wanted >= 4 * self.bytes || wanted <= self.bytes / 2;
@@ -80,12 +91,13 @@ impl FetchSize {
     }
 }
 
-/// Enough for data that compresses a thousandfold. A broker sends one whole batch in any case.
+/// Returns the smallest fetch size, which is safe for data that compresses a thousandfold. A broker
+/// sends at least one whole batch, whatever the size.
 fn smallest(prefetch: usize) -> usize {
     (prefetch / 1024).clamp(32 << 10, 4 << 20)
 }
 
-/// How many times larger messages like these are in memory than in a response compressed with zstd.
+/// Estimates how many times larger these messages are in memory than in a zstd-compressed response.
 fn growth_of(run: &[impl RawMessage]) -> usize {
     let mut sample = Vec::new();
     let mut count = 0;

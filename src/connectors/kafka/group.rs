@@ -1,4 +1,6 @@
-//! The worker's place in the consumer group.
+//! The worker's membership in the consumer group. [`GroupMember`] receives librdkafka's rebalance and
+//! error callbacks, and passes them to the engine as [`GroupEvent`]s. It also remembers connection
+//! errors, with which `Cluster` explains a failed request.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -10,40 +12,46 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use super::auth_failure;
 use super::cluster::is_denial;
-use super::refusal;
 use crate::base::scheduler::Outage;
 use crate::base::{Error, Result};
 use crate::spi::source::{Assignment, GroupEvent, GroupListener};
 
 /// How long a revoke waits for the worker's commit.
-const REVOKE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(500);
+const REVOKE_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(super) struct Member {
+/// The callback context of the group's consumer.
+pub(super) struct GroupMember {
     listener: Mutex<Option<GroupListener>>,
+    /// The partitions that the consumer group has assigned to this worker.
     held: Mutex<Assignment>,
-    /// What `held` was before the revoke that is going on, if one is.
-    leaving: Mutex<Option<Assignment>>,
+    /// During a revoke, the assignment from before it. The worker may still commit those
+    /// partitions.
+    before_revoke: Mutex<Option<Assignment>>,
+    /// How long a revoke may wait. It stays below `max.poll.interval.ms`, since the wait blocks
+    /// polling.
     revoke_limit: Duration,
-    /// The last thing that the client said about a connection, and when.
-    complaint: Mutex<Option<(Instant, String)>>,
-    /// Why a broker has refused a credential since the last answer, and what to check.
+    /// The time and the text of the client's last connection error.
+    connection_error: Mutex<Option<(Instant, String)>>,
+    /// Why a broker refused the credentials, and what to check. Cleared when a request succeeds.
     refusal: Mutex<Option<String>>,
+    /// Whether any request has succeeded yet.
     has_answered: AtomicBool,
     outage: Outage,
 }
 
-impl Member {
+impl GroupMember {
     pub fn new(config: &ClientConfig) -> Self {
         let poll_limit = config.get("max.poll.interval.ms").and_then(|ms| ms.parse().ok());
         let poll_limit = poll_limit.map_or(Duration::MAX, Duration::from_millis);
         Self {
             listener: Mutex::default(),
             held: Mutex::default(),
-            leaving: Mutex::default(),
-            revoke_limit: REVOKE.min(poll_limit / 5 * 4),
-            complaint: Mutex::default(),
+            before_revoke: Mutex::default(),
+            revoke_limit: REVOKE_TIMEOUT.min(poll_limit / 5 * 4),
+            connection_error: Mutex::default(),
             refusal: Mutex::default(),
             has_answered: AtomicBool::new(false),
             outage: Outage::new("the spout"),
@@ -54,9 +62,9 @@ impl Member {
         *self.listener.lock() = listener;
     }
 
-    fn recent_complaint(&self) -> Option<String> {
-        let complaint = self.complaint.lock().clone();
-        let recent = complaint.filter(|(at, _)| at.elapsed() < Duration::from_secs(45));
+    fn recent_connection_error(&self) -> Option<String> {
+        let connection_error = self.connection_error.lock().clone();
+        let recent = connection_error.filter(|(at, _)| at.elapsed() < Duration::from_secs(45));
         self.refusal.lock().clone().or(recent.map(|(_, text)| text))
     }
 
@@ -65,15 +73,19 @@ impl Member {
         *self.refusal.lock() = None;
     }
 
-    /// Adds what is known of the connections to a failure. A credential that has worked may work
-    /// again, as when a broker has not loaded its users yet.
-    pub fn blame(&self, failure: &str) -> Error {
+    /// Builds the error for a failed request, adding any recent connection error.
+    ///
+    /// Refused credentials are fatal only if no request has succeeded yet. Credentials that have
+    /// worked may work again, for example once a restarted broker has loaded its users.
+    pub fn explain_failure(&self, failure: &str) -> Error {
         let refusal = self.refusal.lock().clone();
         let is_first = !self.has_answered.load(Relaxed);
-        match (refusal, self.recent_complaint()) {
+        match (refusal, self.recent_connection_error()) {
             (Some(refusal), _) if is_first => Error::fatal(format!("{failure}: {refusal}")),
-            (_, Some(complaint)) => Error::unavailable(format!("{failure} ({complaint})")),
-            // A listener of another protocol only hangs up.
+            (_, Some(connection_error)) => {
+                Error::unavailable(format!("{failure} ({connection_error})"))
+            }
+            // A broker that expects another protocol just closes the connection.
             _ if is_first => Error::unavailable(format!(
                 "{failure}. If the broker is running, check `security.protocol`"
             )),
@@ -81,19 +93,20 @@ impl Member {
         }
     }
 
-    /// The broker takes a member's commit for any partition, even one that has moved on.
+    /// Whether this worker owns the partition, or is still handing it over. The broker does not
+    /// check: it accepts a member's commit even for a partition that has moved to another member.
     pub fn may_commit(&self, topic: &str, partition: i32) -> bool {
         let has = |all: &Assignment| all.get(topic).is_some_and(|all| all.contains(&partition));
         let is_held = has(&self.held.lock());
-        is_held || self.leaving.lock().as_ref().is_some_and(has)
+        is_held || self.before_revoke.lock().as_ref().is_some_and(has)
     }
 
-    /// Says that the brokers answer.
+    /// Records that the brokers are answering again.
     pub fn end_outage(&self) {
         self.outage.end();
     }
 
-    fn tell(&self, event: GroupEvent) {
+    fn send(&self, event: GroupEvent) {
         let listener = self.listener.lock().clone();
         listener.inspect(|listener| listener(event));
     }
@@ -115,7 +128,7 @@ impl Member {
             held.entry(element.topic().to_owned()).or_default().insert(element.partition());
         }
         self.outage.end();
-        self.tell(GroupEvent::Assigned(held.clone(), Arc::new(())));
+        self.send(GroupEvent::Assigned(held.clone(), Arc::new(())));
         Ok(())
     }
 
@@ -124,52 +137,54 @@ impl Member {
             matches!(consumer.rebalance_protocol(), RebalanceProtocol::Cooperative);
         let is_lost = consumer.assignment_lost();
         let mut held = self.held.lock().clone();
-        *self.leaving.lock() = (!is_lost).then(|| held.clone());
+        *self.before_revoke.lock() = (!is_lost).then(|| held.clone());
         for element in list.elements() {
             held.get_mut(element.topic()).map(|partitions| partitions.remove(&element.partition()));
         }
         held.retain(|_, partitions| is_cooperative && !partitions.is_empty());
         self.held.lock().clone_from(&held);
         if is_lost {
-            tracing::warn!("the group has taken partitions away without waiting for this worker");
-            self.tell(GroupEvent::Lost(held));
+            tracing::warn!(
+                "the consumer group has reassigned partitions without waiting for this worker"
+            );
+            self.send(GroupEvent::Lost(held));
         } else {
             let (release, released) = crossbeam_channel::bounded::<()>(0);
-            self.tell(GroupEvent::Assigned(held, Arc::new(release)));
-            // It ends when the worker drops the sender.
+            self.send(GroupEvent::Assigned(held, Arc::new(release)));
+            // The wait ends when the worker has committed and drops the sender.
             let _ = released.recv_timeout(self.revoke_limit);
-            *self.leaving.lock() = None;
+            *self.before_revoke.lock() = None;
         }
         if is_cooperative { consumer.incremental_unassign(list) } else { consumer.unassign() }
     }
 }
 
-impl ClientContext for Member {
+impl ClientContext for GroupMember {
     fn error(&self, error: KafkaError, reason: &str) {
-        if let Some(fix) = refusal::fix(error.rdkafka_error_code(), reason) {
+        if let Some(fix) = auth_failure::fix(error.rdkafka_error_code(), reason) {
             *self.refusal.lock() = Some(format!("{reason}. {fix}"));
         }
         match error.rdkafka_error_code() {
             Some(Code::AllBrokersDown) => {
                 if self.listener.lock().is_some() {
-                    let cause = self.recent_complaint().unwrap_or_else(|| reason.to_owned());
+                    let cause = self.recent_connection_error().unwrap_or_else(|| reason.to_owned());
                     self.outage
                         .note(&Error::unavailable(format!("no Kafka broker answers: {cause}")));
                 }
             }
-            Some(code) if is_denial(code) || is_misfit(code) => {
-                self.tell(GroupEvent::Failed(Error::fatal(format!(
+            Some(code) if is_denial(code) || is_permanent_join_error(code) => {
+                self.send(GroupEvent::Failed(Error::fatal(format!(
                     "Kafka refuses this worker: {reason}"
                 ))));
-                *self.complaint.lock() = Some((Instant::now(), reason.to_owned()));
+                *self.connection_error.lock() = Some((Instant::now(), reason.to_owned()));
             }
-            _ => *self.complaint.lock() = Some((Instant::now(), reason.to_owned())),
+            _ => *self.connection_error.lock() = Some((Instant::now(), reason.to_owned())),
         }
     }
 }
 
-/// Errors with which the group will never let this worker in.
-fn is_misfit(code: Code) -> bool {
+/// Whether the error means that the consumer group will never admit this worker.
+fn is_permanent_join_error(code: Code) -> bool {
     matches!(
         code,
         Code::Fatal
@@ -179,7 +194,7 @@ fn is_misfit(code: Code) -> bool {
     )
 }
 
-impl ConsumerContext for Member {
+impl ConsumerContext for GroupMember {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,
@@ -191,16 +206,16 @@ impl ConsumerContext for Member {
             _ => self.revoke(consumer, list),
         };
         if let Err(error) = result {
-            self.tell(GroupEvent::Failed(Error::fatal(format!("a rebalance failed: {error}"))));
+            self.send(GroupEvent::Failed(Error::fatal(format!("a rebalance failed: {error}"))));
         }
     }
 }
 
-/// Serves rebalances and errors on a thread of its own, for as long as the consumer is in use.
-pub(super) fn keep_polling(consumer: Weak<BaseConsumer<Member>>) -> Result<()> {
+/// Polls the consumer on its own thread, which runs the callbacks, until the consumer is dropped.
+pub(super) fn keep_polling(consumer: Weak<BaseConsumer<GroupMember>>) -> Result<()> {
     let poll = move || {
         while let Some(consumer) = consumer.upgrade() {
-            drop(consumer.poll(POLL));
+            drop(consumer.poll(POLL_TIMEOUT));
         }
     };
     std::thread::Builder::new().name("kafka-group".to_owned()).spawn(poll).map_err(Error::fatal)?;

@@ -1,4 +1,5 @@
-//! Appends to and reads single partitions of the topology's internal topics.
+//! Appends to and reads single partitions of the topology's internal topics. `changelog` and
+//! `offsets_topic` share one [`LogClient`].
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -12,12 +13,13 @@ use rdkafka::{Offset, Timestamp, TopicPartitionList};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, DEADLINE, Detached};
-use super::native::Queue;
+use super::native::ConsumerQueue;
 use crate::base::{Error, Result};
 use crate::spi::changelog::{ChangelogAppend, ChangelogPage, PAGE_BYTES};
 use crate::tuple::message::RawMessage;
 
-/// The Kafka clients are made on first use, since many commands need neither.
+/// A producer and a consumer for internal topics. Each is created on first use, since many commands
+/// need neither.
 pub(super) struct LogClient {
     pub cluster: Arc<Cluster>,
     producer: OnceCell<Detached<FutureProducer>>,
@@ -34,7 +36,8 @@ impl LogClient {
         Ok(self.producer.get_or_try_init(make).await?)
     }
 
-    /// The producer would take minutes to learn of new partitions by itself.
+    /// Refreshes the producer's metadata for a topic. Otherwise the producer would take minutes to
+    /// learn of new partitions.
     pub async fn refresh(&self, topic: &str) -> Result<()> {
         let what = format!("finding `{topic}`");
         let topic = topic.to_owned();
@@ -66,7 +69,7 @@ impl LogClient {
         }
     }
 
-    /// The offset that the next message will get.
+    /// Returns the offset that the partition's next message will get.
     pub async fn end(&self, topic: &str, partition: i32) -> Result<i64> {
         let what = format!("reading `{topic}`");
         let topic = topic.to_owned();
@@ -76,7 +79,7 @@ impl LogClient {
         Ok(high)
     }
 
-    /// The first of the messages at these offsets, up to about [`PAGE_BYTES`].
+    /// Returns the first messages in `offsets`, up to about [`PAGE_BYTES`].
     pub async fn read(
         &self,
         topic: &str,
@@ -94,7 +97,8 @@ impl LogClient {
                 ("queued.max.messages.kbytes", "4096".to_owned()),
             ])?),
         };
-        // The read has a deadline for each message. After a failure the client is not used again.
+        // `read_page` has its own deadline for each message. The consumer is put back for reuse
+        // only after a success.
         let read = move || {
             read_page(&reader, &topic, partition, offsets).inspect(|_| *slot = Some(reader))
         };
@@ -108,6 +112,7 @@ fn one_partition(topic: &str, partition: i32, offset: i64) -> KafkaResult<TopicP
     Ok(list)
 }
 
+/// Reads messages from `offsets` until the range or the partition ends, or the page is full.
 fn read_page(
     reader: &BaseConsumer,
     topic: &str,
@@ -124,7 +129,7 @@ fn read_page(
     }
     let list = one_partition(topic, partition, next)?;
     reader.incremental_assign(&list)?;
-    let queue = Queue::of(reader)?;
+    let queue = ConsumerQueue::of(reader)?;
     let mut fetched = Vec::new();
     let mut last_message_at = Instant::now();
     while next <= last && bytes < PAGE_BYTES {

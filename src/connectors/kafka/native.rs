@@ -1,5 +1,6 @@
-//! The calls of librdkafka that rdkafka does not wrap: a topic's id, a group's members, and fetching by the batch,
-//! which also tells the partition of an error.
+//! Safe wrappers for the librdkafka calls that the `rdkafka` crate lacks: a topic's id, the number
+//! of a group's members, and consuming in batches, which also reports the partition of an error.
+//! `cluster`, `source`, `fetch` and `log_client` call them.
 
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
@@ -17,23 +18,27 @@ use crate::tuple::message::RawMessage;
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
 /// A C object, and the function that frees it.
-struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
+struct Owned<T> {
+    object: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T),
+}
 
 impl<T> Owned<T> {
     fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> KafkaResult<Self> {
         let object = NonNull::new(object).ok_or(KafkaError::Global(Code::OperationTimedOut))?;
-        Ok(Self(object, destroy))
+        Ok(Self { object, destroy })
     }
 }
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: the object came with this destructor, and nothing else frees it.
-        unsafe { (self.1)(self.0.as_ptr()) }
+        unsafe { (self.destroy)(self.object.as_ptr()) }
     }
 }
 
-/// Makes an admin request with a client, its options and a queue, and gives the answer.
+/// Makes an admin request and returns the result event. `request` receives the client, the options
+/// and the reply queue.
 fn ask<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     deadline: Duration,
@@ -48,22 +53,23 @@ fn ask<C: ConsumerContext>(
             c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         let options = Owned::new(options, c::rd_kafka_AdminOptions_destroy)?;
         c::rd_kafka_AdminOptions_set_request_timeout(
-            options.0.as_ptr(),
+            options.object.as_ptr(),
             millis,
             ptr::null_mut(),
             0,
         );
-        request(client, options.0.as_ptr(), queue.0.as_ptr());
-        let event = c::rd_kafka_queue_poll(queue.0.as_ptr(), millis + 1000);
+        request(client, options.object.as_ptr(), queue.object.as_ptr());
+        let event = c::rd_kafka_queue_poll(queue.object.as_ptr(), millis + 1000);
         let event = Owned::new(event, c::rd_kafka_event_destroy)?;
-        match c::rd_kafka_event_error(event.0.as_ptr()) {
+        match c::rd_kafka_event_error(event.object.as_ptr()) {
             NO_ERROR => Ok(event),
             error => Err(KafkaError::MetadataFetch(error.into())),
         }
     }
 }
 
-/// Unlike rdkafka's list of groups, it knows those of the newer protocol too.
+/// Counts the members of a consumer group. Unlike `rdkafka`'s group list, this also works for
+/// groups that use the newer consumer protocol.
 pub(super) fn count_members<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     group: &str,
@@ -81,7 +87,7 @@ pub(super) fn count_members<C: ConsumerContext>(
                 queue,
             );
         })?;
-        let result = c::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr());
+        let result = c::rd_kafka_event_DescribeConsumerGroups_result(event.object.as_ptr());
         let mut count = 0;
         let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
         if count == 0 {
@@ -95,7 +101,7 @@ pub(super) fn count_members<C: ConsumerContext>(
     }
 }
 
-/// `None` if there is no such topic.
+/// Returns a topic's id and partition count, or `None` if the topic does not exist.
 pub(super) fn describe<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     topic: &str,
@@ -108,9 +114,9 @@ pub(super) fn describe<C: ConsumerContext>(
         let names = c::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
         let names = Owned::new(names, c::rd_kafka_TopicCollection_destroy)?;
         let event = ask(consumer, deadline, |client, options, queue| {
-            c::rd_kafka_DescribeTopics(client, names.0.as_ptr(), options, queue);
+            c::rd_kafka_DescribeTopics(client, names.object.as_ptr(), options, queue);
         })?;
-        let result = c::rd_kafka_event_DescribeTopics_result(event.0.as_ptr());
+        let result = c::rd_kafka_event_DescribeTopics_result(event.object.as_ptr());
         let mut count = 0;
         let topics = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);
         if count == 0 {
@@ -129,26 +135,27 @@ pub(super) fn describe<C: ConsumerContext>(
     }
 }
 
-/// The queue of a consumer that never subscribes. Taking batches is not safe beside rebalances.
-pub(super) struct Queue<'a>(Owned<c::rd_kafka_queue_t>, PhantomData<&'a BaseConsumer>);
+/// The message queue of a consumer that never subscribes. Consuming in batches is not safe during a
+/// rebalance.
+pub(super) struct ConsumerQueue<'a>(Owned<c::rd_kafka_queue_t>, PhantomData<&'a BaseConsumer>);
 
-impl<'a> Queue<'a> {
+impl<'a> ConsumerQueue<'a> {
     pub fn of(consumer: &'a BaseConsumer) -> KafkaResult<Self> {
         // SAFETY: the borrow keeps the consumer alive for as long as its queue.
         let queue = unsafe { c::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         Ok(Self(Owned::new(queue, c::rd_kafka_queue_destroy)?, PhantomData))
     }
 
-    /// Appends up to `most` messages and errors, waiting for that many at most for `patience`.
-    pub fn take(&self, most: usize, patience: Duration, out: &mut Vec<Fetched<'a>>) {
-        out.reserve(most);
+    /// Appends up to `limit` messages and errors to `out`, waiting at most `timeout` for that many.
+    pub fn take(&self, limit: usize, timeout: Duration, out: &mut Vec<Fetched<'a>>) {
+        out.reserve(limit);
         let room = out.spare_capacity_mut().as_mut_ptr().cast();
-        let millis = patience.as_millis();
+        let millis = timeout.as_millis();
         // SAFETY: there is room for `most` pointers, and a `Fetched` is one that is not null.
         // librdkafka fills as many as it reports.
         unsafe {
             let count =
-                c::rd_kafka_consume_batch_queue(self.0.0.as_ptr(), millis as i32, room, most);
+                c::rd_kafka_consume_batch_queue(self.0.object.as_ptr(), millis as i32, room, limit);
             out.set_len(out.len() + count.max(0) as usize);
         }
     }
@@ -172,7 +179,7 @@ impl Fetched<'_> {
         self.fields().partition
     }
 
-    /// Empty for an error that concerns no topic.
+    /// Returns the topic's name, which is empty for an error that concerns no topic.
     pub fn topic(&self) -> &str {
         if self.fields().rkt.is_null() {
             return "";
@@ -181,7 +188,7 @@ impl Fetched<'_> {
         unsafe { CStr::from_ptr(c::rd_kafka_topic_name(self.fields().rkt)) }.to_str().unwrap_or("")
     }
 
-    /// Whether both are messages, and of one partition.
+    /// Whether `self` and `other` are both messages, and belong to the same partition.
     pub fn continues(&self, other: &Self) -> bool {
         let a = self.fields();
         let b = other.fields();
@@ -213,10 +220,15 @@ impl RawMessage for Fetched<'_> {
         self.bytes(self.fields().payload, self.fields().len)
     }
 
-    /// To ask librdkafka costs as much as to decompress the message. It leaves values in place in
-    /// their batch, where the count of headers follows each. Older formats have no headers at all.
+    /// A fast check that the message has no headers. False means unknown.
+    ///
+    /// Asking librdkafka for the headers costs as much as decompressing the message. librdkafka
+    /// leaves each value in place in its record batch, where the next byte is the header count. If
+    /// `next` begins just behind this value, both are in such a batch, and that byte can be read.
+    /// Older message formats have no headers. This relies on librdkafka's buffer layout.
     fn is_surely_without_headers(&self, next: &Self) -> bool {
-        /// Neighbours in a batch are nearer than this. In the older formats, no two messages are.
+        /// In a record batch, fewer bytes than this separate two messages. In older formats, more
+        /// do.
         const NEAR: usize = 20;
         // An empty value does not lie in the batch.
         let Some(value) = self.value().filter(|value| !value.is_empty()) else { return false };

@@ -1,5 +1,6 @@
-//! The compacted topic that keeps what must outlive the consumer group: the job log, and a copy of
-//! each committed offset. Kafka deletes a group's offsets after seven days without members.
+//! The compacted topic for data that must outlive the consumer group, since Kafka deletes a group's
+//! offsets after seven days without members. One partition holds a copy of each committed offset.
+//! The other holds the job log, in which workers record their destinations and stateful bolts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,14 +16,16 @@ use super::topics::BROKER_TIME;
 use crate::base::{Result, versioned};
 use crate::spi::source::GroupOffset;
 
-/// The job log has a partition to itself, so that a worker reads no offsets when it starts.
+/// The job log's partition. It is separate, so that a starting worker need not read the offsets.
 const JOB_LOG: i32 = 0;
+/// The partition for the copies of committed offsets.
 const OFFSETS: i32 = 1;
 const VERSION: u32 = 1;
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 /// The segment size of `__consumer_offsets`. Segments are kept small since Kafka does not compact the newest one.
 const SEGMENT: (&str, &str) = ("segment.bytes", "104857600");
 
+/// The stored form of one committed offset.
 #[derive(Serialize, Deserialize)]
 struct OffsetCopy {
     version: u32,
@@ -47,6 +50,7 @@ struct ReadCopies {
     by_topic: BTreeMap<String, BTreeMap<i32, GroupOffset>>,
 }
 
+/// Reads and writes the topic for `KafkaSource`. The topic is created at the first write.
 pub(super) struct OffsetsTopic {
     client: Arc<LogClient>,
     name: String,
@@ -60,7 +64,7 @@ impl OffsetsTopic {
         Self { client, name, is_prepared: OnceCell::new(), copies: Mutex::default() }
     }
 
-    /// Fails if the topic is there with settings under which it would expire too.
+    /// Fails if the topic exists with a cleanup policy under which its messages could expire.
     pub async fn check(cluster: &Cluster) -> Result<()> {
         let name = cluster.needs.offsets_topic();
         if cluster.describe(&name).await?.is_none() {
@@ -92,6 +96,7 @@ impl OffsetsTopic {
         try_join_all(offsets.into_iter().map(append)).await.map(drop)
     }
 
+    /// Returns the newest copy of each partition's committed offset.
     pub async fn backed_up(&self, topic: &str) -> Result<BTreeMap<i32, GroupOffset>> {
         let mut copies = self.copies.lock().await;
         let from = copies.next_offset;
@@ -117,14 +122,15 @@ impl OffsetsTopic {
         Ok(entries)
     }
 
-    /// Each entry has a key of its own, so compaction keeps them all.
+    /// Appends an entry under a random key, so that compaction keeps every entry.
     pub async fn append_to_job_log(&self, entry: &[u8]) -> Result<()> {
         self.prepare().await?;
         let key = uuid::Uuid::new_v4().to_string();
         self.client.append(&self.name, JOB_LOG, Some(&key), entry).await.map(drop)
     }
 
-    /// Gives the offset to go on from next time. A topic that does not exist is empty.
+    /// Visits each value from offset `next` to the end, and returns the offset to continue from. A
+    /// topic that does not exist counts as empty.
     async fn read_to_end(
         &self,
         partition: i32,

@@ -1,4 +1,5 @@
-//! `topology produce`.
+//! The `topology produce` command, which sends the messages of input files to Kafka. Also has
+//! [`record`], which all producers use to convert a message for `rdkafka`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,12 +14,13 @@ use crate::base::{Error, Result};
 use crate::spi::source::{InputMessages, SourceRequirements};
 use crate::tuple::message::OwnedMessage;
 
-/// The most bytes that wait for a broker's answer, with what the client keeps for each message.
+/// The limit on unconfirmed bytes, including [`OVERHEAD`] for each message.
 const IN_FLIGHT: usize = 32 << 20;
+/// An estimate of the bytes that the client keeps for each message.
 const OVERHEAD: usize = 512;
 
-/// Sends messages in order. A topic that is absent is created with `partitions` partitions, or
-/// as many as the messages name. Gives how many each topic got.
+/// Sends messages in order, and returns how many each topic received. A missing topic is created
+/// with `partitions` partitions, or more if the messages name a higher partition.
 ///
 /// A message without a partition goes where Kafka's Java client would put its key. Without a key
 /// either, it goes to its file's partition, as in local mode.
@@ -35,14 +37,14 @@ pub(super) async fn produce(
         if cluster.create(topic, partitions.max(*count), &[]).await? {
             tracing::info!("created the topic `{topic}`");
         }
-        let there = cluster.describe(topic).await?.map_or(0, |info| info.partitions);
-        if there < (*count).max(1) {
+        let existing = cluster.describe(topic).await?.map_or(0, |info| info.partitions);
+        if existing < (*count).max(1) {
             return Err(Error::fatal(format!(
                 "`{topic}` has no partition {}",
                 (*count - 1).max(0)
             )));
         }
-        *count = there;
+        *count = existing;
     }
     let producer = cluster.producer(&[
         ("enable.idempotence", "true"),
@@ -58,14 +60,14 @@ pub(super) async fn produce(
             Ok(())
         }
         Ok(Err((error, _))) => Err(cluster.explain("sending", &error)),
-        Err(_) => Err(Error::fatal("sending was cut off")),
+        Err(_) => Err(Error::fatal("sending was cancelled before Kafka confirmed it")),
     };
     for message in messages {
         let (file, message) = message?;
         let mut record = record(&message.topic, &message);
-        let of_file =
+        let partition_of_file =
             message.key.is_none().then(|| file % counts.get(&message.topic).unwrap_or(&1));
-        record.partition = message.partition.or(of_file);
+        record.partition = message.partition.or(partition_of_file);
         let size = OVERHEAD
             + message.key.iter().chain(&message.value).map(|bytes| bytes.len()).sum::<usize>();
         let delivery = loop {
@@ -96,6 +98,7 @@ pub(super) async fn produce(
     Ok(sent)
 }
 
+/// Borrows a message as a record for `rdkafka`'s producer.
 pub(super) fn record<'a>(
     topic: &'a str,
     message: &'a OwnedMessage,

@@ -1,4 +1,5 @@
-//! The topic of a repartition.
+//! The Kafka topic that carries tuples across a repartition. The engine creates, writes and trims
+//! the topic through `RepartitionLog`, and reads it with an ordinary Kafka source.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,31 +9,33 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::FutureProducer;
 
 use super::cluster::Cluster;
-use super::ordered::Ordered;
+use super::ordered_producer::OrderedProducer;
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::base::{Error, Result};
 use crate::spi::repartition::RepartitionLog;
 use crate::tuple::message::OwnedMessage;
 
+/// Writes to a repartition's topic, which is the only topic in the cluster's settings.
 pub(super) struct KafkaRepartition {
     cluster: Arc<Cluster>,
     partitions: i32,
-    producer: Ordered,
+    producer: OrderedProducer,
 }
 
 impl KafkaRepartition {
     pub fn new(cluster: Arc<Cluster>, partitions: i32) -> Self {
-        Self { cluster, partitions, producer: Ordered::default() }
+        Self { cluster, partitions, producer: OrderedProducer::default() }
     }
 
     fn topic(&self) -> &str {
         &self.cluster.settings.topics[0]
     }
 
-    /// A topic that is missing will be made.
+    /// Checks the topic's partition count and retention. A missing topic passes, since `prepare`
+    /// creates it.
     pub async fn check(&self) -> Result<()> {
-        // Some properties do not go with its producer.
+        // Creating the producer reveals user properties that conflict with idempotence.
         self.producer.get(&self.cluster, &[])?;
         let topic = self.topic();
         let wanted = self.partitions;
@@ -40,12 +43,13 @@ impl KafkaRepartition {
             None => Ok(()),
             Some(found) if found == wanted => self.cluster.check_keeps_all(topic, "records").await,
             Some(found) => Err(Error::settings(format!(
-                "the topic `{topic}` has {found} partitions, and the repartition {wanted}, so keys would move. \
+                "the topic `{topic}` has {found} partitions, but the repartition is set to {wanted}, so keys would move. \
                  Set its `partitions` to {found}"
             ))),
         }
     }
 
+    /// Sends the messages, and returns for each partition the offset after the last of them.
     async fn send_by(
         &self,
         producer: &FutureProducer,
@@ -56,12 +60,13 @@ impl KafkaRepartition {
             record.timestamp = None;
             producer.send_result(record).map_err(|(error, _)| error)
         };
-        let (deliveries, mut ends) =
-            (messages.iter().map(send).collect::<Result<Vec<_>, _>>()?, BTreeMap::new());
+        let deliveries = messages.iter().map(send).collect::<Result<Vec<_>, _>>()?;
+
+        let mut ends = BTreeMap::new();
         for delivery in deliveries {
             let delivery =
                 delivery.await.map_err(|_| KafkaError::Canceled)?.map_err(|(error, _)| error)?;
-            // A broker that finds a batch repeated may not tell its offset.
+            // A broker that detects a duplicate batch may not report its offset.
             if delivery.offset < 0 {
                 return Err(KafkaError::MessageProduction(Code::DuplicateSequenceNumber));
             }

@@ -1,3 +1,6 @@
+//! Reads and validates the `[kafka]` section, whose keys are declared in `keys`. The Kafka sink
+//! uses only the client's part: `brokers` and `properties`.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -13,7 +16,8 @@ use crate::records::json::time;
 use crate::spi::repartition::REPARTITION_SUFFIX;
 use crate::spi::source::{LogPoint, OnGap, Start};
 
-/// Properties that a guarantee depends on, with what to do instead.
+/// librdkafka properties that users may not set, since a guarantee depends on them. Each has the
+/// advice for the error message.
 const RESERVED: [(&str, &str); 11] = [
     ("bootstrap.servers", "set `kafka.brokers`"),
     ("metadata.broker.list", "set `kafka.brokers`"),
@@ -28,7 +32,7 @@ const RESERVED: [(&str, &str); 11] = [
     ("transactional.id", "take it out"),
 ];
 
-/// Properties that name a file, which like any path is relative to the settings.
+/// Properties that name a file. Like every path, it is relative to the settings file.
 const PATHS: [&str; 6] = [
     "ssl.ca.location",
     "ssl.certificate.location",
@@ -38,6 +42,7 @@ const PATHS: [&str; 6] = [
     "sasl.kerberos.keytab",
 ];
 
+/// The settings of a Kafka spout or client. `spout` implements `Connector` for this type.
 #[derive(Clone)]
 pub(super) struct Settings {
     pub brokers: String,
@@ -46,9 +51,9 @@ pub(super) struct Settings {
     pub group: Option<String>,
     pub start: Start,
     pub on_gap: OnGap,
-    /// `None` leaves the placing of partitions to Kafka.
+    /// The settings of `balance = "load"`. With `None`, Kafka assigns the partitions.
     pub balance: Option<Balance>,
-    /// Set if its one topic is a repartition's, with so many partitions.
+    /// If these settings read a repartition's topic, the number of its partitions.
     pub repartition: Option<i32>,
     pub properties: BTreeMap<String, String>,
 }
@@ -56,7 +61,7 @@ pub(super) struct Settings {
 impl Settings {
     pub fn read(section: &Section) -> Result<Self> {
         section.allow_declared(keys::SPOUT_SECTION.tables)?;
-        let filled = |text: &str| match text.trim() {
+        let non_empty = |text: &str| match text.trim() {
             "" => Err("it must not be empty"),
             text => Ok(text.to_owned()),
         };
@@ -67,7 +72,10 @@ impl Settings {
         match (topics.is_empty(), &pattern) {
             (true, None) => return Err(section.missing("topics", "[\"clicks\"]")),
             (false, Some(_)) => {
-                return Err(section.error("pattern", "cannot stand beside `topics`; keep one"));
+                return Err(section.error(
+                    "pattern",
+                    "cannot be used together with `topics`; remove one of them",
+                ));
             }
             _ => {}
         }
@@ -76,7 +84,7 @@ impl Settings {
         Ok(Self {
             topics,
             pattern,
-            group: section.parse("group", filled)?,
+            group: section.parse("group", non_empty)?,
             start: section.parse("start", start)?.unwrap_or(Start::At(LogPoint::Earliest)),
             on_gap: on_gap.unwrap_or(OnGap::Stop),
             balance: read_balance(section)?,
@@ -84,7 +92,7 @@ impl Settings {
         })
     }
 
-    /// Only `brokers` and `properties`.
+    /// Reads only `brokers` and `properties`.
     pub fn of_client(section: &Section) -> Result<Self> {
         let mut properties = section.table("properties")?;
         for (key, value) in &mut properties {
@@ -108,7 +116,8 @@ impl Settings {
         })
     }
 
-    /// A pattern never matches Kafka's internal topics, or those of any topology.
+    /// Whether the spout reads `topic`. A pattern never matches the internal topics of Kafka or of
+    /// any topology.
     pub fn reads(&self, topic: &str) -> bool {
         let is_internal = topic.starts_with("__")
             || topic.ends_with(".changelog")
@@ -145,7 +154,7 @@ pub(crate) fn topic_name(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
-/// Kafka's own settings put a listener's protocol before the address.
+/// Validates a broker's address. A prefix such as `SSL://`, as in Kafka's own settings, is allowed.
 fn broker(text: &str) -> Result<String, &'static str> {
     units::address(text.rsplit("://").next().unwrap_or(text)).map(|_| text.to_owned())
 }
@@ -165,7 +174,7 @@ fn start(text: &str) -> Result<Start, String> {
 
 fn check_property(key: &str, value: &str) -> Result<(), String> {
     if let Some((_, fix)) = RESERVED.iter().find(|(reserved, _)| *reserved == key) {
-        return Err(format!("cannot set `{key}`, which the spout's guarantees rest on; {fix}"));
+        return Err(format!("cannot set `{key}`, which the spout's guarantees depend on; {fix}"));
     }
     match ClientConfig::new().set(key, value).create_native_config() {
         Ok(_) => Ok(()),

@@ -1,3 +1,7 @@
+//! Implements the engine's [`Source`] for Kafka: looking up and committing offsets, joining the
+//! consumer group, and reading partitions. Requests go through `Cluster`, messages come from
+//! `Fetcher`, and `OffsetsTopic` keeps the job log and the copies of offsets.
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,7 +14,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::AbortHandle;
 
-use super::balance::Share;
+use super::balance::SlotAssignment;
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::fetch::Fetcher;
 use super::offsets_topic::OffsetsTopic;
@@ -20,16 +24,19 @@ use crate::spi::feed::Feed;
 use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
 use crate::tuple::message::OwnedMessage;
 
-/// How often a pattern is matched against the topics anew.
+/// The interval between checks for topics that match `kafka.pattern`.
 const PATTERN_REFRESH: Duration = Duration::from_secs(5);
 
+/// The topics of one Kafka spout, as the engine sees them.
 pub(super) struct KafkaSource {
     cluster: Arc<Cluster>,
     fetcher: Fetcher,
     offsets_topic: OffsetsTopic,
-    /// It watches the pattern, or balances by load.
+    /// The task that watches `kafka.pattern`, or that balances by load.
     background: Mutex<Option<AbortHandle>>,
-    share: Option<Arc<Share>>,
+    /// This worker's partitions under `balance = "load"`. `None` if Kafka assigns the partitions.
+    slot_assignment: Option<Arc<SlotAssignment>>,
+    /// A `read_uncommitted` consumer, created on first use.
     uncommitted: OnceLock<Result<Detached<BaseConsumer>>>,
 }
 
@@ -38,14 +45,18 @@ impl KafkaSource {
         Ok(Self {
             offsets_topic,
             fetcher: Fetcher::start(&cluster)?,
-            share: cluster.settings.balance.map(|_| Arc::new(Share::new(cluster.settings.clone()))),
+            slot_assignment: cluster
+                .settings
+                .balance
+                .map(|_| Arc::new(SlotAssignment::new(cluster.settings.clone()))),
             cluster,
             background: Mutex::default(),
             uncommitted: OnceLock::new(),
         })
     }
 
-    /// -1 where a time is past the end.
+    /// Returns each partition's offset for `target`, which is the beginning, the end, or a time in
+    /// milliseconds as `Offset::Offset`. The offset is -1 if the time is after the last message.
     async fn look_up(&self, topic: &str, partitions: i32, target: Offset) -> Result<Vec<i64>> {
         let name = topic.to_owned();
         let what = format!("finding offsets of the Kafka topic `{topic}`");
@@ -60,13 +71,14 @@ fn find_offsets(
     target: Offset,
 ) -> KafkaResult<Vec<i64>> {
     let found = consumer.offsets_for_times(list(topic, partitions, target)?, DEADLINE)?;
-    each(&found, topic, partitions, |element| match (element.offset(), target) {
+    map_partitions(&found, topic, partitions, |element| match (element.offset(), target) {
         (Offset::Offset(offset), _) => Ok(offset),
         (Offset::End, Offset::Offset(_)) => Ok(-1),
         _ => Err(KafkaError::OffsetFetch(Code::LeaderNotAvailable)),
     })
 }
 
+/// Lists all partitions of a topic, each with the same offset.
 fn list(topic: &str, partitions: i32, offset: Offset) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     (0..partitions)
@@ -74,8 +86,8 @@ fn list(topic: &str, partitions: i32, offset: Offset) -> KafkaResult<TopicPartit
     Ok(list)
 }
 
-/// Reads an answer in the order of the partitions, any of which may have failed alone.
-fn each<T>(
+/// Applies `read` to each partition of a response, in order. Fails if any partition has an error.
+fn map_partitions<T>(
     answer: &TopicPartitionList,
     topic: &str,
     partitions: i32,
@@ -95,7 +107,7 @@ fn read_offsets(
     partitions: i32,
 ) -> KafkaResult<Vec<Option<GroupOffset>>> {
     let asked = list(topic, partitions, Offset::Invalid)?;
-    each(&consumer.committed_offsets(asked, DEADLINE)?, topic, partitions, |element| {
+    map_partitions(&consumer.committed_offsets(asked, DEADLINE)?, topic, partitions, |element| {
         let Offset::Offset(offset) = element.offset() else { return Ok(None) };
         Ok(Some(GroupOffset { offset, metadata: element.metadata().to_owned() }))
     })
@@ -125,6 +137,7 @@ fn subscribe(cluster: &Cluster, topics: &[String]) -> Result<()> {
     cluster.member.subscribe(&topics).map_err(|error| cluster.explain("joining the group", &error))
 }
 
+/// Subscribes again whenever the set of matching topics changes.
 async fn watch_pattern(cluster: Arc<Cluster>, mut topics: Vec<String>) {
     loop {
         tokio::time::sleep(PATTERN_REFRESH).await;
@@ -157,7 +170,8 @@ impl Source for KafkaSource {
                 ends.inspect(|_| self.cluster.member.context().end_outage())
             }
             LogPoint::Time(time) => {
-                // The ends come first, so that nothing sent in between is passed over.
+                // The ends are read first, so that a message sent between the two requests is not
+                // skipped.
                 let ends = self.look_up(topic, partitions, Offset::End).await?;
                 let found = self.look_up(topic, partitions, Offset::Offset(time)).await?;
                 Ok(found
@@ -174,7 +188,7 @@ impl Source for KafkaSource {
         let consumer = Arc::clone(consumer.as_ref().map_err(Clone::clone)?);
         let name = topic.to_owned();
         let find = move || {
-            // Its errors and logs would pile up.
+            // Nothing else polls this consumer, so its error and log events would pile up.
             while consumer.poll(Duration::ZERO).is_some() {}
             find_offsets(&consumer, &name, partitions, Offset::End)
         };
@@ -201,11 +215,11 @@ impl Source for KafkaSource {
 
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
         let name = topic.to_owned();
-        let share = self.share.clone();
+        let slot_assignment = self.slot_assignment.clone();
         self.cluster
             .ask("committing to the Kafka group", move |member| {
-                let is_own = |&partition| match &share {
-                    Some(share) => share.may_commit(&name, partition),
+                let is_own = |&partition| match &slot_assignment {
+                    Some(slot_assignment) => slot_assignment.may_commit(&name, partition),
                     None => member.context().may_commit(&name, partition),
                 };
                 if !offsets.keys().all(is_own) {
@@ -253,7 +267,7 @@ impl Source for KafkaSource {
         self.cluster.trim(topic, before).await
     }
 
-    /// A static member takes the place of the one with its id.
+    /// Always false for a static member, which replaces the running member with the same id.
     async fn has_other_worker(&self) -> Result<bool> {
         let is_static = self.cluster.settings.properties.contains_key("group.instance.id");
         Ok(!is_static && self.members(None).await? > 0)
@@ -272,7 +286,7 @@ impl Source for KafkaSource {
         topic: &str,
         partitions: i32,
     ) -> Result<Vec<Option<GroupOffset>>> {
-        let reader = self.cluster.onlooker(group)?;
+        let reader = self.cluster.foreign_group_reader(group)?;
         let name = topic.to_owned();
         let what = format!("reading the offsets of the Kafka group `{group}`");
         self.cluster
@@ -281,8 +295,15 @@ impl Source for KafkaSource {
     }
 
     fn join(&self, topics: Vec<String>, events: GroupListener) -> Result<()> {
-        if let Some((balance, share)) = self.cluster.settings.balance.zip(self.share.clone()) {
-            let serve = tokio::spawn(balance::serve(self.cluster.clone(), balance, share, events));
+        if let Some((balance, slot_assignment)) =
+            self.cluster.settings.balance.zip(self.slot_assignment.clone())
+        {
+            let serve = tokio::spawn(balance::serve(
+                self.cluster.clone(),
+                balance,
+                slot_assignment,
+                events,
+            ));
             *self.background.lock() = Some(serve.abort_handle());
             return Ok(());
         }
@@ -311,7 +332,7 @@ impl Source for KafkaSource {
     }
 
     fn read(&self, mut feed: Feed) {
-        self.share.iter().for_each(|share| share.meter(&mut feed));
+        self.slot_assignment.iter().for_each(|slot_assignment| slot_assignment.meter(&mut feed));
         self.fetcher.read(feed);
     }
 }

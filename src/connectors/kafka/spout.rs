@@ -1,3 +1,7 @@
+//! The public [`KafkaSpout`], and the `Connector` behind it. When a worker starts, `connect`
+//! assembles the source, the changelog and the dead-letter sink on one `Cluster`. `check` validates
+//! the topics without reading them.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -25,12 +29,14 @@ use crate::topology::IntoSpout;
 pub struct KafkaSpout(Result<Settings>);
 
 impl KafkaSpout {
-    /// From a `[kafka]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
+    /// Creates the spout from a `[kafka]` section. An error in the section is reported by
+    /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
         Self(Settings::read(&settings))
     }
 }
 
+/// Selects the `IntoSpout` implementation for [`KafkaSpout`].
 pub enum Kafka {}
 
 impl IntoSpout<Kafka> for KafkaSpout {
@@ -67,7 +73,8 @@ impl Connector for Settings {
         self.balance.map(|balance| balance.slots as u32)
     }
 
-    /// It has a group of its own, so that one `group.instance.id` can serve both.
+    /// Returns the connector that reads a repartition's topic. It has its own consumer group, so
+    /// that both consumers can use the same `group.instance.id`.
     fn repartition(
         &self,
         topology: &str,
@@ -100,10 +107,8 @@ impl Connector for Settings {
     async fn check(&self, needs: SourceRequirements) -> Result<BTreeMap<String, i32>> {
         let cluster = Cluster::new(self.clone(), needs)?;
         if let Some(partitions) = self.repartition {
-            return KafkaRepartition::new(cluster, partitions)
-                .check()
-                .await
-                .map(|()| [(self.topics[0].clone(), partitions)].into());
+            KafkaRepartition::new(cluster, partitions).check().await?;
+            return Ok([(self.topics[0].clone(), partitions)].into());
         }
         let mut partitions = BTreeMap::new();
         for topic in cluster.topics_to_read().await? {

@@ -1,4 +1,6 @@
-//! Creates the topics that a topology needs, and checks those that are there.
+//! The admin requests of [`Cluster`]: creating, growing and trimming topics, and checking their
+//! settings. If a request is not permitted, the error shows the command that an administrator can
+//! run.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,11 +13,12 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::cluster::{Cluster, DEADLINE, is_denial};
 use crate::base::{Error, Result};
 
-/// What keeps a topic from losing messages to age, size or compaction.
+/// Topic settings under which no message is lost to age, size or compaction.
 pub(super) const KEEP_ALL: [(&str, &str); 3] =
     [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
-/// The broker stamps each message, since it would refuse those of a worker whose clock is fast.
+/// Makes the broker set each timestamp. Otherwise it would refuse messages from a worker whose
+/// clock is ahead.
 pub(super) const BROKER_TIME: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
 
 fn options() -> AdminOptions {
@@ -23,8 +26,7 @@ fn options() -> AdminOptions {
 }
 
 impl Cluster {
-    /// Creates a topic with three replicas, where there are that many brokers. Says whether the
-    /// topic was absent.
+    /// Creates a topic with up to three replicas, unless it exists. Returns whether it was missing.
     pub async fn create(
         &self,
         topic: &str,
@@ -48,11 +50,11 @@ impl Cluster {
         let command = format!(
             "--create --topic {topic} --partitions {partitions} --replication-factor {replicas}{settings}"
         );
-        self.judge(&format!("creating the topic `{topic}`"), answer, &command)?;
+        self.check_admin_response(&format!("creating the topic `{topic}`"), answer, &command)?;
         self.await_partitions(topic, partitions).await.map(|()| true)
     }
 
-    /// Gives a topic at least this many partitions.
+    /// Adds partitions until the topic has at least `partitions`.
     pub async fn grow(&self, topic: &str, partitions: i32) -> Result<()> {
         if self.describe(topic).await?.is_some_and(|info| info.partitions >= partitions) {
             return Ok(());
@@ -60,11 +62,12 @@ impl Cluster {
         let more = NewPartitions::new(topic, partitions as usize);
         let answer = self.admin.create_partitions([&more], &options()).await;
         let command = format!("--alter --topic {topic} --partitions {partitions}");
-        self.judge(&format!("adding partitions to `{topic}`"), answer, &command)?;
+        self.check_admin_response(&format!("adding partitions to `{topic}`"), answer, &command)?;
         self.await_partitions(topic, partitions).await
     }
 
-    /// Brokers learn of a change a moment after the controller.
+    /// Waits up to about 5 s for the partitions to appear. Brokers learn of a change shortly after
+    /// the controller.
     async fn await_partitions(&self, topic: &str, partitions: i32) -> Result<()> {
         for _ in 0..100 {
             match self.describe(topic).await? {
@@ -75,7 +78,9 @@ impl Cluster {
         Ok(())
     }
 
-    fn judge(
+    /// Converts the response to an admin request into a result. `command` holds the arguments with
+    /// which `kafka-topics.sh` does the same.
+    fn check_admin_response(
         &self,
         what: &str,
         answer: Result<Vec<rdkafka::admin::TopicResult>, KafkaError>,
@@ -86,7 +91,7 @@ impl Cluster {
             // Another worker was quicker.
             None | Some(Code::TopicAlreadyExists | Code::InvalidPartitions) => Ok(()),
             Some(code) if is_denial(code) || is_refusal(code) => Err(Error::fatal(format!(
-                "{what} is not permitted: {code}. Have it done by hand: kafka-topics.sh \
+                "{what} is not permitted: {code}. Ask an administrator to run: kafka-topics.sh \
                  --bootstrap-server {} {command}",
                 self.settings.brokers
             ))),
@@ -94,7 +99,7 @@ impl Cluster {
         }
     }
 
-    /// Empty if this client may not see them.
+    /// Returns the topic's settings, which are empty if this client may not read them.
     pub async fn config(&self, topic: &str) -> Result<BTreeMap<String, String>> {
         let answer =
             self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()).await;
@@ -104,7 +109,7 @@ impl Cluster {
         Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
     }
 
-    /// Deletes what lies below these offsets.
+    /// Deletes the messages below the given offset of each partition.
     pub async fn trim(&self, topic: &str, before: BTreeMap<i32, i64>) -> Result<()> {
         let explain = |error| self.explain(&format!("trimming `{topic}`"), &error);
         let answer = {
@@ -119,11 +124,13 @@ impl Cluster {
         answer.elements().iter().try_for_each(|element| element.error()).map_err(explain)
     }
 
-    /// `content` is what it could otherwise lose.
+    /// Fails unless the topic has the settings of [`KEEP_ALL`].
     pub async fn check_keeps_all(&self, topic: &str, content: &str) -> Result<()> {
         self.check_settings(topic, &KEEP_ALL, content).await
     }
 
+    /// Fails if the topic's settings differ from `needed`. `content` names what could be lost, for
+    /// the error message.
     pub async fn check_settings(
         &self,
         topic: &str,

@@ -1,4 +1,12 @@
-//! The SQL sink. Records become [`row`]s by the table's own columns, and go to a [`Database`] as upserts.
+//! The SQL sink, which upserts records into a table of PostgreSQL or MySQL.
+//!
+//! **Guarantee.** Delivery is at least once. Each partition is written in offset order, so a key
+//! ends with its last value. With `version_column`, the row with the highest version wins.
+//!
+//! - This file has [`SqlBolt`] and the connection handling. `batched` drives it.
+//! - `row` converts a record into a row, by the columns that the table has.
+//! - `postgres` and `mysql` implement [`Database`].
+//! - `settings` reads the `[sql]` section, and `keys` declares its keys.
 
 pub(crate) mod keys;
 #[cfg(feature = "mysql")]
@@ -19,7 +27,7 @@ use tokio::sync::Mutex;
 
 use self::row::{Column, Mapping, Row};
 use self::settings::{Dialect, Settings};
-use super::batched::{Batched, Writer};
+use super::batched::{BatchWriter, Batched};
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::{Error, Result};
 use crate::config::Section;
@@ -28,65 +36,70 @@ use crate::tuple::{Record, Tuple};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// A write reads the table's columns again if they are older than this.
+/// A write reads the table's columns again if they were read longer ago than this.
 const COLUMNS_AGE: Duration = Duration::from_secs(1);
 
-/// Upserts each record as a row of PostgreSQL or MySQL, in batches. Fields fill the columns of the same
-/// name, and an absent field leaves its column alone. A row that the server refuses is one dead letter.
+/// Upserts each record as a row of a PostgreSQL or MySQL table, in batches.
 ///
-/// Delivery is at least once. Each partition is written in order, so a key ends at its last value.
+/// Fields fill the columns of the same name, and an absent field leaves its column unchanged. A row
+/// that the server refuses becomes a dead letter, and the rest of its batch is written.
+///
+/// Delivery is at least once. Each partition is written in order, so a key ends with its last
+/// value.
 pub struct SqlBolt(Result<Settings>);
 
 impl SqlBolt {
-    /// From a `[sql]` section. An error in it comes from [`Builder::build`](crate::Builder::build).
+    /// Creates the sink from a `[sql]` section. An error in the section is reported by
+    /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
         Self(Settings::read(settings))
     }
 }
 
+/// Selects the `IntoSink` implementation for [`SqlBolt`].
 pub enum ToSql {}
 
 impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
-        let stream = stream.tappable();
-        stream.try_sink(
-            name,
-            self.0.map(|settings| {
-                Batched::new(Sql {
-                    settings,
-                    mapping: Default::default(),
-                    connection: Mutex::default(),
-                })
-            }),
-        )
+        let sink = self.0.map(|settings| {
+            Batched::new(SqlWriter {
+                settings,
+                mapping: Default::default(),
+                connection: Mutex::default(),
+            })
+        });
+        stream.tappable().try_sink(name, sink)
     }
 }
 
-/// One connection. Its errors are `reject` only where a row is to blame.
+/// A connection to a database. An error has the kind `reject` only if a row caused it.
 #[async_trait]
 trait Database: Send {
-    /// Those that can be written; none if there is no such table.
+    /// Returns the table's writable columns, or none if the table does not exist.
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>>;
-    /// Whether a unique index has just these columns.
+    /// Whether the table has a unique index on exactly the columns of `key`.
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool>;
-    /// All or none of rows that fill the same columns. Of those with one key, the last of the highest version wins.
+    /// Writes all of `rows` or none. The rows must fill the same columns. Among rows with the same
+    /// key, the highest version wins, and then the last row.
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()>;
 }
 
-struct Sql {
+/// The SQL sink's settings and its one connection.
+struct SqlWriter {
     settings: Settings,
-    /// With the time at which the table's columns were read.
+    /// The mapping for the table's columns, and when the columns were read.
     mapping: parking_lot::Mutex<Option<(Arc<Mapping>, Instant)>>,
     connection: Mutex<Option<Box<dyn Database>>>,
 }
 
+/// Runs `call`, and reports an outage if it misses the deadline.
 async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(deadline, call)
         .await
         .unwrap_or_else(|_| Err(Error::unavailable(format!("no answer in {deadline:?}"))))
 }
 
-impl Sql {
+impl SqlWriter {
     async fn open(&self) -> Result<Box<dyn Database>> {
         match self.settings.dialect {
             #[cfg(feature = "postgres")]
@@ -94,13 +107,13 @@ impl Sql {
             #[cfg(feature = "mysql")]
             Dialect::MySql => within(CONNECT_DEADLINE, mysql::connect(&self.settings)).await,
             #[allow(unreachable_patterns, reason = "the settings refuse what is not built")]
-            _ => Err(Error::fatal("this program cannot reach it")),
+            _ => Err(Error::fatal("this program was built without support for this database")),
         }
     }
 
     fn mapping(&self) -> Result<Arc<Mapping>> {
         let known = self.mapping.lock().as_ref().map(|(mapping, _)| mapping.clone());
-        known.ok_or_else(|| Error::fatal("it is not open"))
+        known.ok_or_else(|| Error::fatal("the component was used before it was opened"))
     }
 
     async fn read_columns(&self, database: &mut dyn Database) -> Result<()> {
@@ -111,7 +124,8 @@ impl Sql {
         Ok(())
     }
 
-    /// Takes the connection out of its slot, so that it is kept only while it is known to be sound.
+    /// Takes the connection out of `slot`, or opens a new one. The caller puts it back only if it
+    /// still works, so a broken connection or a cancelled call leads to a reconnect.
     async fn take_connection(
         &self,
         slot: &mut Option<Box<dyn Database>>,
@@ -137,7 +151,7 @@ impl Sql {
     }
 }
 
-impl Writer for Sql {
+impl BatchWriter for SqlWriter {
     type Row = Row;
 
     fn options(&self) -> SinkOptions {
@@ -171,7 +185,7 @@ impl Writer for Sql {
         let at_server = |error: Error| error.context(place);
         let mut database = self.open().await.map_err(at_server)?;
         self.read_columns(&mut *database).await?;
-        // MySQL would add a row each time.
+        // Without a unique index on the key, MySQL would insert a new row on every write.
         if let Some(key) = key
             && !within(DEADLINE, database.is_unique(table, key)).await.map_err(at_server)?
         {
@@ -209,8 +223,8 @@ impl Writer for Sql {
         Ok((row, size))
     }
 
-    /// MySQL takes no more values in one statement.
-    fn most_rows(&self) -> usize {
+    /// Also keeps a statement within MySQL's limit of 65,535 placeholders.
+    fn max_rows(&self) -> usize {
         self.settings
             .batch
             .min(usize::from(u16::MAX) / self.mapping().map_or(1, |mapping| mapping.columns.len()))
@@ -225,7 +239,8 @@ impl Writer for Sql {
     }
 }
 
-/// By the class of an SQLSTATE, which both servers share.
+/// Chooses an error's kind by the class of its SQLSTATE, which both servers use. For example, 22
+/// (bad data) and 23 (constraint violation) reject the row, and 28 (credentials) is fatal.
 fn explain_state(state: &str, message: String) -> Error {
     match state.get(..2).unwrap_or_default() {
         "22" | "23" | "27" | "44" | "45" | "54" | "P0" => Error::reject(message),
@@ -239,16 +254,18 @@ fn explain_state(state: &str, message: String) -> Error {
     }
 }
 
-/// Whether a trigger that raises this state refuses its row, and does not ask to try again.
+/// Whether an SQLSTATE raised by a trigger rejects the row. The listed classes are temporary
+/// failures.
 fn is_refusal(state: &str) -> bool {
     !["08", "40", "53", "55", "57"].iter().any(|class| state.starts_with(class))
 }
 
-/// A name as text, whatever is in it.
+/// Quotes an identifier with `mark`, doubling any `mark` inside it.
 fn quote(name: &str, mark: &str) -> String {
     format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
 }
 
+/// Joins the items with commas.
 fn listed(items: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(items).join(", ")
 }

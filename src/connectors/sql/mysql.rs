@@ -1,17 +1,20 @@
+//! The SQL sink's [`Database`] for MySQL and MariaDB. A batch is one `INSERT ... ON DUPLICATE KEY
+//! UPDATE` statement, with a placeholder for each value.
+
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, IoError, OptsBuilder, SslOpts, Value};
 use openssl::pkcs12::Pkcs12;
 use openssl::stack::Stack;
 
-use super::row::{Cell, Column, Kind, Mapping, Row};
+use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
 use super::settings::Settings;
 use super::{Database, explain_state, is_refusal, listed};
 use crate::base::{Error, Result};
 use crate::net::tls::{ClientCertificate, Tls};
 use crate::net::tls_failure;
 
-/// Unless it is strict, the server cuts a value down to what fits.
+/// Sets up each connection. Without strict mode, the server would silently truncate values.
 const SESSION: &str = "SET time_zone = '+00:00', autocommit = 1, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', 'NO_AUTO_VALUE_ON_ZERO')";
 const COLUMNS: &str = "\
     SELECT column_name, column_type, data_type, column_key = 'PRI' FROM information_schema.columns \
@@ -20,9 +23,10 @@ const COLUMNS: &str = "\
 const UNIQUE_INDEXES: &str = "\
     SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND non_unique = 0 ORDER BY index_name";
-/// Errors that a row is to blame for, although their SQLSTATE does not say so.
+/// Error codes that a row causes, although their SQLSTATE does not say so.
 const BAD_ROW: [u16; 9] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 3819, 3988];
-/// The user's share of connections or queries is used up, which has the SQLSTATE of a wrong statement.
+/// Error codes for a used-up quota of connections or queries. Their SQLSTATE is that of an invalid
+/// statement, but they are temporary.
 const OVER_QUOTA: [u16; 2] = [1203, 1226];
 const FROM_TRIGGER: u16 = 1644;
 const NEEDS_TLS: u16 = 3159;
@@ -49,10 +53,11 @@ fn tls_options(tls: &Tls) -> Result<SslOpts> {
             .with_disable_built_in_roots(true);
     }
     if let Some(ClientCertificate { mut chain, key }) = tls.identity()? {
-        let own = chain.remove(0);
-        let mut vouchers = Stack::new()?;
-        chain.into_iter().try_for_each(|voucher| vouchers.push(voucher))?;
-        let archive = Pkcs12::builder().cert(&own).pkey(&key).ca(vouchers).build2("")?.to_der()?;
+        let leaf = chain.remove(0);
+        let mut intermediates = Stack::new()?;
+        chain.into_iter().try_for_each(|intermediate| intermediates.push(intermediate))?;
+        let archive =
+            Pkcs12::builder().cert(&leaf).pkey(&key).ca(intermediates).build2("")?.to_der()?;
         options = options.with_client_identity(Some(ClientIdentity::new(archive.into())));
     }
     Ok(options)
@@ -90,9 +95,10 @@ fn quote(name: &str) -> String {
     super::quote(name, "`")
 }
 
+/// Builds the upsert for `rows` rows, which all fill the columns with the indexes `filled`.
 fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
     let name = |index: usize| quote(&mapping.columns[index].name);
-    // Each assignment sees those before it, so that of the version is last.
+    // Each assignment sees the results of the earlier ones, so the version column is assigned last.
     let mut changed =
         Vec::from_iter(filled.iter().copied().filter(|&index| !mapping.columns[index].is_key));
     changed.sort_by_key(|&index| mapping.version == Some(index));
@@ -102,7 +108,8 @@ fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
         }
         None => format!("{0} = VALUES({0})", name(index)),
     };
-    // As text, a number would set the bits of its digits.
+    // Values are sent as text. Without the cast, a `BIT` column would store the digits' character
+    // codes.
     let place = |&index: &usize| {
         if mapping.columns[index].sql_type.starts_with("bit") { "CAST(? AS UNSIGNED)" } else { "?" }
             .to_owned()
@@ -129,14 +136,18 @@ impl Database for Conn {
             let (name, sql_type, plain_type, is_key): (String, String, String, bool) =
                 mysql_async::from_row_opt(row).map_err(Error::fatal)?;
             let kind = match &*plain_type {
-                "json" => Kind::Json,
-                "timestamp" => Kind::Instant,
-                "datetime" => Kind::LocalTime,
-                "date" => Kind::Date,
-                "time" => Kind::TimeOfDay,
-                "bit" | "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Kind::Integer,
-                other if other.ends_with("blob") || other.ends_with("binary") => Kind::Binary,
-                _ => Kind::Text,
+                "json" => SqlColumnKind::Json,
+                "timestamp" => SqlColumnKind::Instant,
+                "datetime" => SqlColumnKind::LocalTime,
+                "date" => SqlColumnKind::Date,
+                "time" => SqlColumnKind::TimeOfDay,
+                "bit" | "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => {
+                    SqlColumnKind::Integer
+                }
+                other if other.ends_with("blob") || other.ends_with("binary") => {
+                    SqlColumnKind::Binary
+                }
+                _ => SqlColumnKind::Text,
             };
             Ok(Column { name, sql_type, kind, is_key, is_fixed: false })
         };

@@ -1,4 +1,6 @@
-//! A batch goes as one JSON value, which the server reads by the columns' own types.
+//! The SQL sink's [`Database`] for PostgreSQL. A batch is sent as one JSON array, which the server
+//! converts to the columns' types with `json_to_recordset`, in an `INSERT ... ON CONFLICT`
+//! statement.
 
 use std::fmt::Write;
 
@@ -10,7 +12,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, NoTls};
 
-use super::row::{Cell, Column, Kind, Mapping, Row};
+use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
 use super::settings::Settings;
 use super::{Database, explain_state, is_refusal, listed};
 use crate::base::{Error, Result};
@@ -25,6 +27,7 @@ const COLUMNS: &str = "\
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = '' \
     ORDER BY attnum";
 
+/// A client, and the task that drives its connection. Dropping this ends the task.
 struct Postgres {
     client: Client,
     _connection: JoinSet<()>,
@@ -76,11 +79,12 @@ fn explain(error: tokio_postgres::Error) -> Error {
     }
 }
 
+/// Whether a row may have caused the error, although the SQLSTATE's class does not say so.
 fn may_blame_a_row(error: &DbError) -> bool {
     match (error.code().code(), error.routine()) {
-        // Types such as tsvector say these of a bad value.
+        // Types such as `tsvector` report a bad value with these codes.
         ("42601" | "XX000", _) => true,
-        // Row-level security, unlike a right that is missing.
+        // A violation of row-level security has the same code as a missing privilege.
         ("42501", Some("ExecWithCheckOptions")) => true,
         (state, Some("exec_stmt_raise")) => is_refusal(state),
         _ => false,
@@ -95,7 +99,8 @@ fn table_name(table: &[String]) -> String {
     Vec::from_iter(table.iter().map(|name| quote(name))).join(".")
 }
 
-/// Columns go by their indexes until the last moment, so that no name can clash with ours.
+/// Builds the upsert for rows that fill the columns with the indexes `filled`. In the JSON, columns
+/// are named by index (`c0`, `c1`), so that no column name can clash with `ordinality`.
 fn statement(mapping: &Mapping, filled: &[usize]) -> String {
     let name = |index: usize| quote(&mapping.columns[index].name);
     let each = |indexes: &[usize], write: &dyn Fn(usize) -> String| {
@@ -130,6 +135,7 @@ fn statement(mapping: &Mapping, filled: &[usize]) -> String {
     )
 }
 
+/// Returns a row as a JSON object for [`statement`].
 fn json(row: &Row) -> String {
     let member = |(index, cell): (usize, &Option<Cell>)| {
         let value = match cell.as_ref()? {
@@ -158,15 +164,15 @@ impl Database for Postgres {
             .map_err(explain)?;
         let column = |row: &tokio_postgres::Row| {
             let kind = match row.try_get(2)? {
-                "text" | "character varying" | "character" => Kind::Text,
-                "smallint" | "integer" | "bigint" => Kind::Integer,
-                "json" | "jsonb" => Kind::Json,
-                "bytea" => Kind::Binary,
-                "timestamp with time zone" => Kind::Instant,
-                "timestamp without time zone" => Kind::LocalTime,
-                "date" => Kind::Date,
-                "time without time zone" => Kind::TimeOfDay,
-                _ => Kind::Other,
+                "text" | "character varying" | "character" => SqlColumnKind::Text,
+                "smallint" | "integer" | "bigint" => SqlColumnKind::Integer,
+                "json" | "jsonb" => SqlColumnKind::Json,
+                "bytea" => SqlColumnKind::Binary,
+                "timestamp with time zone" => SqlColumnKind::Instant,
+                "timestamp without time zone" => SqlColumnKind::LocalTime,
+                "date" => SqlColumnKind::Date,
+                "time without time zone" => SqlColumnKind::TimeOfDay,
+                _ => SqlColumnKind::Other,
             };
             Ok(Column {
                 name: row.try_get(0)?,
@@ -196,7 +202,7 @@ impl Database for Postgres {
         let run =
             async |batch: &str| self.client.query_typed(&statement, &[(&batch, Type::TEXT)]).await;
         let Err(error) = run(&batch).await else { return Ok(()) };
-        // The statement is sound if it takes no rows.
+        // If the statement succeeds with no rows, a row caused the error.
         match error.as_db_error() {
             Some(error) if may_blame_a_row(error) && run("[]").await.is_ok() => {
                 Err(Error::reject(error.message()))

@@ -1,4 +1,5 @@
-//! From a record to the cells of a row. The server converts them, but for times and bytes.
+//! Converts a record into a row for the SQL sink. Most values are passed on as text for the server
+//! to convert. Times, bytes and integers are converted here, so that both servers read them alike.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -16,18 +17,21 @@ use crate::records::json::time::TimeReader;
 use crate::records::json::{FieldPath, JsonField, JsonValue, find_member, time};
 use crate::tuple::{Record, Tuple};
 
+/// A column of the table, as the server describes it.
 pub(super) struct Column {
     pub name: String,
-    /// As the server writes it in a statement.
+    /// The type as it is written in SQL.
     pub sql_type: String,
-    pub kind: Kind,
+    pub kind: SqlColumnKind,
     pub is_key: bool,
-    /// It takes a value only with a new row.
+    /// Whether the column can be set only on insert, as an identity column that is `GENERATED
+    /// ALWAYS`.
     pub is_fixed: bool,
 }
 
+/// The groups of column types that need different conversions.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum SqlColumnKind {
     Text,
     Integer,
     Json,
@@ -41,6 +45,7 @@ pub(super) enum Kind {
     Other,
 }
 
+/// The value for one column.
 #[derive(PartialEq, Eq, Hash, Clone)]
 pub(super) enum Cell {
     Null,
@@ -49,22 +54,28 @@ pub(super) enum Cell {
     Bytes(Vec<u8>),
 }
 
+/// A record, converted for the table.
 pub(super) struct Row {
-    /// By column; none where the field is absent.
+    /// The value of each column, or `None` where the record lacks the field.
     pub cells: Vec<Option<Cell>>,
     key: Vec<Cell>,
     /// The columns that the table had when the row was made.
     pub mapping: Arc<Mapping>,
 }
 
+/// The table's columns, and where each gets its value.
 pub(super) struct Mapping {
     pub table: Vec<String>,
     pub columns: Vec<Column>,
+    /// The index of the version column.
     pub version: Option<usize>,
+    /// For each column, the path from the `columns` setting. `None` means the field of the same
+    /// name.
     paths: Vec<Option<FieldPath>>,
     rules: Arc<FieldRules>,
 }
 
+/// Returns the record as JSON, with bytes in hexadecimal.
 pub(super) fn view<'a, T: Serialize + Record>(
     record: &'a T,
     scratch: &'a mut Vec<u8>,
@@ -110,11 +121,12 @@ impl Mapping {
         })
     }
 
+    /// Converts a record. Rejects it if a value does not fit its column, or a key column has no
+    /// value.
     pub fn row<T: Record>(self: Arc<Self>, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
-        let members = record
-            .whole()
-            .members()
-            .ok_or_else(|| Error::reject("the record is no object, and so makes no row"))?;
+        let members = record.whole().members().ok_or_else(|| {
+            Error::reject("the record is not an object, so it cannot be written as a row")
+        })?;
         let times = self.rules.time_reader(tuple);
         let mut row = Row {
             cells: Vec::with_capacity(self.columns.len()),
@@ -124,7 +136,7 @@ impl Mapping {
         for (index, (column, path)) in self.columns.iter().zip(&self.paths).enumerate() {
             let name = &column.name;
             let mut scratch = Vec::new();
-            let output = if column.kind == Kind::Binary {
+            let output = if column.kind == SqlColumnKind::Binary {
                 StoredAs::Bytes
             } else {
                 StoredAs::Value(BytesAs::Hexadecimal)
@@ -143,16 +155,21 @@ impl Mapping {
                 None => (find_member(&members, name).map(JsonValue::Json), name),
             };
             let is_version = self.version == Some(index);
-            let value = value.or((is_version && path.is_none() && column.kind == Kind::Integer)
-                .then(|| JsonValue::Integer(tuple.message().write_timestamp())));
+            // An integer version column without a field gets the message's write timestamp.
+            let has_default = is_version && path.is_none() && column.kind == SqlColumnKind::Integer;
+            let default =
+                has_default.then(|| JsonValue::Integer(tuple.message().write_timestamp()));
+            let value = value.or(default);
+
             let convert = |value| {
-                let misfit =
+                let mismatch =
                     |why: String| Error::reject(format!("`{name}` is {value}, which {why}"));
-                let cell = match time_cell(column.kind, &value, times.at(field)).map_err(misfit)? {
-                    None => cell(column.kind, &value),
-                    time => time,
-                };
-                cell.ok_or_else(|| misfit(format!("is no {}", column.sql_type)))
+                let cell =
+                    match time_cell(column.kind, &value, times.at(field)).map_err(mismatch)? {
+                        None => cell(column.kind, &value),
+                        time => time,
+                    };
+                cell.ok_or_else(|| mismatch(format!("is not a valid {}", column.sql_type)))
             };
             let cell = value.map(convert).transpose()?;
             if (column.is_key || is_version) && matches!(cell, None | Some(Cell::Null)) {
@@ -167,24 +184,32 @@ impl Mapping {
     }
 }
 
-/// `None` where the server is to read the value. The error is a phrase to put after the value.
+/// Converts a value for a date or time column. Returns `None` if the value should be passed on
+/// unchanged. The error is a phrase to put after the value.
 fn time_cell(
-    kind: Kind,
+    kind: SqlColumnKind,
     value: &JsonValue<'_>,
     times: TimeReader<'_>,
 ) -> Result<Option<Cell>, String> {
     const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.6f";
-    let is_time = matches!(kind, Kind::Instant | Kind::LocalTime | Kind::Date | Kind::TimeOfDay);
+    let is_time = matches!(
+        kind,
+        SqlColumnKind::Instant
+            | SqlColumnKind::LocalTime
+            | SqlColumnKind::Date
+            | SqlColumnKind::TimeOfDay
+    );
     let Some(text) = (is_time && !value.is_null()).then(|| value.text()).flatten() else {
         return Ok(None);
     };
-    // The server gets no other words, since "now" would differ on a replay and 06/05/2024 by its settings.
+    // Other text is never left to the server: "now" would differ in a replay, and the meaning of
+    // 06/05/2024 depends on the server's settings.
     let (nanos, pattern) = match kind {
-        Kind::Date if matches!(&*text, "infinity" | "-infinity") => return Ok(None),
-        Kind::Date => (times.local(&text)?, "%Y-%m-%d"),
+        SqlColumnKind::Date if matches!(&*text, "infinity" | "-infinity") => return Ok(None),
+        SqlColumnKind::Date => (times.local(&text)?, "%Y-%m-%d"),
         // Sessions are in UTC.
-        Kind::Instant => (times.instant(&text)?, TIMESTAMP),
-        Kind::LocalTime => (times.local(&text)?, TIMESTAMP),
+        SqlColumnKind::Instant => (times.instant(&text)?, TIMESTAMP),
+        SqlColumnKind::LocalTime => (times.local(&text)?, TIMESTAMP),
         _ => match times.time_of_day(&text) {
             // MySQL's times may be longer than a day.
             Err(_) if text.contains(':') => return Ok(None),
@@ -195,22 +220,24 @@ fn time_cell(
     Ok(Some(Cell::Text(civil.strftime(pattern).to_string())))
 }
 
-fn cell(kind: Kind, value: &JsonValue<'_>) -> Option<Cell> {
+/// Converts any other value. Returns `None` if the value does not fit the column.
+fn cell(kind: SqlColumnKind, value: &JsonValue<'_>) -> Option<Cell> {
     let text = || value.text().map(Cow::into_owned);
     Some(match (kind, value) {
         _ if value.is_null() => Cell::Null,
-        (Kind::Binary, _) => Cell::Bytes(value.bytes()?),
-        (Kind::Json, JsonValue::Json(field)) => Cell::Json(field.0.to_owned()),
-        // A key or a header can be any text, and must not end its place in a batch.
-        (Kind::Json, _) => Cell::Json(match text()? {
+        (SqlColumnKind::Binary, _) => Cell::Bytes(value.bytes()?),
+        (SqlColumnKind::Json, JsonValue::Json(field)) => Cell::Json(field.0.to_owned()),
+        // A key or a header can be any text. Unless it is valid JSON it is quoted, so that it
+        // cannot break the batch's JSON.
+        (SqlColumnKind::Json, _) => Cell::Json(match text()? {
             json if JsonField::parse(json.as_bytes()).is_some() => json,
             other => serde_json::Value::from(other).to_string(),
         }),
-        (Kind::Integer, JsonValue::Json(field)) if matches!(field.0, "true" | "false") => {
+        (SqlColumnKind::Integer, JsonValue::Json(field)) if matches!(field.0, "true" | "false") => {
             Cell::Text(u8::from(field.0 == "true").to_string())
         }
         // PostgreSQL would refuse 1.0, and MySQL would round 1.5.
-        (Kind::Integer, _) => {
+        (SqlColumnKind::Integer, _) => {
             let text = text()?;
             let whole = text
                 .split_once('.')
@@ -218,7 +245,7 @@ fn cell(kind: Kind, value: &JsonValue<'_>) -> Option<Cell> {
                 .map_or(&*text, |(whole, _)| whole);
             Cell::Text(whole.parse::<i128>().ok()?.to_string())
         }
-        (Kind::Other, JsonValue::Json(field)) if field.0.starts_with(['[', '{']) => {
+        (SqlColumnKind::Other, JsonValue::Json(field)) if field.0.starts_with(['[', '{']) => {
             Cell::Json(field.0.to_owned())
         }
         _ => Cell::Text(text()?),
@@ -235,18 +262,19 @@ impl Row {
         self.cells.iter().flatten().map(size).sum()
     }
 
-    /// The indexes of the columns that it fills.
+    /// Returns the indexes of the columns that the row has values for.
     pub fn filled(&self) -> impl Iterator<Item = usize> {
         (0..self.cells.len()).filter(|&index| self.cells[index].is_some())
     }
 }
 
-/// Groups rows that fill the same columns, and keeps those of one key in their order.
+/// Splits rows into groups that fill the same columns, one for each statement. A row never goes
+/// into an earlier group than the previous row with its key.
 pub(super) fn statements(rows: &[Row]) -> Vec<Vec<&Row>> {
     let mut groups = Vec::<Vec<&Row>>::new();
-    let mut last = HashMap::new();
+    let mut last_group_of_key = HashMap::new();
     for row in rows {
-        let earliest = last.entry(&row.key).or_insert(0);
+        let earliest = last_group_of_key.entry(&row.key).or_insert(0);
         *earliest = (*earliest..groups.len())
             .find(|&group| groups[group][0].filled().eq(row.filled()))
             .unwrap_or(groups.len());

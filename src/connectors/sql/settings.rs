@@ -1,3 +1,5 @@
+//! Reads and validates the `[sql]` section, whose keys are declared in `keys`.
+
 use std::collections::BTreeMap;
 
 use regex::Regex;
@@ -15,34 +17,45 @@ pub(super) enum Dialect {
     MySql,
 }
 
+/// The settings of one SQL sink.
 pub(super) struct Settings {
-    /// For errors that only the table can reveal.
+    /// Kept to report errors in the settings that show only once the table is known.
     pub section: Section,
     pub dialect: Dialect,
     pub host: String,
     pub port: u16,
     pub database: String,
-    /// The server, as errors name it.
+    /// The server's description in error messages.
     pub place: String,
     pub username: String,
     pub password: Option<String>,
     pub tls: Option<Tls>,
-    /// Its name, after that of its schema if that is given.
+    /// The table's name, preceded by its schema's name if one is given.
     pub table: Vec<String>,
     pub columns: BTreeMap<String, FieldPath>,
     pub key: Option<Vec<String>>,
+    /// The name of the version column.
     pub version: Option<String>,
     pub batch: usize,
     pub topics: Option<Regex>,
 }
 
-fn address(text: &str) -> Result<(Dialect, String, u16, String), String> {
+/// The parts of the `url` setting.
+struct DatabaseUrl {
+    dialect: Dialect,
+    host: String,
+    port: u16,
+    database: String,
+}
+
+fn address(text: &str) -> Result<DatabaseUrl, String> {
     let fix =
         "write a URL such as \"postgres://localhost:5432/shop\" or \"mysql://localhost:3306/shop\"";
     let url = url::Url::parse(text.trim().trim_start_matches("jdbc:")).map_err(|_| fix)?;
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
         return Err(
-            "put the login in `username` and `password`, and leave out all after a `?`".to_owned()
+            "put the credentials in `username` and `password`, and remove any query after `?`"
+                .to_owned(),
         );
     }
     let (dialect, port) = match url.scheme() {
@@ -58,19 +71,19 @@ fn address(text: &str) -> Result<(Dialect, String, u16, String), String> {
         .ok()
         .filter(|name| !name.is_empty())
         .ok_or(fix)?;
-    Ok((
+    Ok(DatabaseUrl {
         dialect,
-        url.host_str().ok_or(fix)?.trim_matches(['[', ']']).to_owned(),
-        url.port().unwrap_or(port),
-        database.into_owned(),
-    ))
+        host: url.host_str().ok_or(fix)?.trim_matches(['[', ']']).to_owned(),
+        port: url.port().unwrap_or(port),
+        database: database.into_owned(),
+    })
 }
 
 impl Settings {
     pub fn read(section: Section) -> Result<Self> {
         section.allow_declared(keys::SECTION.tables)?;
         let url = section.parse("url", address)?;
-        let (dialect, host, port, database) =
+        let DatabaseUrl { dialect, host, port, database } =
             url.ok_or_else(|| section.missing("url", "\"postgres://localhost:5432/shop\""))?;
         let table = |text: &str| {
             let names = Vec::from_iter(text.trim().splitn(2, '.').map(str::to_owned));

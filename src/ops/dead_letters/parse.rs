@@ -167,7 +167,7 @@ fn a_dead_letter_of_format_2_opens_whole() {
 
 #[test]
 fn a_dead_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
-    let message = envelope::open_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
+    let message = envelope::parse_dead_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
     let dead_letter = ParsedDeadLetter::open(message).unwrap().unwrap();
     assert_eq!((dead_letter.place, dead_letter.owner_topology.as_deref()), ((3, 17), Some("shop")));
     assert_eq!(dead_letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));

@@ -65,9 +65,11 @@ impl<'a> DeadLetterReader<'a> {
         let connector = &admin.topology.spouts[spout].1.connector;
         let source = &admin.connections[spout].source;
         if let Some(out) = admin.context.local_dir() {
-            let saved = std::fs::read(out.join(envelope::LOCAL_LETTERS))?;
-            reader.buffered =
-                saved.split(|&byte| byte == b'\n').filter_map(envelope::open_letter).collect();
+            let saved = std::fs::read(out.join(envelope::LOCAL_DEAD_LETTERS))?;
+            reader.buffered = saved
+                .split(|&byte| byte == b'\n')
+                .filter_map(envelope::parse_dead_letter)
+                .collect();
         } else if connector.is_user_code() {
             reader.name = dead_letters::folder(&admin.topology.name, &connector.topics()[0]);
             let mut names = (admin.open)(&admin.storage)?.list(&reader.name).await?;
@@ -153,7 +155,7 @@ impl<'a> DeadLetterReader<'a> {
                         "`worker.storage`: {path} is not a dead letter that this program can read. Unless a newer version wrote it, move it away"
                     ))
                 };
-                let message = envelope::open_letter(&line).ok_or_else(unreadable)?;
+                let message = envelope::parse_dead_letter(&line).ok_or_else(unreadable)?;
                 return Ok(Some(RawDeadLetter { message, file: Some(path) }));
             } else {
                 return Ok(None);

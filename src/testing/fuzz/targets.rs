@@ -171,9 +171,10 @@ fn envelope(input: &[u8]) -> bool {
     }
     let block = block_of(message.clone());
     let mut again = OwnedMessage::default();
-    let line = crate::connectors::envelope::of_letter(Tuple::new(&rejection("error"), &block, 0));
+    let line =
+        crate::connectors::envelope::of_dead_letter(Tuple::new(&rejection("error"), &block, 0));
     crate::local::input::open_envelope(line.as_bytes(), &mut again).unwrap();
-    let stored = crate::connectors::envelope::open_letter(line.as_bytes()).unwrap();
+    let stored = crate::connectors::envelope::parse_dead_letter(line.as_bytes()).unwrap();
     for copy in [again, ParsedDeadLetter::open(stored).unwrap().unwrap().message] {
         assert_eq!(
             (&copy.key, &copy.value, copy.timestamp),

@@ -1,4 +1,5 @@
-//! What workers tell one another through the topic of slots. Each is a line of JSON.
+//! The messages of the slot topic, each a line of JSON: the leader's [`Plan`] and each worker's
+//! [`Report`]. Workers of different versions exchange them, so the field names must not change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,24 +11,29 @@ use crate::base::{Error, Result, versioned};
 use crate::spi::source::Assignment;
 
 const VERSION: u32 = 1;
-/// The partitions of that topic which hold them.
+/// The partition of the slot topic that holds the plans.
 pub(super) const PLANS: i32 = 0;
+/// The partition of the slot topic that holds the reports.
 pub(super) const REPORTS: i32 = 1;
 
-/// The newest in its partition holds.
+/// An assignment of source partitions to slots. The newest plan in the topic is in force.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Plan {
     pub number: u64,
+    /// Why the plan was made, for logs and the status page.
     pub reason: String,
-    /// By topic and partition.
+    /// For each topic, the slot of each partition, indexed by partition.
     pub slots: BTreeMap<String, Vec<i32>>,
+    /// Lagging partitions that have a worker to themselves.
     pub isolated: Assignment,
-    /// Nobody reads these until their last holder has committed, or has had its time for that.
+    /// Partitions that are changing workers. No worker reads them until the previous owner has
+    /// committed, or its time for that has run out. The next plan then clears this set.
     pub moving: Assignment,
 }
 
 impl Plan {
-    pub fn share_of(&self, slots: &BTreeSet<i32>) -> Assignment {
+    /// Returns the partitions that a worker with these slots should read.
+    pub fn partitions_of(&self, slots: &BTreeSet<i32>) -> Assignment {
         let own = |(topic, all): (&String, &Vec<i32>)| {
             let held = (0..)
                 .zip(all)
@@ -43,38 +49,41 @@ pub(super) fn holds(set: &Assignment, topic: &str, partition: i32) -> bool {
     set.get(topic).is_some_and(|partitions| partitions.contains(&partition))
 }
 
+/// A worker's slots, and the progress of the partitions that it reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Report {
     pub worker: String,
     pub slots: BTreeSet<i32>,
-    /// It has let go of all that this plan takes from it.
+    /// The number of the plan that the worker has applied, including all its revokes, or 0.
     pub follows: u64,
-    /// By its own clock, which only has to run evenly.
+    /// The time by the worker's own clock. Only differences between its reports matter.
     pub at_ms: u64,
-    pub partitions: BTreeMap<String, BTreeMap<i32, Reading>>,
+    pub partitions: BTreeMap<String, BTreeMap<i32, PartitionProgress>>,
 }
 
+/// How far a worker has processed a partition (`position`), and the partition's end offset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Reading {
+pub(super) struct PartitionProgress {
     pub position: i64,
     pub end: i64,
-    /// The mean of the messages since the last report, if there were any.
+    /// The mean size in bytes of the messages since the last report, if there were any.
     pub size: Option<u64>,
 }
 
+/// A plan or a report, with the version of its format.
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
+struct VersionedBody<T> {
     version: u32,
     body: T,
 }
 
 pub(super) fn encode(body: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(&Envelope { version: VERSION, body }).map_err(Error::fatal)
+    serde_json::to_vec(&VersionedBody { version: VERSION, body }).map_err(Error::fatal)
 }
 
-/// `None` for what another program has written there.
+/// Decodes a plan or a report. Returns `None` for a message that another program wrote.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
-    match versioned::decode::<Envelope<T>>(bytes, "version", VERSION) {
+    match versioned::decode::<VersionedBody<T>>(bytes, "version", VERSION) {
         Err(Unreadable::Newer(version)) => Err(versioned::newer("the topic of slots", version)),
         other => Ok(other.ok().map(|envelope| envelope.body)),
     }
@@ -89,5 +98,5 @@ fn plans_and_reports_of_format_1_open_whole() {
         encode(&decode::<Report>(line)?)
     });
     let plan: Plan = decode(&versioned::fixture("balance-plan-1.json")).unwrap().unwrap();
-    assert_eq!(plan.share_of(&[1].into()), [("in".to_owned(), [1].into())].into());
+    assert_eq!(plan.partitions_of(&[1].into()), [("in".to_owned(), [1].into())].into());
 }

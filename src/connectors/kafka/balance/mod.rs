@@ -1,11 +1,22 @@
-//! `balance = "load"`. Workers join the group on a topic of slots, so Kafka still does failover.
-//! Each reports its loads, and the holder of slot 0 publishes a plan of partitions to slots. Nothing
-//! here has to be right for the output to be: the ledger fences any overlap.
+//! `balance = "load"`: assigns partitions to workers by their bytes per second.
+//!
+//! Workers join the consumer group on a separate topic, whose partitions are called slots. So Kafka
+//! still detects failed workers, and moves their slots. Each worker reports its load to that topic.
+//! The worker that has slot 0 is the leader, and publishes a plan that maps each source partition
+//! to a slot. A worker reads the partitions that the newest plan puts into its slots.
+//!
+//! The output's correctness does not depend on this module: if two workers read one partition, the
+//! ledger accepts the commits of only one.
+//!
+//! - This file does the I/O. `KafkaSource::join` spawns [`serve`].
+//! - `messages` defines the plans and reports.
+//! - `assignment` turns slots and a plan into this worker's partitions.
+//! - `leader` decides when a new plan is due, and `planner` computes it.
 
+mod assignment;
 mod leader;
 mod messages;
 mod planner;
-mod share;
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -19,49 +30,62 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::Serialize;
 
+use self::assignment::MeterReading;
+pub(super) use self::assignment::SlotAssignment;
 use self::leader::Leader;
-use self::messages::{PLANS, Plan, REPORTS, Reading, Report, decode, encode};
-use self::share::Metered;
-pub(super) use self::share::Share;
+use self::messages::{PLANS, PartitionProgress, Plan, REPORTS, Report, decode, encode};
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::topics::BROKER_TIME;
 use crate::base::scheduler::Outage;
 use crate::base::{Error, Result, panic_error};
 use crate::spi::source::{GroupEvent, GroupListener};
 
+/// The interval between steps of the balancer.
 const TICK: Duration = Duration::from_millis(250);
 const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// The interval at which the leader lists the source topics.
 const LIST_EVERY: Duration = Duration::from_secs(5);
-/// The last messages among the plans may be another program's.
+/// How many messages are read back to find the newest plan. The last messages of that partition may
+/// come from another program.
 const LOOK_BACK: i64 = 16;
 
+/// The settings of `balance = "load"`.
 #[derive(Clone, Copy)]
 pub(super) struct Balance {
-    /// The most workers.
+    /// The number of slots, which limits the number of workers.
     pub slots: i32,
+    /// The lag at which a partition gets a worker to itself.
     pub isolate_after: Duration,
 }
 
-/// Runs until it is aborted, or has told of a failure.
+/// Balances until the task is aborted, or until a failure, which is sent to `events`.
 pub(super) async fn serve(
     cluster: Arc<Cluster>,
     balance: Balance,
-    share: Arc<Share>,
+    slot_assignment: Arc<SlotAssignment>,
     events: GroupListener,
 ) {
-    share.listen(events.clone());
-    let ended = AssertUnwindSafe(keep_balance(cluster, balance, share)).catch_unwind().await;
+    slot_assignment.listen(events.clone());
+    let ended =
+        AssertUnwindSafe(keep_balance(cluster, balance, slot_assignment)).catch_unwind().await;
     events(GroupEvent::Failed(
         ended.unwrap_or_else(|panic| Error::fatal(format!("balancing {}", panic_error(panic)))),
     ));
 }
 
-async fn keep_balance(cluster: Arc<Cluster>, balance: Balance, share: Arc<Share>) -> Error {
+/// Steps the balancer, retrying after outages. Returns only with an error that is not an outage.
+async fn keep_balance(
+    cluster: Arc<Cluster>,
+    balance: Balance,
+    slot_assignment: Arc<SlotAssignment>,
+) -> Error {
     let outage = Outage::new("balancing by load");
     let mut balancer = None;
     loop {
         let result = match &mut balancer {
-            None => Balancer::join(&cluster, balance, &share).await.map(|new| balancer = Some(new)),
+            None => Balancer::join(&cluster, balance, &slot_assignment)
+                .await
+                .map(|new| balancer = Some(new)),
             Some(balancer) => balancer.step().await,
         };
         match result {
@@ -77,7 +101,8 @@ async fn keep_balance(cluster: Arc<Cluster>, balance: Balance, share: Arc<Share>
     }
 }
 
-/// It is limited by size and not by age, so the newest plan outlasts any stop.
+/// Creates or grows the slot topic, and returns its name. Retention is by size and not by age, so
+/// the newest plan survives a stop of any length.
 async fn create_topic(cluster: &Cluster, slots: i32) -> Result<String> {
     let topic = cluster.needs.slot_topic(cluster.settings.group.as_deref());
     let config = [
@@ -91,36 +116,45 @@ async fn create_topic(cluster: &Cluster, slots: i32) -> Result<String> {
     cluster.grow(&topic, slots).await.map(|()| topic)
 }
 
+/// One worker's part in balancing: it reads plans, sends reports, and may lead.
 struct Balancer {
     cluster: Arc<Cluster>,
     balance: Balance,
-    share: Arc<Share>,
+    slot_assignment: Arc<SlotAssignment>,
     topic: String,
     reader: Detached<BaseConsumer>,
     producer: Detached<FutureProducer>,
     began: Instant,
-    /// The last that was sent, without its partitions.
+    /// The last report that was sent, without its partitions.
     report: Report,
     /// Whether the newest plan has been read, or it is known that there is none.
     has_read_plans: bool,
-    /// Until then, the last plan that was read.
+    /// The last plan that was read. It is not applied until `has_read_plans` is set.
     newest: Option<Plan>,
-    /// Retention has passed its reader.
-    is_lost: bool,
-    lead: Option<Lead>,
+    /// Set when retention has deleted the offset that `reader` was about to read.
+    is_out_of_range: bool,
+    /// Set while this worker has slot 0.
+    lead: Option<Leadership>,
 }
 
-struct Lead {
+/// The state that only the leader has.
+struct Leadership {
     leader: Leader,
+    /// The partition count of each source topic, as of `listed_at`.
     topics: BTreeMap<String, i32>,
-    listed: Option<Instant>,
-    decided: Instant,
-    /// It decides nothing more until it has read its last plan back from this offset.
-    awaited: Option<i64>,
+    listed_at: Option<Instant>,
+    decided_at: Instant,
+    /// The offset of the last plan that this leader sent. No further plan is made until that plan
+    /// has been read back.
+    awaited_offset: Option<i64>,
 }
 
 impl Balancer {
-    async fn join(cluster: &Arc<Cluster>, balance: Balance, share: &Arc<Share>) -> Result<Self> {
+    async fn join(
+        cluster: &Arc<Cluster>,
+        balance: Balance,
+        slot_assignment: &Arc<SlotAssignment>,
+    ) -> Result<Self> {
         let topic = create_topic(cluster, balance.slots).await?;
         let config = [("fetch.wait.max.ms", "250".to_owned())];
         let balancer = Self {
@@ -129,18 +163,18 @@ impl Balancer {
                 .producer(&[("compression.type", "zstd"), ("message.timeout.ms", "10000")])?,
             report: Report { worker: uuid::Uuid::new_v4().to_string(), ..Report::default() },
             cluster: cluster.clone(),
-            share: share.clone(),
+            slot_assignment: slot_assignment.clone(),
             began: Instant::now(),
             has_read_plans: false,
             newest: None,
-            is_lost: false,
+            is_out_of_range: false,
             lead: None,
             balance,
             topic,
         };
         balancer.watch(PLANS, true).await?;
-        let share = share.clone();
-        cluster.member.context().listen(Some(Arc::new(move |event| share.hear(event))));
+        let slot_assignment = slot_assignment.clone();
+        cluster.member.context().listen(Some(Arc::new(move |event| slot_assignment.handle(event))));
         cluster
             .member
             .subscribe(&[&balancer.topic])
@@ -148,7 +182,7 @@ impl Balancer {
         Ok(balancer)
     }
 
-    /// Begins to read a partition at its newest messages, or stops.
+    /// Starts reading a partition of the slot topic near its end, or stops if `is_wanted` is false.
     async fn watch(&self, partition: i32, is_wanted: bool) -> Result<()> {
         let reader = Arc::clone(&self.reader);
         let topic = self.topic.clone();
@@ -160,9 +194,8 @@ impl Balancer {
             }
             if is_wanted {
                 let (low, high) = reader.fetch_watermarks(&topic, partition, DEADLINE)?;
-                list.set_all_offsets(Offset::Offset(
-                    low.max(high - if partition == PLANS { LOOK_BACK } else { 1 }),
-                ))?;
+                let look_back = if partition == PLANS { LOOK_BACK } else { 1 };
+                list.set_all_offsets(Offset::Offset(low.max(high - look_back)))?;
                 reader.incremental_assign(&list)?;
             }
             Ok(())
@@ -170,10 +203,12 @@ impl Balancer {
         self.cluster.blocking(&format!("reading `{}`", self.topic), 2 * DEADLINE, change).await
     }
 
+    /// Reads new messages, takes or gives up the lead, reports if that is due, and plans if
+    /// leading.
     async fn step(&mut self) -> Result<()> {
         self.read().await?;
-        let slots = self.share.slots();
-        let follows = self.share.followed();
+        let slots = self.slot_assignment.slots();
+        let follows = self.slot_assignment.followed();
         let now = self.began.elapsed();
         if slots.contains(&0) != self.lead.is_some() {
             self.lead = if slots.contains(&0) {
@@ -195,68 +230,71 @@ impl Balancer {
         self.lead().await.and(reported.map(drop))
     }
 
-    async fn take_lead(&self) -> Result<Lead> {
+    async fn take_lead(&self) -> Result<Leadership> {
         self.watch(REPORTS, true).await?;
         let leader =
             Leader::new(self.balance.slots, self.balance.isolate_after, self.began.elapsed());
-        Ok(Lead {
+        Ok(Leadership {
             leader,
             topics: BTreeMap::new(),
-            listed: None,
-            decided: self.began,
-            awaited: None,
+            listed_at: None,
+            decided_at: self.began,
+            awaited_offset: None,
         })
     }
 
+    /// Consumes the plans and reports that have arrived, and applies the newest plan.
     async fn read(&mut self) -> Result<()> {
         while let Some(polled) = self.reader.poll(Duration::ZERO) {
             match polled {
                 Ok(message) if message.partition() == PLANS => {
                     self.newest =
                         decode(message.payload().unwrap_or_default())?.or(self.newest.take());
-                    self.lead.iter_mut().for_each(|lead| {
-                        _ = lead.awaited.take_if(|offset| *offset <= message.offset())
-                    });
+                    if let Some(lead) = &mut self.lead {
+                        lead.awaited_offset.take_if(|offset| *offset <= message.offset());
+                    }
                 }
-                // A worker whose reports cannot be read keeps what it has.
+                // An unreadable report is ignored, so its worker keeps its partitions.
                 Ok(message) => {
                     if let (Some(lead), Ok(Some(report))) =
                         (&mut self.lead, decode(message.payload().unwrap_or_default()))
                     {
-                        lead.leader.hear(report, self.began.elapsed());
+                        lead.leader.handle(report, self.began.elapsed());
                     }
                 }
                 Err(KafkaError::PartitionEOF(partition)) => {
                     self.has_read_plans |= partition == PLANS
                 }
                 Err(error) => {
-                    self.is_lost |=
+                    self.is_out_of_range |=
                         error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset)
                 }
             }
         }
         if let Some(plan) = self.newest.take_if(|_| self.has_read_plans) {
-            self.share.follow(plan);
+            self.slot_assignment.follow(plan);
         }
-        if self.is_lost {
+        if self.is_out_of_range {
             self.lead = None;
             self.has_read_plans = false;
             self.watch(PLANS, true).await?;
-            self.is_lost = false;
+            self.is_out_of_range = false;
         }
         Ok(())
     }
 
-    /// It leaves out what it cannot find: without a report, the leader would wait for this worker's slots.
-    async fn measure(&self) -> Readings {
-        let meters = self.share.read_meters();
+    /// Returns the progress of this worker's partitions, omitting any whose end offset is
+    /// unavailable. The report must be sent regardless, since the leader waits until every slot is
+    /// reported.
+    async fn measure(&self) -> ProgressByTopic {
+        let meters = self.slot_assignment.read_meters();
         let measure = move |member: &BaseConsumer<_>| {
-            let mut all = Readings::new();
+            let mut all = ProgressByTopic::new();
             // One topic that is denied or has no leader fails the whole request.
             if find_ends(member, &meters, &mut all).is_err() {
                 let began = Instant::now();
                 for topic in meters
-                    .chunk_by(|a, b| a.0 == b.0)
+                    .chunk_by(|a, b| a.topic == b.topic)
                     .take_while(|_| began.elapsed() < 2 * REPORT_EVERY)
                 {
                     drop(find_ends(member, topic, &mut all));
@@ -267,31 +305,36 @@ impl Balancer {
         self.cluster.ask("finding the ends of the partitions", measure).await.unwrap_or_default()
     }
 
+    /// If this worker is the leader and a decision is due, publishes the next plan, if any.
     async fn lead(&mut self) -> Result<()> {
-        let plan = self.share.plan();
+        let plan = self.slot_assignment.plan();
         let pause = if plan.as_ref().is_some_and(|plan| plan.moving.is_empty()) {
             REPORT_EVERY
         } else {
             TICK
         };
-        let is_ready = |lead: &&mut Lead| {
-            self.has_read_plans && lead.awaited.is_none() && lead.decided.elapsed() >= pause
+        let is_ready = |lead: &&mut Leadership| {
+            self.has_read_plans
+                && lead.awaited_offset.is_none()
+                && lead.decided_at.elapsed() >= pause
         };
         let Some(lead) = self.lead.as_mut().filter(is_ready) else { return Ok(()) };
-        if lead.listed.is_none_or(|listed| listed.elapsed() >= LIST_EVERY) {
-            // A newer worker may have added some.
+        if lead.listed_at.is_none_or(|listed_at| listed_at.elapsed() >= LIST_EVERY) {
+            // A worker with newer settings may have added slots.
             self.cluster
                 .describe(&self.topic)
                 .await?
                 .inspect(|info| lead.leader.slots = info.partitions.max(1));
             lead.topics = self.cluster.partition_counts().await?;
-            lead.listed = Some(Instant::now());
+            lead.listed_at = Some(Instant::now());
         }
-        lead.decided = Instant::now();
+        lead.decided_at = Instant::now();
         if let Some(next) = lead.leader.decide(plan.as_deref(), &lead.topics, self.began.elapsed())
         {
             let offset = self.send(PLANS, &next).await?;
-            self.lead.iter_mut().for_each(|lead| lead.awaited = Some(offset));
+            if let Some(lead) = &mut self.lead {
+                lead.awaited_offset = Some(offset);
+            }
         }
         Ok(())
     }
@@ -306,24 +349,25 @@ impl Balancer {
     }
 }
 
-type Readings = BTreeMap<String, BTreeMap<i32, Reading>>;
+type ProgressByTopic = BTreeMap<String, BTreeMap<i32, PartitionProgress>>;
 
+/// Looks up the end offset of each metered partition, and adds its progress to `all`.
 fn find_ends(
     member: &BaseConsumer<impl ConsumerContext>,
-    meters: &[Metered],
-    all: &mut Readings,
+    meters: &[MeterReading],
+    all: &mut ProgressByTopic,
 ) -> KafkaResult<()> {
     let mut list = TopicPartitionList::new();
-    meters.iter().try_for_each(|(topic, partition, ..)| {
-        list.add_partition_offset(topic, *partition, Offset::End)
-    })?;
+    for meter in meters {
+        list.add_partition_offset(&meter.topic, meter.partition, Offset::End)?;
+    }
     let ends =
         if meters.is_empty() { list } else { member.offsets_for_times(list, REPORT_EVERY)? };
-    for (found, &(ref topic, partition, position, size)) in ends.elements().iter().zip(meters) {
+    for (found, meter) in ends.elements().iter().zip(meters) {
         if let Offset::Offset(end) = found.offset() {
-            all.entry(topic.to_string())
-                .or_default()
-                .insert(partition, Reading { position, end, size });
+            let progress =
+                PartitionProgress { position: meter.settled_offset, end, size: meter.mean_size };
+            all.entry(meter.topic.to_string()).or_default().insert(meter.partition, progress);
         }
     }
     Ok(())

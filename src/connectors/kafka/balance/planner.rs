@@ -1,44 +1,50 @@
-//! Places partitions on workers. It is a pure function of their loads and their present places.
+//! Places partitions on workers. [`plan`] is a pure function of the partitions' loads and current
+//! workers, and the leader calls it every few seconds. It first gives lagging partitions a worker
+//! each, and then evens out the other workers with few moves, keeping a topic's partitions together
+//! where they fit.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// A plan stands until its busiest worker has this many percent of the least that is conceivable.
-const TOLERATED: u64 = 110;
-/// A new one aims at this, so that noise does not undo it.
-const AIM: u64 = 103;
-/// It must also bring the busiest worker down to this many percent of what it has.
-const WORTHWHILE: u64 = 96;
-/// A partition has caught up at this fraction of the lag that isolates it.
+/// A placement is kept while its busiest worker has at most this percentage of the lower bound.
+const TOLERATED_PERCENT: u64 = 110;
+/// A new placement aims at this percentage of the lower bound, so that noise does not undo it.
+const AIM_PERCENT: u64 = 103;
+/// A new placement must reduce the busiest worker's load to this percentage, or it is not used.
+const WORTHWHILE_PERCENT: u64 = 96;
+/// An isolated partition has caught up when its lag is `isolate_after` divided by this.
 const CAUGHT_UP: u32 = 4;
 const ROUNDS: usize = 8;
 
+/// The load of one partition, and the worker that has it. Topics and workers are indexes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Load {
     pub topic: usize,
-    /// Bytes per second, and something for being there at all.
+    /// Bytes per second, plus a fixed cost for each partition.
     pub weight: u64,
     pub lag: Duration,
-    /// In bytes.
+    /// The lag in bytes.
     pub backlog: u64,
     pub worker: usize,
     pub is_isolated: bool,
 }
 
+/// Why the placement changed. A `usize` is the index of a partition in the loads.
 #[derive(Debug, PartialEq)]
 pub(super) enum Reason {
-    /// The index of a partition.
+    /// The partition lags, and gets a worker to itself.
     Isolates(usize),
+    /// The partition is no longer isolated.
     Returns(usize),
-    /// After a failover, other partitions have come to its worker.
+    /// A failover has moved other partitions onto this isolated partition's worker.
     Crowded(usize),
     /// The busiest worker's weight, before and after.
     Evens(u64, u64),
 }
 
-/// Changes places and isolation in `loads`, if that is worth it. Without `may_even`, only a change
-/// of isolation is.
+/// Changes `worker` and `is_isolated` in `loads` if that is worthwhile, and returns the reason.
+/// Unless `may_even` is set, only isolation can cause a change.
 pub(super) fn plan(
     loads: &mut [Load],
     workers: usize,
@@ -46,22 +52,23 @@ pub(super) fn plan(
     may_even: bool,
 ) -> Option<Reason> {
     let reason = isolate(loads, workers, isolate_after);
-    let mut board = Board::new(loads, workers);
+    let mut placement = WorkerPlacement::new(loads, workers);
     if let Some(reason) = reason {
-        board.even();
-        while board.improve() {}
-        board.write(loads);
+        placement.even();
+        while placement.improve() {}
+        placement.write(loads);
         return Some(reason);
     }
-    let before = board.busiest().0;
-    if !may_even || !board.improve() {
+    let before = placement.busiest().0;
+    if !may_even || !placement.improve() {
         return None;
     }
-    while board.improve() {}
-    board.write(loads);
-    Some(Reason::Evens(before, board.busiest().0))
+    while placement.improve() {}
+    placement.write(loads);
+    Some(Reason::Evens(before, placement.busiest().0))
 }
 
+/// Decides which partitions are isolated. At most half of the workers are reserved for them.
 fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason> {
     let most = workers / 2;
     let mut reserved = BTreeMap::new();
@@ -76,7 +83,8 @@ fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason
             reason = Some(Reason::Returns(index));
         }
     }
-    // Its neighbours fall behind with it, so on each worker the largest backlog is to blame.
+    // All partitions of an overloaded worker lag, so the one with the largest backlog is taken as
+    // the cause.
     let mut worst: BTreeMap<usize, usize> = BTreeMap::new();
     for (index, load) in loads.iter().enumerate() {
         if load.lag > after && !reserved.contains_key(&load.worker) {
@@ -84,7 +92,7 @@ fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason
             *known = std::cmp::max_by_key(*known, index, |&index| loads[index].backlog);
         }
     }
-    // Where most workers are behind, the trouble is not one partition's, and none can be spared.
+    // If most workers lag, no single partition is the cause, and no worker can be spared.
     if reserved.len() + worst.len() <= most {
         for index in worst.into_values() {
             loads[index].is_isolated = true;
@@ -97,22 +105,39 @@ fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason
     })
 }
 
-/// A partition's weight, topic and index. Of equal weights, those of a topic lie together.
-type Piece = (u64, usize, usize);
-
-/// The workers and partitions that are not isolated.
-#[derive(Clone)]
-struct Board {
-    pieces: BTreeMap<usize, BTreeSet<Piece>>,
-    totals: BTreeMap<usize, u64>,
-    /// Each worker after its total.
-    ranking: BTreeSet<(u64, usize)>,
-    homeless: Vec<Piece>,
-    /// No plan's busiest worker has less.
-    bound: u64,
+/// A partition to place. The order is by weight and then by topic, so that partitions of equal
+/// weight and topic are adjacent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct WeightedPartition {
+    weight: u64,
+    topic: usize,
+    /// The partition's index in the loads.
+    index: usize,
 }
 
-impl Board {
+impl WeightedPartition {
+    /// Returns a range bound that no partition of this weight sorts before.
+    fn first_of_weight(weight: u64) -> Self {
+        Self { weight, topic: 0, index: 0 }
+    }
+}
+
+/// A placement of the partitions that are not isolated, on the workers that are not reserved.
+#[derive(Clone)]
+struct WorkerPlacement {
+    /// The partitions of each worker.
+    partitions: BTreeMap<usize, BTreeSet<WeightedPartition>>,
+    /// The total weight of each worker.
+    totals: BTreeMap<usize, u64>,
+    /// Pairs of total weight and worker, from the idlest to the busiest.
+    ranking: BTreeSet<(u64, usize)>,
+    /// Partitions that have no worker at the moment.
+    unplaced: Vec<WeightedPartition>,
+    /// A lower bound for the busiest worker's weight in any placement.
+    lower_bound: u64,
+}
+
+impl WorkerPlacement {
     fn new(loads: &[Load], workers: usize) -> Self {
         let reserved = BTreeSet::from_iter(
             loads.iter().filter(|load| load.is_isolated).map(|load| load.worker),
@@ -120,66 +145,70 @@ impl Board {
         let free = || (0..workers).filter(|worker| !reserved.contains(worker));
         let shared = || loads.iter().enumerate().filter(|(_, load)| !load.is_isolated);
         let weights = || shared().map(|(_, load)| load.weight);
-        let mut board = Self {
-            pieces: free().map(|worker| (worker, BTreeSet::new())).collect(),
+        let mut placement = Self {
+            partitions: free().map(|worker| (worker, BTreeSet::new())).collect(),
             totals: free().map(|worker| (worker, 0)).collect(),
             ranking: free().map(|worker| (0, worker)).collect(),
-            homeless: Vec::new(),
-            bound: weights()
+            unplaced: Vec::new(),
+            lower_bound: weights()
                 .sum::<u64>()
                 .div_ceil(free().count().max(1) as u64)
                 .max(weights().max().unwrap_or(0)),
         };
         for (index, load) in shared() {
-            let piece = (load.weight, load.topic, index);
+            let partition = WeightedPartition { weight: load.weight, topic: load.topic, index };
             if reserved.contains(&load.worker) {
-                board.homeless.push(piece)
+                placement.unplaced.push(partition)
             } else {
-                board.put(load.worker, piece)
+                placement.put(load.worker, partition)
             }
         }
-        board
+        placement
     }
 
     fn write(&self, loads: &mut [Load]) {
-        for (&worker, pieces) in &self.pieces {
-            pieces.iter().for_each(|&(_, _, index)| loads[index].worker = worker);
+        for (&worker, partitions) in &self.partitions {
+            for partition in partitions {
+                loads[partition.index].worker = worker;
+            }
         }
     }
 
+    /// Returns the total weight and the index of the busiest worker.
     fn busiest(&self) -> (u64, usize) {
         self.ranking.last().copied().unwrap_or_default()
     }
 
-    fn put(&mut self, worker: usize, piece: Piece) {
-        self.pieces.entry(worker).or_default().insert(piece);
-        self.set_total(worker, self.totals[&worker] + piece.0);
+    fn put(&mut self, worker: usize, partition: WeightedPartition) {
+        self.partitions.entry(worker).or_default().insert(partition);
+        self.set_total(worker, self.totals[&worker] + partition.weight);
     }
 
-    fn take(&mut self, worker: usize, piece: Piece) {
-        self.pieces.entry(worker).or_default().remove(&piece);
-        self.set_total(worker, self.totals[&worker] - piece.0);
+    fn take(&mut self, worker: usize, partition: WeightedPartition) {
+        self.partitions.entry(worker).or_default().remove(&partition);
+        self.set_total(worker, self.totals[&worker] - partition.weight);
     }
 
     fn set_total(&mut self, worker: usize, total: u64) {
-        self.ranking.remove(&(self.totals.insert(worker, total).unwrap_or(0), worker));
+        let previous = self.totals.insert(worker, total).unwrap_or(0);
+        self.ranking.remove(&(previous, worker));
         self.ranking.insert((total, worker));
     }
 
-    /// Says whether it has found a plan that is worth the moves.
+    /// Switches to a better placement if one is worth the moves, and returns whether it did.
     fn improve(&mut self) -> bool {
         let before = self.busiest().0;
-        if before * 100 <= self.bound * TOLERATED {
+        if before * 100 <= self.lower_bound * TOLERATED_PERCENT {
             return false;
         }
         let mut traded = self.clone();
         let mut evened = self.clone();
         evened.even();
-        if evened.busiest().0 * 100 > self.bound * TOLERATED {
+        if evened.busiest().0 * 100 > self.lower_bound * TOLERATED_PERCENT {
             traded.trade();
         }
-        let best = std::cmp::min_by_key(traded, evened, |board| board.busiest().0);
-        let is_better = best.busiest().0 * 100 <= before * WORTHWHILE;
+        let best = std::cmp::min_by_key(traded, evened, |placement| placement.busiest().0);
+        let is_better = best.busiest().0 * 100 <= before * WORTHWHILE_PERCENT;
         if is_better {
             *self = best;
         }
@@ -187,55 +216,71 @@ impl Board {
     }
 
     fn aim(&self) -> u64 {
-        self.bound * AIM / 100
+        self.lower_bound * AIM_PERCENT / 100
     }
 
-    /// A heavy partition may fit nowhere until others have made room, which takes another round.
+    /// Evens out the workers. This takes several rounds, since a heavy partition may fit nowhere
+    /// until others have made room.
     fn even(&mut self) {
         for _ in 0..ROUNDS {
             self.shed();
-            self.settle();
+            self.place_unplaced();
         }
         self.trade();
     }
 
-    /// Takes as few as it can from each worker that is above the aim, and never its heaviest.
+    /// Unplaces as few partitions as possible from each worker above the aim, and never its
+    /// heaviest.
     fn shed(&mut self) {
         let aim = self.aim();
         for (_, worker) in Vec::from_iter(self.ranking.range((aim + 1, 0)..).copied()) {
             while let excess @ 1.. = self.totals[&worker].saturating_sub(aim) {
-                let pieces = &self.pieces[&worker];
-                let Some(&heaviest) = pieces.last() else { break };
-                let enough = pieces.range((excess, 0, 0).min(heaviest)..heaviest).next();
-                let Some(&piece) = enough.or(pieces.range(..heaviest).next_back()) else { break };
-                self.take(worker, piece);
-                self.homeless.push(piece);
+                let partitions = &self.partitions[&worker];
+                let Some(&heaviest) = partitions.last() else { break };
+                let enough = partitions
+                    .range(WeightedPartition::first_of_weight(excess).min(heaviest)..heaviest)
+                    .next();
+                let Some(&partition) = enough.or(partitions.range(..heaviest).next_back()) else {
+                    break;
+                };
+                self.take(worker, partition);
+                self.unplaced.push(partition);
             }
         }
     }
 
-    /// Each goes to a worker that has its topic and room for it, or else to the idlest.
-    fn settle(&mut self) {
-        if self.homeless.is_empty() {
+    /// Places each unplaced partition on a worker that has its topic and enough room, or else on
+    /// the idlest worker.
+    fn place_unplaced(&mut self) {
+        if self.unplaced.is_empty() {
             return;
         }
         let mut hosts: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        for (&worker, pieces) in &self.pieces {
-            for &(_, topic, _) in pieces {
+        for (&worker, partitions) in &self.partitions {
+            for &WeightedPartition { topic, .. } in partitions {
                 let known = hosts.entry(topic).or_default();
                 known.extend((known.last() != Some(&worker)).then_some(worker));
             }
         }
-        let mut homeless = std::mem::take(&mut self.homeless);
-        homeless.sort_by_key(|&(weight, topic, index)| (Reverse(weight), topic, index));
-        for piece in homeless {
-            let known = hosts.entry(piece.1).or_default();
-            // One that is full for this piece is seldom worth asking for the next.
-            while known.pop_if(|worker| self.totals[worker] + piece.0 > self.bound).is_some() {}
-            known.extend(
-                self.ranking.first().filter(|_| known.is_empty()).map(|&(_, idlest)| idlest),
-            );
-            known.last().inspect(|&&worker| self.put(worker, piece));
+        let mut unplaced = std::mem::take(&mut self.unplaced);
+        unplaced.sort_by_key(|&WeightedPartition { weight, topic, index }| {
+            (Reverse(weight), topic, index)
+        });
+        for partition in unplaced {
+            let known = hosts.entry(partition.topic).or_default();
+            // A worker that is too full for this partition is rarely worth trying for the next.
+            while known
+                .pop_if(|worker| self.totals[worker] + partition.weight > self.lower_bound)
+                .is_some()
+            {}
+            if known.is_empty()
+                && let Some(&(_, idlest)) = self.ranking.first()
+            {
+                known.push(idlest);
+            }
+            if let Some(&worker) = known.last() {
+                self.put(worker, partition);
+            }
         }
     }
 
@@ -246,13 +291,14 @@ impl Board {
             let (most, from) = self.busiest();
             let trades = self.ranking.iter().take(PARTNERS).flat_map(|&(total, to)| {
                 let gap = most - total;
-                let theirs = &self.pieces[&to];
-                self.pieces[&from].iter().rev().take(256).flat_map(move |&own| {
-                    let ideal = (own.0.saturating_sub(gap / 2), 0, 0);
+                let theirs = &self.partitions[&to];
+                self.partitions[&from].iter().rev().take(256).flat_map(move |&own| {
+                    let ideal =
+                        WeightedPartition::first_of_weight(own.weight.saturating_sub(gap / 2));
                     let backs =
                         [None, theirs.range(..ideal).next_back(), theirs.range(ideal..).next()];
                     backs.into_iter().filter_map(move |back| {
-                        let moved = own.0.checked_sub(back.map_or(0, |back| back.0))?;
+                        let moved = own.weight.checked_sub(back.map_or(0, |back| back.weight))?;
                         Some(((most - moved).max(total + moved), back.copied(), own, to))
                     })
                 })
@@ -261,7 +307,10 @@ impl Board {
             let Some((_, back, own, to)) = best.filter(|&(after, ..)| after < most) else { return };
             self.take(from, own);
             self.put(to, own);
-            back.inspect(|&back| self.take(to, back)).inspect(|&back| self.put(from, back));
+            if let Some(back) = back {
+                self.take(to, back);
+                self.put(from, back);
+            }
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Runs the leader against simulated workers, and checks how often its plans move partitions.
+
 use std::collections::BTreeSet;
 
 use super::*;
@@ -6,23 +8,23 @@ use crate::connectors::kafka::balance::messages::{decode, encode};
 
 const SLOTS: i32 = 8;
 
-/// Workers that follow each plan at once.
-struct Crew {
+/// A leader, and simulated workers that apply each plan at once.
+struct SimulatedGroup {
     leader: Leader,
     plan: Option<Plan>,
     ends: Vec<i64>,
-    /// How far partition 0 is behind.
-    behind: i64,
+    /// The lag of partition 0, in messages.
+    lag: i64,
     seconds: u64,
 }
 
-impl Crew {
+impl SimulatedGroup {
     fn new(partitions: usize) -> Self {
         Self {
             leader: Leader::new(SLOTS, Duration::from_secs(60), Duration::ZERO),
             plan: None,
             ends: vec![0; partitions],
-            behind: 0,
+            lag: 0,
             seconds: 0,
         }
     }
@@ -34,11 +36,11 @@ impl Crew {
     fn held(&self, worker: i32, workers: i32) -> BTreeSet<i32> {
         self.plan
             .as_ref()
-            .and_then(|plan| plan.share_of(&Self::slots(worker, workers)).remove("in"))
+            .and_then(|plan| plan.partitions_of(&Self::slots(worker, workers)).remove("in"))
             .unwrap_or_default()
     }
 
-    /// Gives how many plans have moved partitions.
+    /// Simulates `seconds` of reports, and returns how many plans moved partitions.
     fn run(&mut self, seconds: u64, workers: i32, mut rate: impl FnMut(usize) -> i64) -> usize {
         let mut moves = 0;
         for _ in 0..seconds / 2 {
@@ -52,8 +54,8 @@ impl Crew {
                 let read = |&p: &i32| {
                     (
                         p,
-                        Reading {
-                            position: self.ends[p as usize] - if p == 0 { self.behind } else { 0 },
+                        PartitionProgress {
+                            position: self.ends[p as usize] - if p == 0 { self.lag } else { 0 },
                             end: self.ends[p as usize],
                             size: Some(100),
                         },
@@ -70,7 +72,7 @@ impl Crew {
                     )]
                     .into(),
                 };
-                self.leader.hear(report, now);
+                self.leader.handle(report, now);
             }
             let topics = [("in".to_owned(), self.ends.len() as i32)].into();
             if let Some(plan) = self.leader.decide(self.plan.as_ref(), &topics, now) {
@@ -85,15 +87,15 @@ impl Crew {
 #[test]
 fn noisy_loads_are_evened_out_once_and_again_when_a_worker_joins() {
     for seed in seeds(20) {
-        let dice = &mut fastrand::Rng::with_seed(seed);
-        let mut crew = Crew::new(60);
-        let rates = Vec::from_iter((0..60).map(|_| 10 + (dice.f64().powi(3) * 5000.0) as i64));
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let mut group = SimulatedGroup::new(60);
+        let rates = Vec::from_iter((0..60).map(|_| 10 + (rng.f64().powi(3) * 5000.0) as i64));
         for workers in [3, 4] {
             let moves =
-                crew.run(3600, workers, |partition| rates[partition] * dice.i64(80..=120) / 100);
+                group.run(3600, workers, |partition| rates[partition] * rng.i64(80..=120) / 100);
             assert!((1..=2).contains(&moves), "{moves} plans in an hour");
             let loads = (0..workers).map(|worker| {
-                crew.held(worker, workers).iter().map(|&p| rates[p as usize]).sum::<i64>()
+                group.held(worker, workers).iter().map(|&p| rates[p as usize]).sum::<i64>()
             });
             let loads = Vec::from_iter(loads);
             let total = rates.iter().sum::<i64>();
@@ -108,11 +110,11 @@ fn noisy_loads_are_evened_out_once_and_again_when_a_worker_joins() {
 
 #[test]
 fn a_new_leader_keeps_the_plan_and_new_partitions_get_a_slot() {
-    let mut crew = Crew::new(8);
-    crew.run(60, 2, |_| 100);
-    crew.leader = Leader::new(SLOTS, Duration::from_secs(60), Duration::from_secs(crew.seconds));
-    assert_eq!(crew.run(600, 2, |_| 100), 0);
-    crew.ends.push(0);
-    crew.run(2, 2, |_| 100);
-    assert_eq!(crew.held(0, 2).len() + crew.held(1, 2).len(), 9);
+    let mut group = SimulatedGroup::new(8);
+    group.run(60, 2, |_| 100);
+    group.leader = Leader::new(SLOTS, Duration::from_secs(60), Duration::from_secs(group.seconds));
+    assert_eq!(group.run(600, 2, |_| 100), 0);
+    group.ends.push(0);
+    group.run(2, 2, |_| 100);
+    assert_eq!(group.held(0, 2).len() + group.held(1, 2).len(), 9);
 }

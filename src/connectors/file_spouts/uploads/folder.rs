@@ -1,7 +1,7 @@
-//! A folder of uploads, on a disk or in a store. Calls block.
+//! The [`UploadFolder`] trait, through which the upload spout lists and reads files, with its
+//! implementations for a local disk and for a `Store`. `ftp` and `sftp` have the other two.
 
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,23 +9,22 @@ use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
 use crate::base::{Error, Result};
+use crate::connectors::file_spouts::modified_ms;
 use crate::stores::{FolderEntry, Store};
 
-/// Paths are relative to it.
-pub(super) trait Folder: Send {
+/// A folder of uploads. Paths are relative to the folder, and all methods block.
+pub(super) trait UploadFolder: Send {
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>>;
-    /// A file's size and time of change, as `list` gives them.
+    /// Returns a file's size and modification time in milliseconds, or `None` if the file is
+    /// missing.
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>>;
     fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>>;
 }
 
-pub(super) fn modified_ms(about: &std::fs::Metadata) -> i64 {
-    about.mtime() * 1000 + about.mtime_nsec() / 1_000_000
-}
+/// A folder on a local disk.
+pub(super) struct DiskFolder(pub PathBuf);
 
-pub(super) struct OnDisk(pub PathBuf);
-
-impl Folder for OnDisk {
+impl UploadFolder for DiskFolder {
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         let path = self.0.join(folder);
         let entries =
@@ -37,9 +36,9 @@ impl Folder for OnDisk {
                     .map_err(|error| Error::unavailable(format!("{}: {error}", path.display())))?,
             };
         let listed = |entry: std::fs::DirEntry| {
-            // A link to a folder could lead in a circle.
-            let about = std::fs::metadata(entry.path()).ok().filter(|about| {
-                about.is_file() || entry.file_type().is_ok_and(|own| own.is_dir())
+            // Links to folders are skipped, since they could form a cycle.
+            let metadata = std::fs::metadata(entry.path()).ok().filter(|metadata| {
+                metadata.is_file() || entry.file_type().is_ok_and(|file_type| file_type.is_dir())
             })?;
             let name = entry
                 .file_name()
@@ -50,8 +49,8 @@ impl Folder for OnDisk {
                 .ok()?;
             Some(FolderEntry {
                 name,
-                size: about.is_file().then_some(about.len()),
-                modified_ms: modified_ms(&about),
+                size: metadata.is_file().then_some(metadata.len()),
+                modified_ms: modified_ms(&metadata),
             })
         };
         Ok(entries.into_iter().filter_map(listed).collect())
@@ -59,7 +58,7 @@ impl Folder for OnDisk {
 
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {
         match std::fs::metadata(self.0.join(path)) {
-            Ok(about) => Ok(Some((about.len(), modified_ms(&about)))),
+            Ok(metadata) => Ok(Some((metadata.len(), modified_ms(&metadata)))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => self.list("").map(|_| None),
             Err(error) => {
                 Err(Error::unavailable(format!("{}: {error}", self.0.join(path).display())))
@@ -76,9 +75,10 @@ impl Folder for OnDisk {
     }
 }
 
-pub(super) struct InStore(pub Arc<dyn Store>);
+/// A folder in HDFS or an object store.
+pub(super) struct StoreFolder(pub Arc<dyn Store>);
 
-impl Folder for InStore {
+impl UploadFolder for StoreFolder {
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         Handle::try_current()?.block_on(self.0.entries(folder))
     }
@@ -98,6 +98,7 @@ impl Folder for InStore {
     }
 }
 
+/// Reads a file of a store in ranges of 4 MiB.
 struct Download {
     store: Arc<dyn Store>,
     runtime: Handle,
@@ -107,7 +108,7 @@ struct Download {
 }
 
 impl Read for Download {
-    fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         const PART: usize = 4 << 20;
         if self.part.is_empty() {
             let part = self.runtime.block_on(self.store.read_part(&self.path, self.fetched, PART));
@@ -115,6 +116,6 @@ impl Read for Download {
                 part.map_err(|error| io::Error::other(error.to_string()))?.unwrap_or_default();
             self.fetched += self.part.len() as u64;
         }
-        (&mut self.part).reader().read(room)
+        (&mut self.part).reader().read(buffer)
     }
 }

@@ -1,23 +1,26 @@
-//! Cuts a piece into the lines that become messages.
+//! Splits the bytes of a file into the lines that become messages. Each `FileSource` returns a
+//! [`LineReader`] for a piece, and `spout` reads from it.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
 use crate::config::text::LineStream;
 
-/// A longer line is cut there.
+/// The maximum length of a line in bytes. A longer line is split.
 pub(super) const LONGEST_LINE: u64 = 8 << 20;
 
-pub(super) struct Cutter {
+/// Reads the lines of a stream. Blank lines are skipped, and are not counted.
+pub(super) struct LineReader {
     lines: LineStream,
-    /// How many lines have been read, and which are wanted. Blank ones do not count.
+    /// The number of lines read so far.
     count: u64,
+    /// The numbers of the lines to return, counted from 0.
     wanted: Range<u64>,
-    /// Whether the last line that was read had its line end, or was cut at its length.
+    /// Whether the last line read ended with a line break, or was split at the maximum length.
     pub last_is_ended: bool,
 }
 
-impl Cutter {
+impl LineReader {
     pub fn new(bytes: Box<dyn Read + Send>) -> Self {
         Self::of_lines(bytes, 0..u64::MAX)
     }
@@ -26,7 +29,7 @@ impl Cutter {
         Self { lines: LineStream::new(bytes), count: 0, wanted, last_is_ended: true }
     }
 
-    /// The next that is wanted.
+    /// Returns the next line in `wanted`, or `None` after the last.
     pub fn line(&mut self) -> io::Result<Option<Vec<u8>>> {
         while self.count < self.wanted.end
             && let Some((line, has_end)) = self.lines.line(LONGEST_LINE)?
@@ -44,7 +47,7 @@ impl Cutter {
     }
 }
 
-/// Whether a file's own content is to blame, and not the way to it.
+/// Whether the error comes from corrupt content, and not from the disk or the network.
 pub(super) fn is_damage(error: &io::Error) -> bool {
     matches!(
         error.kind(),

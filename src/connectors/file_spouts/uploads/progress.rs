@@ -1,5 +1,6 @@
-//! Works out which lines of an upload are new. A file that has grown or was only touched goes on
-//! after the lines that were handed out, and a file with other content is read from its start.
+//! Works out which lines of an upload are new, by comparing a [`Scan`] of the file with its stored
+//! [`Progress`]. A file that has grown or was only touched continues after the lines already
+//! emitted. A file with different content is read from its start.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -8,12 +9,12 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::cutter::{Cutter, is_damage};
+use crate::connectors::file_spouts::line_reader::{LineReader, is_damage};
 
-/// How many of its first lines tell a file from another export with the same header.
+/// The number of leading lines that distinguish a file from another export with the same header.
 const HEAD_LINES: u64 = 16;
 
-/// The first lines of a file, by their number and a hash of them.
+/// The first lines of a file, identified by their count and their hash.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Prefix {
     pub lines: u64,
@@ -21,46 +22,50 @@ pub(super) struct Prefix {
 }
 
 impl Prefix {
-    fn and(self, line: &[u8]) -> Self {
+    /// Returns this prefix extended by one line.
+    fn with_line(self, line: &[u8]) -> Self {
         Self { lines: self.lines + 1, hash: xxh3_64_with_seed(line, self.hash) }
     }
 }
 
-/// What was handed out of one path.
+/// The lines of one path that have been put into pieces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Progress {
+    /// All of those lines.
     pub read: Prefix,
-    /// `read` without its last line, if that had no end and so may have been only a part.
+    /// `read` without its last line, if that line had no line break and so may have been
+    /// incomplete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ended: Option<Prefix>,
+    /// The first [`HEAD_LINES`] lines.
     head: Prefix,
 }
 
 impl Progress {
-    /// The lines that were handed out with their line ends.
+    /// Returns the lines that were read with their line breaks.
     pub fn whole_lines(&self) -> Prefix {
         self.ended.unwrap_or(self.read)
     }
 }
 
-/// What one pass over a file has found.
+/// The result of reading a file from start to end.
 pub(super) struct Scan {
     all: Prefix,
-    /// The lines that have their line end.
+    /// The lines that end with a line break.
     ended: Prefix,
     head: Prefix,
-    /// Whether it begins as the file did that had its path before.
+    /// Whether the file begins like the previous file at this path.
     has_known_head: bool,
-    /// How many lines were handed out before, if the file still begins with those.
+    /// The number of lines that were read before, if the file still begins with them.
     pub known_lines: Option<u64>,
-    /// Whether it ends within a line that is no whole JSON object or array.
-    may_be_torn: bool,
-    /// Why it cannot be unpacked to its end, as while a gzipped file is still arriving.
+    /// Whether the last line has no line break, and is not a complete JSON object or array.
+    may_be_cut_off: bool,
+    /// The error that stopped decompression, as happens while a gzipped file is still arriving.
     pub damage: Option<io::Error>,
 }
 
 impl Scan {
-    pub fn of(mut cutter: Cutter, before: &Progress) -> io::Result<Self> {
+    pub fn of(mut line_reader: LineReader, before: &Progress) -> io::Result<Self> {
         let nothing = Prefix::default();
         let mut scan = Self {
             all: nothing,
@@ -68,53 +73,53 @@ impl Scan {
             head: nothing,
             has_known_head: false,
             known_lines: None,
-            may_be_torn: false,
+            may_be_cut_off: false,
             damage: None,
         };
         loop {
             if scan.all == before.read || Some(scan.all) == before.ended {
                 scan.known_lines = Some(scan.all.lines);
             }
-            let line = match cutter.line() {
+            let line = match line_reader.line() {
                 Ok(Some(line)) => line,
                 Ok(None) => return Ok(scan),
                 Err(error) if is_damage(&error) => return Ok(Self { damage: Some(error), ..scan }),
                 Err(error) => return Err(error),
             };
-            scan.all = scan.all.and(&line);
+            scan.all = scan.all.with_line(&line);
             if scan.all.lines <= HEAD_LINES {
                 scan.head = scan.all;
             }
             scan.has_known_head |= scan.all == before.head;
-            match cutter.last_is_ended {
+            match line_reader.last_is_ended {
                 true => scan.ended = scan.all,
-                false => scan.may_be_torn = !is_whole_json(&line),
+                false => scan.may_be_cut_off = !is_whole_json(&line),
             }
         }
     }
 
-    /// Whether it may be the first part of a file that is being uploaded once more.
+    /// Whether the file may be the first part of a repeated upload of the same content.
     fn may_repeat(&self, before: &Progress) -> bool {
-        let is_too_short_to_tell = self.ended.lines < before.head.lines && self.may_be_torn;
+        let is_too_short_to_tell = self.ended.lines < before.head.lines && self.may_be_cut_off;
         let begins_alike = self.has_known_head || is_too_short_to_tell;
         self.known_lines.is_none()
             && self.all.lines <= before.read.lines
             && begins_alike
-            && (self.all.lines < before.read.lines || self.may_be_torn)
+            && (self.all.lines < before.read.lines || self.may_be_cut_off)
     }
 
-    /// Whether its writer may only have stalled, so that its end should wait.
+    /// Whether the writer may merely have stalled, so that the file's end should be held back.
     pub fn looks_unfinished(&self, before: &Progress) -> bool {
-        self.may_be_torn || self.damage.is_some() || self.may_repeat(before)
+        self.may_be_cut_off || self.damage.is_some() || self.may_repeat(before)
     }
 
-    /// What counts as handed out after this pass. `None` if nothing may be handed out yet.
+    /// Returns the progress after this scan, or `None` if no lines may be emitted yet.
     pub fn progress(&self, before: &Progress, is_finished: bool) -> Option<Progress> {
         if !is_finished && self.may_repeat(before) {
             return None;
         }
         let holds_end_back =
-            self.may_be_torn && !is_finished && self.known_lines != Some(self.all.lines);
+            self.may_be_cut_off && !is_finished && self.known_lines != Some(self.all.lines);
         let read = if holds_end_back { self.ended } else { self.all };
         let ended = (read != self.ended).then_some(self.ended);
         Some(Progress { read, ended, head: self.head })
@@ -126,21 +131,21 @@ fn is_whole_json(line: &[u8]) -> bool {
         && serde_json::from_slice::<IgnoredAny>(line).is_ok()
 }
 
-/// Whether a file begins with these lines.
-pub(super) fn begins_with(cutter: Cutter, prefix: Prefix) -> io::Result<bool> {
-    Ok(longest_prefix(cutter, &[prefix].into())?.is_some())
+/// Whether the file begins with the lines of `prefix`.
+pub(super) fn begins_with(line_reader: LineReader, prefix: Prefix) -> io::Result<bool> {
+    Ok(longest_prefix(line_reader, &[prefix].into())?.is_some())
 }
 
-/// The longest of these prefixes that a file begins with.
+/// Returns the longest of `prefixes` that the file begins with.
 pub(super) fn longest_prefix(
-    mut cutter: Cutter,
+    mut line_reader: LineReader,
     prefixes: &BTreeSet<Prefix>,
 ) -> io::Result<Option<Prefix>> {
     let mut so_far = Prefix::default();
     let mut longest = None;
     while prefixes.last().is_some_and(|last| so_far.lines < last.lines) {
-        match cutter.line() {
-            Ok(Some(line)) => so_far = so_far.and(&line),
+        match line_reader.line() {
+            Ok(Some(line)) => so_far = so_far.with_line(&line),
             Err(error) if !is_damage(&error) => return Err(error),
             Ok(None) | Err(_) => break,
         }

@@ -1,3 +1,5 @@
+//! The settings and the TCP connection that the upload spout's FTP and SFTP clients share.
+
 use std::io;
 use std::time::Duration;
 
@@ -5,7 +7,7 @@ use crate::base::Result;
 use crate::base::needs_feature;
 use crate::config::Section;
 
-/// A server of files, with the login that FTP and SFTP share.
+/// The address of a file server, the folder on it, and the credentials.
 pub(super) struct Remote {
     pub host: String,
     pub port: u16,
@@ -17,13 +19,20 @@ pub(super) struct Remote {
 impl Remote {
     pub const DEADLINE: Duration = Duration::from_secs(30);
 
-    pub fn read(section: &Section, feature: (&str, bool), port: u16) -> Result<Self> {
+    /// Reads the `uploads` URL and the credentials. `scheme` is also the name of a cargo feature,
+    /// and `is_built` says whether the program has that feature.
+    pub fn read(
+        section: &Section,
+        scheme: &str,
+        is_built: bool,
+        default_port: u16,
+    ) -> Result<Self> {
         let address = |text: &str| {
-            needs_feature(feature.0, feature.1)?;
+            needs_feature(scheme, is_built)?;
             let fix = || {
                 format!(
-                    "write a URL such as \"{}://files.example.com/incoming\", and put the login in `username`",
-                    feature.0
+                    "write a URL such as \"{}://files.example.com/incoming\", and put the credentials in `username` and `password`",
+                    scheme
                 )
             };
             let url = url::Url::parse(text.trim())
@@ -39,7 +48,7 @@ impl Remote {
                 .ok_or_else(fix)?;
             Ok::<_, String>((
                 url.host_str().ok_or_else(fix)?.trim_matches(['[', ']']).to_owned(),
-                url.port().unwrap_or(port),
+                url.port().unwrap_or(default_port),
                 root.trim_end_matches('/').to_owned(),
             ))
         };
@@ -53,6 +62,7 @@ impl Remote {
         })
     }
 
+    /// Connects to the first reachable address, and sets timeouts for reading and writing.
     pub fn connect(address: impl std::net::ToSocketAddrs) -> io::Result<std::net::TcpStream> {
         let mut attempts = address
             .to_socket_addrs()?

@@ -1,49 +1,59 @@
+//! Implements [`Spout`] over a [`FileSource`]. A read emits the lines of the next piece in the
+//! journal. When the journal has no more, the spout waits for the poll interval, searches for new
+//! pieces, and records them in the journal.
+
 use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::cutter::{Cutter, is_damage};
-use super::journal::{Entry, Journal};
-use super::{FileSource, Rest};
+use super::journal::{Journal, JournalEntry};
+use super::line_reader::{LineReader, is_damage};
+use super::{FileSource, MoreToFind};
 use crate::api::{Context, Spout, SpoutOptions};
 use crate::base::{Error, Result};
 use crate::tuple::NewMessage;
 
-/// About how many bytes one read gives.
+/// The approximate number of bytes that one read returns.
 const BATCH: usize = 1 << 20;
+/// The bytes that each message counts towards [`BATCH`], on top of its line.
 const OVERHEAD: usize = 100;
 
-pub(super) struct Lines<S: FileSource> {
-    shelf: Arc<Mutex<S>>,
+/// The spout behind both `LogSpout` and `UploadSpout`.
+pub(super) struct FileSpout<S: FileSource> {
+    source: Arc<Mutex<S>>,
+    /// Whether the files are on a server, in which case local mode reads its own input instead.
     is_remote: bool,
     context: Option<Context>,
-    /// A read takes it, so one that fails or is cancelled leaves nothing half done.
-    state: Mutex<Option<State<S>>>,
+    /// A read takes the state and puts it back on success. After a failed or cancelled read, the
+    /// state is loaded from the journal again.
+    state: Mutex<Option<ReadState<S>>>,
     committed: Mutex<i64>,
 }
 
-struct State<S: FileSource> {
+/// What is carried from one read to the next.
+struct ReadState<S: FileSource> {
     journal: Journal<S>,
-    /// The offset that the next read will ask for.
+    /// The offset that the next read should ask for. Any other offset discards this state.
     expected: i64,
-    /// The same, but after the pieces that had nothing to give.
+    /// The next offset to read. It is ahead of `expected` after pieces that yielded no lines.
     position: i64,
-    cursor: Option<Cursor<S::Place>>,
-    next_look_ms: i64,
+    cursor: Option<PieceCursor<S::Place>>,
+    next_search_ms: i64,
 }
 
-struct Cursor<Place> {
-    entry: Arc<Entry<Place>>,
-    cutter: Cutter,
-    /// The next line, with its offset. Reading ahead tells which line is the last.
+/// A piece that is partly read.
+struct PieceCursor<Place> {
+    entry: Arc<JournalEntry<Place>>,
+    line_reader: LineReader,
+    /// The next line and its offset. Reading one line ahead shows which line is the last.
     ahead: Option<(i64, Vec<u8>)>,
 }
 
-impl<S: FileSource> Lines<S> {
-    pub fn new(shelf: S, is_remote: bool) -> Self {
+impl<S: FileSource> FileSpout<S> {
+    pub fn new(source: S, is_remote: bool) -> Self {
         Self {
-            shelf: Arc::new(Mutex::new(shelf)),
+            source: Arc::new(Mutex::new(source)),
             is_remote,
             context: None,
             state: Mutex::default(),
@@ -51,54 +61,60 @@ impl<S: FileSource> Lines<S> {
         }
     }
 
-    /// The test driver has no threads to block on.
-    async fn with_shelf<T: Send + 'static>(
+    /// Runs a blocking call of the source on tokio's thread pool. The test driver has no such pool,
+    /// so there the call runs directly.
+    async fn with_source<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut S) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let shelf = self.shelf.clone();
+        let source = self.source.clone();
         match tokio::runtime::Handle::try_current() {
             Ok(runtime) => runtime
-                .spawn_blocking(move || call(&mut shelf.lock()))
+                .spawn_blocking(move || call(&mut source.lock()))
                 .await
                 .map_err(Error::fatal)?,
-            Err(_) => call(&mut shelf.lock()),
+            Err(_) => call(&mut source.lock()),
         }
     }
 
-    /// Adds what is new to the journal. Says whether there may be more to read.
-    async fn look(&self, state: &mut State<S>, context: &Context) -> Result<bool> {
+    /// Searches for new pieces and adds them to the journal. Returns whether there may be more to
+    /// read.
+    async fn find_new_pieces(&self, state: &mut ReadState<S>, context: &Context) -> Result<bool> {
         let clock = context.clock();
-        let own = context.clone();
+        let task_context = context.clone();
         let mut memory = state.journal.memory.clone();
         let (found, memory, poll) = self
-            .with_shelf(move |shelf| Ok((shelf.look(&mut memory, &own)?, memory, shelf.poll())))
+            .with_source(move |source| {
+                Ok((source.find_new_pieces(&mut memory, &task_context)?, memory, source.poll()))
+            })
             .await?;
         let now = clock.now_ms();
-        let has_more = !found.pieces.is_empty() || found.rest != Rest::Nothing;
-        state.next_look_ms =
-            if found.rest == Rest::Now { now } else { now + poll.as_millis() as i64 };
+        let has_more = !found.pieces.is_empty() || found.more != MoreToFind::Nothing;
+        state.next_search_ms =
+            if found.more == MoreToFind::Now { now } else { now + poll.as_millis() as i64 };
         if (!found.pieces.is_empty() || memory != state.journal.memory)
             && !state.journal.add(state.position, now, found.pieces, memory).await?
         {
-            return Err(Error::unavailable("another worker has added to its journal"));
+            return Err(Error::unavailable("another worker has added to the spout's journal"));
         }
         Ok(has_more)
     }
 }
 
-impl<Place> Cursor<Place> {
-    fn new(entry: Arc<Entry<Place>>, mut cutter: Cutter) -> io::Result<Self> {
-        Ok(Self { ahead: cutter.line()?.map(|line| (entry.first, line)), entry, cutter })
+impl<Place> PieceCursor<Place> {
+    fn new(entry: Arc<JournalEntry<Place>>, mut line_reader: LineReader) -> io::Result<Self> {
+        Ok(Self { ahead: line_reader.line()?.map(|line| (entry.first, line)), entry, line_reader })
     }
 
-    /// The last line gets the last offset of the span, so that going on from there needs no file.
+    /// Appends about [`BATCH`] bytes of lines at or after offset `from` to `messages`. The piece's
+    /// last line gets the last offset of its span, so that resuming after it does not need the
+    /// file.
     fn take(&mut self, from: i64, messages: &mut Vec<(i64, NewMessage)>) -> io::Result<()> {
-        let Entry { first, time, piece } = &*self.entry;
+        let JournalEntry { first, time, piece } = &*self.entry;
         let mut bytes = 0;
         while let Some((offset, line)) = self.ahead.take_if(|_| bytes < BATCH) {
             let last = first + piece.span - 1;
-            let following = self.cutter.line();
+            let following = self.line_reader.line();
             let is_last = following.as_ref().map_or_else(is_damage, Option::is_none);
             if offset >= from {
                 bytes += line.len() + OVERHEAD;
@@ -111,7 +127,7 @@ impl<Place> Cursor<Place> {
             if self.ahead.is_some() && offset >= last {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidData,
-                    "it unpacks to more than it can hold",
+                    "the file has more lines than the journal recorded",
                 ));
             }
         }
@@ -119,28 +135,30 @@ impl<Place> Cursor<Place> {
     }
 }
 
-type Batch<Place> = (Vec<(i64, NewMessage)>, Option<Cursor<Place>>);
+/// The messages of one read, and the cursor if the piece has more lines.
+type LinesRead<Place> = (Vec<(i64, NewMessage)>, Option<PieceCursor<Place>>);
 
+/// Logs and counts a file that cannot be read to its end.
 pub(super) fn give_up(context: &Context, file: &str, why: &str) {
     tracing::error!("`{}` leaves {file:?} unfinished: {why}", context.component());
     context.counter("unfinished_files").add(1);
 }
 
-/// Gives no cursor back at the end of the piece.
-fn read_on<S: FileSource>(
-    shelf: &mut S,
-    entry: Arc<Entry<S::Place>>,
-    cursor: Option<Cursor<S::Place>>,
+/// Reads the next lines of a piece, opening the piece if there is no cursor yet.
+fn read_piece<S: FileSource>(
+    source: &mut S,
+    entry: Arc<JournalEntry<S::Place>>,
+    cursor: Option<PieceCursor<S::Place>>,
     from: i64,
     context: &Context,
-) -> Result<Batch<S::Place>> {
+) -> Result<LinesRead<S::Place>> {
     let mut messages = Vec::new();
     let file = &entry.piece.file;
     let give_up = |why: String| give_up(context, file, &why);
     let cursor = match cursor {
         Some(cursor) => Ok(cursor),
-        None => match shelf.open(&entry.piece)? {
-            Some(cutter) => Cursor::new(entry.clone(), cutter),
+        None => match source.open(&entry.piece)? {
+            Some(line_reader) => PieceCursor::new(entry.clone(), line_reader),
             None => {
                 give_up("it was deleted or changed before it was read".to_owned());
                 return Ok((messages, None));
@@ -157,7 +175,7 @@ fn read_on<S: FileSource>(
     }
 }
 
-impl<S: FileSource> Spout for Lines<S> {
+impl<S: FileSource> Spout for FileSpout<S> {
     fn options(&self) -> SpoutOptions {
         SpoutOptions::default().fails_over().forgets().stand_in(self.is_remote)
     }
@@ -172,16 +190,16 @@ impl<S: FileSource> Spout for Lines<S> {
             .context
             .as_ref()
             .and_then(|context| Some((context, context.notebook()?)))
-            .ok_or_else(|| Error::fatal("it is not open"))?;
-        let kept = self.state.lock().take().filter(|state| state.expected == offset);
-        let mut state = match kept {
+            .ok_or_else(|| Error::fatal("the component was used before it was opened"))?;
+        let previous = self.state.lock().take().filter(|state| state.expected == offset);
+        let mut state = match previous {
             Some(state) => state,
-            None => State {
+            None => ReadState {
                 journal: Journal::load(notebook).await?,
                 expected: offset,
                 position: offset,
                 cursor: None,
-                next_look_ms: 0,
+                next_search_ms: 0,
             },
         };
         let committed = *self.committed.lock();
@@ -193,25 +211,22 @@ impl<S: FileSource> Spout for Lines<S> {
             if let Some(entry) = state.journal.entry_from(state.position) {
                 let cursor = state.cursor.take();
                 let from = state.position;
-                let own = context.clone();
+                let task_context = context.clone();
                 let end = entry.first + entry.piece.span;
-                (messages, state.cursor) =
-                    self.with_shelf(move |shelf| read_on(shelf, entry, cursor, from, &own)).await?;
+                (messages, state.cursor) = self
+                    .with_source(move |source| {
+                        read_piece(source, entry, cursor, from, &task_context)
+                    })
+                    .await?;
                 state.expected = messages.last().map_or(offset, |(last, _)| last + 1);
                 state.position = if state.cursor.is_some() { state.expected } else { end };
                 continue;
             }
             let clock = context.clock();
-            let longest = self.with_shelf(|shelf| Ok(shelf.poll())).await?;
-            clock
-                .sleep(
-                    std::time::Duration::from_millis(
-                        (state.next_look_ms - clock.now_ms()).max(0) as u64
-                    )
-                    .min(longest),
-                )
-                .await;
-            if !self.look(&mut state, context).await? {
+            let poll_interval = self.with_source(|source| Ok(source.poll())).await?;
+            let wait_ms = (state.next_search_ms - clock.now_ms()).max(0) as u64;
+            clock.sleep(std::time::Duration::from_millis(wait_ms).min(poll_interval)).await;
+            if !self.find_new_pieces(&mut state, context).await? {
                 break;
             }
         }

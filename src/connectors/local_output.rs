@@ -1,4 +1,5 @@
-//! What a writer leaves in local mode, in place of what it would have sent.
+//! Records what a sink would have sent. In local mode and in the test driver there are no servers,
+//! so the Kafka, SQL and REST sinks write each record here, as a line of JSON.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -8,13 +9,14 @@ use parking_lot::Mutex;
 use crate::api::Context;
 use crate::base::{Error, Result};
 
+/// The subfolder of local mode's output folder that holds these files.
 pub(crate) const SENT: &str = "sent";
 
-/// `sent/COMPONENT.jsonl`. In a test, lines go nowhere.
-pub(super) struct Outbox(Option<Mutex<File>>);
+/// The file `sent/COMPONENT.jsonl`. The test driver has no output folder, so lines are discarded.
+pub(super) struct SentRecords(Option<Mutex<File>>);
 
-impl Outbox {
-    /// `None` where the servers are real.
+impl SentRecords {
+    /// Creates the file. Returns `None` if the sink should write to its real server.
     pub fn open(context: &Context) -> Result<Option<Self>> {
         let create = |out: &std::path::Path| {
             let path = out.join(SENT).join(format!("{}.jsonl", context.component()));
@@ -33,7 +35,8 @@ impl Outbox {
     }
 }
 
-/// In JSON, a line break is only ever white space.
+/// Removes line breaks from JSON. That is safe, since a raw line break in JSON is always white
+/// space.
 pub(super) fn one_line(json: &str) -> String {
     json.replace(['\r', '\n'], "")
 }

@@ -1,3 +1,6 @@
+//! The idempotent producer of the Kafka sink and of repartitions. Some failures leave such a
+//! producer permanently unusable, so it is replaced after any failure.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,11 +11,12 @@ use crate::base::Result;
 
 pub(super) type Producer = Arc<Detached<FutureProducer>>;
 
-/// A producer whose retries keep the order. It is replaced after a failure, since some leave it useless for good.
+/// Holds the current producer, whose retries keep the order of messages.
 #[derive(Default)]
-pub(super) struct Ordered(Mutex<Option<Producer>>);
+pub(super) struct OrderedProducer(Mutex<Option<Producer>>);
 
-impl Ordered {
+impl OrderedProducer {
+    /// Returns the current producer, and creates one if there is none.
     pub fn get(&self, cluster: &Cluster, defaults: &[(&str, &str)]) -> Result<Producer> {
         let mut slot = self.0.lock();
         match &*slot {
@@ -21,6 +25,7 @@ impl Ordered {
         }
     }
 
+    /// Drops `failed`, unless another caller has already replaced it.
     pub fn discard(&self, failed: &Producer) {
         self.0.lock().take_if(|present| Arc::ptr_eq(present, failed));
     }

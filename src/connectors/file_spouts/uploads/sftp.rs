@@ -1,24 +1,30 @@
-use super::remote::Remote;
+//! The upload spout's [`UploadFolder`] on an SFTP server. The server's key must match a fingerprint in
+//! the `host_key` setting.
+
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
 use ssh2::{ErrorCode, FileStat, HashType, MethodType, Session};
 
-use super::folder::Folder;
+use super::folder::UploadFolder;
+use super::remote::Remote;
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::stores::FolderEntry;
 
 const NO_SUCH_FILE: ErrorCode = ErrorCode::SFTP(2);
-/// libssh2's codes for a key file that cannot be used, and for a login that is refused.
+/// libssh2's error codes for an unusable key file and for refused credentials.
 const REFUSALS: [i32; 4] = [-16, -18, -19, -48];
-/// As OpenSSH ranks them, so that the key is the one that `ssh` shows.
+/// The host key types in OpenSSH's order of preference, so that the server presents the key that
+/// `ssh` shows.
 const HOST_KEYS: &str = "ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256";
 
+/// An SFTP server, and the connection to it if one is open.
 pub(super) struct Sftp {
     remote: Remote,
     private_key: Option<PathBuf>,
+    /// The accepted fingerprints of the server's key.
     host_keys: Vec<String>,
     connection: Option<ssh2::Sftp>,
 }
@@ -49,19 +55,19 @@ impl Sftp {
         session.set_timeout(Remote::DEADLINE.as_millis() as u32);
         session.method_pref(MethodType::HostKey, HOST_KEYS)?;
         session.handshake()?;
-        let shown = format!(
+        let fingerprint = format!(
             "SHA256:{}",
             BASE64_STANDARD_NO_PAD
                 .encode(session.host_key_hash(HashType::Sha256).unwrap_or_default())
         );
-        if !self.host_keys.contains(&shown) {
+        if !self.host_keys.contains(&fingerprint) {
             return Err(Error::fatal(format!(
-                "its key is {shown}; if that is the server's, put it in `host_key`"
+                "its key is {fingerprint}; if that is the server's, put it in `host_key`"
             )));
         }
         let username = username.as_deref().unwrap_or_default();
         let password = password.as_deref();
-        let login = match &self.private_key {
+        let authenticated = match &self.private_key {
             Some(key) => session.userauth_pubkey_file(
                 username,
                 None,
@@ -70,18 +76,19 @@ impl Sftp {
             ),
             None => session.userauth_password(username, password.unwrap_or_default()),
         };
-        match login {
+        match authenticated {
             Err(error) if REFUSALS.map(ErrorCode::Session).contains(&error.code()) => {
                 Err(Error::fatal(format!(
                     "{}; check `username`, `password` and `private_key_file`",
                     error.message()
                 )))
             }
-            login => Ok(login.and_then(|()| session.sftp())?),
+            authenticated => Ok(authenticated.and_then(|()| session.sftp())?),
         }
     }
 
-    /// The connection is kept only after success.
+    /// Runs `call` with a connection and the full path. The connection is reused only after a
+    /// success.
     fn call<T>(
         &mut self,
         path: &str,
@@ -99,18 +106,18 @@ impl Sftp {
     }
 }
 
-fn stamp(about: &FileStat) -> (u64, i64) {
-    (about.size.unwrap_or(0), (about.mtime.unwrap_or(0) as i64).saturating_mul(1000))
+fn stamp(attributes: &FileStat) -> (u64, i64) {
+    (attributes.size.unwrap_or(0), (attributes.mtime.unwrap_or(0) as i64).saturating_mul(1000))
 }
 
-impl Folder for Sftp {
+impl UploadFolder for Sftp {
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
-        let listed = |(path, about): (PathBuf, FileStat)| {
+        let listed = |(path, attributes): (PathBuf, FileStat)| {
             let name = path.file_name()?.to_str()?.to_owned();
-            let (size, modified_ms) = stamp(&about);
-            (about.is_dir() || about.is_file()).then(|| FolderEntry {
+            let (size, modified_ms) = stamp(&attributes);
+            (attributes.is_dir() || attributes.is_file()).then(|| FolderEntry {
                 name,
-                size: about.is_file().then_some(size),
+                size: attributes.is_file().then_some(size),
                 modified_ms,
             })
         };
@@ -124,11 +131,11 @@ impl Folder for Sftp {
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {
         self.call(path, |sftp, path| match sftp.stat(path) {
             Err(error) if error.code() == NO_SUCH_FILE => Ok(None),
-            about => Ok(Some(stamp(&about?))),
+            attributes => Ok(Some(stamp(&attributes?))),
         })
     }
 
-    /// Large reads keep many requests under way.
+    /// Opens a file with a large buffer, since a large read keeps many SFTP requests in flight.
     fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>> {
         Ok(Box::new(io::BufReader::with_capacity(
             1 << 20,

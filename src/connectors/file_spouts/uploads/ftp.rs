@@ -1,14 +1,17 @@
-use super::remote::Remote;
+//! The upload spout's [`UploadFolder`] on an FTP server. It uses one connection, in passive mode.
+
 use std::io::{self, Read};
 
 use suppaftp::list::{File, ListParser};
 use suppaftp::types::FileType;
 use suppaftp::{FtpError, FtpResult, FtpStream, Mode, Status};
 
-use super::folder::Folder;
+use super::folder::UploadFolder;
+use super::remote::Remote;
 use crate::base::{Error, Result};
 use crate::stores::FolderEntry;
 
+/// An FTP server, and the connection to it if one is open.
 pub(super) struct Ftp {
     remote: Remote,
     connection: Option<FtpStream>,
@@ -27,7 +30,8 @@ impl Ftp {
         let Remote { host, port, username, password, .. } = &self.remote;
         let stream = Remote::connect((&**host, *port)).map_err(FtpError::ConnectionError)?;
         let server = stream.peer_addr().map_err(FtpError::ConnectionError)?.ip();
-        // The address that a server names for its data may be another host's, or of no use from here.
+        // The data address that the server announces may be unreachable, or belong to another host.
+        // So only the announced port is used.
         let mut ftp =
             FtpStream::connect_with_stream(stream)?.passive_stream_builder(move |named| {
                 Remote::connect((server, named.port())).map_err(FtpError::ConnectionError)
@@ -40,7 +44,8 @@ impl Ftp {
         ftp.transfer_type(FileType::Binary).map(|()| ftp)
     }
 
-    /// The connection is kept only after success.
+    /// Runs `call` with a connection and the full path. The connection is reused only after a
+    /// success.
     fn call<T>(
         &mut self,
         path: &str,
@@ -79,8 +84,10 @@ fn modified_ms(ftp: &mut FtpStream, path: &str) -> FtpResult<i64> {
         .as_millisecond())
 }
 
+/// Parses a line of `LIST` output, in the Unix or the DOS format.
 fn parse_line(line: &str) -> Option<File> {
-    // A mode may end in a sign of an ACL or a security label.
+    // The permissions may end in a character for an ACL or a security label, which the parser does
+    // not accept.
     let plain = match line.split_at_checked(10) {
         Some((mode, rest)) if rest.starts_with(['+', '.', '@']) => [mode, &rest[1..]].concat(),
         _ => line.to_owned(),
@@ -88,8 +95,9 @@ fn parse_line(line: &str) -> Option<File> {
     ListParser::parse_posix(&plain).or_else(|_| ListParser::parse_dos(line)).ok()
 }
 
-impl Folder for Ftp {
-    /// The times in a listing lose their minutes after half a year, so each is asked for.
+impl UploadFolder for Ftp {
+    /// Lists a folder, and asks for each file's time separately: `LIST` omits the time of day for
+    /// files older than six months.
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         self.call(folder, |ftp, path| {
             ftp.cwd(path)?;
@@ -97,7 +105,7 @@ impl Folder for Ftp {
             for line in ftp.list(None)?.iter().filter(|line| !line.starts_with("total ")) {
                 let file = parse_line(line).ok_or_else(|| {
                     FtpError::ConnectionError(io::Error::other(format!(
-                        "its listing has a line of an unknown form: {line:?}"
+                        "the server's listing has a line in an unknown format: {line:?}"
                     )))
                 })?;
                 let name = file.name().to_owned();

@@ -1,16 +1,18 @@
-//! Tells a refused credential from an outage. librdkafka does so only in its text.
+//! Distinguishes refused credentials from an outage, for the error callback in `group`. librdkafka
+//! has no separate codes for most of these failures, so its error text has to be matched.
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::net::tls_failure;
 
-const SIGNS: [(&str, &str); 3] = [
+/// Fragments of librdkafka's error text, each with the advice for the user.
+const KNOWN_FAILURES: [(&str, &str); 3] = [
     ("Unsupported SASL mechanism", "Check `sasl.mechanism`"),
     ("not valid in current SASL state", "Check `security.protocol`"),
     ("GSSAPI Error", "Check `sasl.kerberos.principal` and `sasl.kerberos.keytab`"),
 ];
 
-/// What to check, if this error is a refusal.
+/// Returns which settings to check, or `None` if the error is not a refusal of credentials.
 pub(super) fn fix(code: Option<Code>, reason: &str) -> Option<&'static str> {
     if tls_failure::server_is_untrusted(reason) {
         return Some("Check `ssl.ca.location`, and that the certificate names this broker");
@@ -18,11 +20,13 @@ pub(super) fn fix(code: Option<Code>, reason: &str) -> Option<&'static str> {
     if tls_failure::client_is_untrusted(reason) {
         return Some("Check `ssl.certificate.location` and `ssl.key.location`");
     }
-    let known = SIGNS.iter().find(|(sign, _)| reason.contains(sign)).map(|(_, fix)| *fix);
-    // A connection that breaks during the login has the same code.
-    let is_cut_off = ["Local: ", "Disconnected"].iter().any(|sign| reason.contains(sign));
-    let is_login = code == Some(Code::Authentication) && !is_cut_off;
-    known.or(is_login.then_some("Check `sasl.username` and `sasl.password`"))
+    let known =
+        KNOWN_FAILURES.iter().find(|(fragment, _)| reason.contains(fragment)).map(|(_, fix)| *fix);
+    // A connection that breaks during authentication has the same error code.
+    let is_disconnected =
+        ["Local: ", "Disconnected"].iter().any(|fragment| reason.contains(fragment));
+    let is_refused = code == Some(Code::Authentication) && !is_disconnected;
+    known.or(is_refused.then_some("Check `sasl.username` and `sasl.password`"))
 }
 
 #[cfg(test)]
@@ -30,7 +34,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_broker_that_dies_during_a_login_has_refused_nothing() {
+    fn a_disconnect_during_authentication_is_not_a_refusal() {
         let cut = "SASL authentication error: SaslAuthenticateRequest failed: Local: Broker transport failure";
         assert_eq!(fix(Some(Code::Authentication), cut), None);
         let refused =

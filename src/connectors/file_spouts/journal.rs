@@ -1,5 +1,7 @@
-//! The pages in a spout's notebook. Each lists the pieces that come next, and has the whole memory
-//! after them, so the pages before a committed offset can go.
+//! The durable mapping from offsets to pieces of files, which `spout` writes before it emits a
+//! line. The journal is a series of numbered pages in the spout's notebook. Each page lists the
+//! next pieces and holds the source's whole memory, so pages below the committed offset can be
+//! deleted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,26 +12,31 @@ use super::{FileSource, Piece};
 use crate::api::Notebook;
 use crate::base::{Error, Result, versioned};
 
+/// One page of the journal, as it is stored.
 #[derive(Serialize, Deserialize)]
-struct Stored<Place, Memory> {
+struct JournalPage<Place, Memory> {
     version: u32,
+    /// The first offset of the first piece. The other pieces follow without gaps.
     first: i64,
+    /// The timestamp of the page's messages, in milliseconds.
     time: i64,
     pieces: Vec<Piece<Place>>,
+    /// The source's memory after it found these pieces.
     memory: Memory,
 }
 
-/// A piece with its first offset, and the time of its messages.
-pub(super) struct Entry<Place> {
+/// A piece, with its first offset and the timestamp of its messages.
+pub(super) struct JournalEntry<Place> {
     pub first: i64,
     pub time: i64,
     pub piece: Piece<Place>,
 }
 
+/// The pages that are still needed, in memory.
 pub(super) struct Journal<S: FileSource> {
     notebook: Notebook,
-    entries: Vec<Arc<Entry<S::Place>>>,
-    /// By number, the offset that each page ends at.
+    entries: Vec<Arc<JournalEntry<S::Place>>>,
+    /// For each page number, the offset after the page's last piece.
     ends: BTreeMap<i64, i64>,
     pub memory: S::Memory,
 }
@@ -43,21 +50,22 @@ impl<S: FileSource> Journal<S> {
             memory: S::Memory::default(),
         };
         for number in notebook.numbers().await? {
-            let page = notebook
-                .read(number)
-                .await?
-                .ok_or_else(|| Error::unavailable("its journal was just trimmed"))?;
+            let page = notebook.read(number).await?.ok_or_else(|| {
+                Error::unavailable("the spout's journal was trimmed while it was being read")
+            })?;
             let page = versioned::decode(&page, "version", S::VERSION).map_err(|why| {
                 let repair = "Restore it, or if it is of another kind of spout, rename this one";
                 why.explain(format!("`worker.storage`: {}", notebook.path(number)), repair)
             })?;
-            journal.take(number, page);
+            journal.apply_page(number, page);
         }
         Ok(journal)
     }
 
-    fn take(&mut self, number: i64, page: Stored<S::Place, S::Memory>) {
-        // A worker that has slept may leave a page with an old number.
+    /// Applies a page that was loaded or just written.
+    fn apply_page(&mut self, number: i64, page: JournalPage<S::Place, S::Memory>) {
+        // A suspended worker may write a page under an old, trimmed number. The following page does
+        // not continue such a page, so the entries before the break are dropped.
         if self
             .ends
             .last_key_value()
@@ -68,21 +76,22 @@ impl<S: FileSource> Journal<S> {
         let mut first = page.first;
         for piece in page.pieces {
             let span = piece.span;
-            self.entries.push(Arc::new(Entry { first, time: page.time, piece }));
+            self.entries.push(Arc::new(JournalEntry { first, time: page.time, piece }));
             first += span;
         }
         self.ends.insert(number, first);
         self.memory = page.memory;
     }
 
-    /// The first that has offsets from this one on.
-    pub fn entry_from(&self, offset: i64) -> Option<Arc<Entry<S::Place>>> {
+    /// Returns the entry that contains `offset`, or else the first entry after it.
+    pub fn entry_from(&self, offset: i64) -> Option<Arc<JournalEntry<S::Place>>> {
         self.entries
             .get(self.entries.partition_point(|entry| entry.first + entry.piece.span <= offset))
             .cloned()
     }
 
-    /// Adds a page whose offsets are not below `offset`. Says whether no other worker was quicker.
+    /// Writes a page whose offsets start at `offset` or later. Returns false if another worker has
+    /// written that page first.
     pub async fn add(
         &mut self,
         offset: i64,
@@ -94,28 +103,30 @@ impl<S: FileSource> Journal<S> {
             .ends
             .last_key_value()
             .map_or((0, offset), |(&last, &end)| (last + 1, end.max(offset)));
-        let page = Stored { version: S::VERSION, first, time, pieces, memory };
+        let page = JournalPage { version: S::VERSION, first, time, pieces, memory };
         let is_first = self.notebook.create(number, serde_json::to_vec(&page)?).await?
             && self.notebook.numbers().await?.last() == Some(&number);
-        self.take(number, page);
+        self.apply_page(number, page);
         Ok(is_first)
     }
 
-    /// Forgets what lies below an offset, and gives the number of the first page that is still needed.
+    /// Drops the entries below `offset`. If whole pages became obsolete, returns the number of the
+    /// first page that is still needed.
     pub fn forget_below(&mut self, offset: i64) -> Option<i64> {
         let (&needed, _) =
             self.ends.iter().find(|(_, end)| **end > offset).or(self.ends.last_key_value())?;
         self.entries.retain(|entry| entry.first + entry.piece.span > offset);
-        let spent = self.ends.len();
+        let pages_before = self.ends.len();
         self.ends = self.ends.split_off(&needed);
-        (self.ends.len() < spent).then_some(needed)
+        (self.ends.len() < pages_before).then_some(needed)
     }
 }
 
+/// Checks that a stored page can be decoded and encoded again without loss.
 #[cfg(test)]
 pub(super) fn check_fixture<S: FileSource>(name: &str) {
     versioned::check_fixture(name, "version", |line| {
-        let page: Stored<S::Place, S::Memory> = versioned::decode(line, "version", S::VERSION)
+        let page: JournalPage<S::Place, S::Memory> = versioned::decode(line, "version", S::VERSION)
             .map_err(|why| why.explain(name, "Restore it"))?;
         Ok(serde_json::to_vec(&page)?)
     });

@@ -1,0 +1,285 @@
+//! The log spout, which follows growing files through rotation and truncation. Each search lists
+//! the files, works out which were seen before, and returns their new lines as pieces. A file is
+//! identified by hashes of what was read from it, since names and inodes are reused.
+//!
+//! - `files` has the types for a file on disk and for a followed file.
+//! - `identify` lists the files on disk, and matches them with the followed files.
+//! - `rotation` has the rules for the names of rotated files.
+
+mod files;
+mod identify;
+mod rotation;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{self, Cursor};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::files::{FileOnDisk, FollowedFile, LogMemory, LogRange};
+use self::identify::name_of_new;
+use super::line_reader::{LONGEST_LINE, LineReader};
+use super::spout::FileSpout;
+use super::{FileSource, MoreToFind, NewPieces, Piece, keys};
+use crate::api::Context;
+use crate::base::{Error, Result};
+use crate::config::Section;
+use crate::spi::source::SpoutSpec;
+use crate::topology::IntoSpout;
+
+/// A rotated file that is unchanged for this long is finished, even if its last line has no line
+/// break.
+const LAST_WRITE_MS: i64 = 5_000;
+/// A followed file that has been missing for this long is forgotten.
+const FORGET_MS: i64 = 86_400_000;
+
+/// Follows the log files that match a list of globs, through rotation and truncation.
+///
+/// Each line is a message with the header `file`. A line always has the same offset, so file sinks
+/// and state behind this spout are exactly once. One worker reads the files, and another takes over
+/// if that worker fails.
+pub struct LogSpout(Result<Logs>);
+
+impl LogSpout {
+    /// Creates the spout from a section with `logs`. An error in the section is reported by
+    /// [`Builder::build`](crate::Builder::build).
+    pub fn new(settings: Section) -> Self {
+        Self(Logs::read(&settings))
+    }
+}
+
+/// Selects the `IntoSpout` implementation for [`LogSpout`].
+pub enum FromLogs {}
+
+impl IntoSpout<FromLogs> for LogSpout {
+    fn into_spec(self, name: &str) -> Result<SpoutSpec> {
+        FileSpout::new(self.0?, false).into_spec(name)
+    }
+}
+
+/// The settings of the log spout, and its [`FileSource`].
+struct Logs {
+    globs: Vec<String>,
+    /// Set by `start = "latest"`: the first search skips the lines that exist already.
+    skips_old: bool,
+    poll: Duration,
+    /// The files that had no new lines at the last search. While unchanged, they are recognised
+    /// without being opened.
+    idle_files: BTreeMap<PathBuf, (FileOnDisk, FollowedFile)>,
+}
+
+impl Logs {
+    fn read(section: &Section) -> Result<Self> {
+        section.allow_declared(&[keys::LOGS, keys::POLL])?;
+        let glob = |text: &str| {
+            let folder = std::path::absolute(section.resolve(".")).unwrap_or_default();
+            let whole = Path::new(&glob::Pattern::escape(&folder.to_string_lossy()))
+                .join(text)
+                .to_string_lossy()
+                .into_owned();
+            glob::Pattern::new(&whole).map(|_| whole).map_err(|error| {
+                format!("write a glob such as \"/var/log/app/*.log\" ({})", error.msg)
+            })
+        };
+        Ok(Self {
+            globs: section
+                .list("logs", glob)?
+                .ok_or_else(|| section.missing("logs", "[\"/var/log/app/*.log\"]"))?,
+            skips_old: section
+                .choice("start", &[("earliest", false), ("latest", true)])?
+                .unwrap_or(false),
+            poll: section.duration("poll")?.unwrap_or(Duration::from_millis(500)),
+            idle_files: BTreeMap::new(),
+        })
+    }
+
+    /// Returns the next complete lines of a file as a piece, and records them as read in
+    /// `followed`. With `is_finished`, a last line without a line break is included.
+    fn advance(
+        &self,
+        seen: &FileOnDisk,
+        followed: &mut FollowedFile,
+        is_finished: bool,
+    ) -> io::Result<Option<Piece<LogRange>>> {
+        let start = followed.read.min(seen.size);
+        let mut bytes = seen.bytes(start, LONGEST_LINE.min(seen.size - start))?;
+        if start == 0
+            && encoding_rs::Encoding::for_bom(&bytes)
+                .is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8)
+        {
+            return Err(io::Error::other("the file is UTF-16; write the log as UTF-8"));
+        }
+        let is_full = bytes.len() as u64 == LONGEST_LINE;
+        let whole = memchr::memrchr(b'\n', &bytes).map(|last| last + 1);
+        let readable = match whole {
+            _ if is_finished && !is_full => bytes.len(),
+            Some(end_of_lines) => end_of_lines,
+            None if is_full => bytes.len(),
+            None => 0,
+        };
+        bytes.truncate(readable);
+
+        let read = start + bytes.len() as u64;
+        let length = bytes.len();
+        let (head, tail) = seen.samples(read)?;
+        // The file may have been truncated and rewritten since it was recognised.
+        if start == followed.read
+            && start > 0
+            && seen.samples(start)? != (followed.head, followed.tail)
+        {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        *followed = FollowedFile {
+            inode: seen.inode,
+            read,
+            head,
+            tail,
+            missed_since: None,
+            file: followed.file.clone(),
+        };
+        Ok((length > 0).then(|| Piece {
+            file: followed.file.clone(),
+            span: length as i64,
+            place: LogRange { start, hash: xxh3_64(&bytes) },
+        }))
+    }
+}
+
+impl FileSource for Logs {
+    type Memory = LogMemory;
+    type Place = LogRange;
+
+    const VERSION: u32 = 1;
+
+    fn poll(&self) -> Duration {
+        self.poll
+    }
+
+    fn find_new_pieces(
+        &mut self,
+        memory: &mut LogMemory,
+        context: &Context,
+    ) -> Result<NewPieces<LogRange>> {
+        let now = context.clock().now_ms();
+        let all = self.list_files(self.followed_paths(memory));
+        if all.is_empty() {
+            context.warn(format!(
+                "no file with content matches the `logs` of `{}` at present",
+                context.component()
+            ));
+        }
+        let skips = self.skips_old && memory.since.is_none() && context.has_servers();
+        let recognized = self.recognize(&all, &memory.files);
+        let mut found = NewPieces { pieces: Vec::new(), more: MoreToFind::Nothing };
+        let mut idle_files = BTreeMap::new();
+        let mut files = Vec::new();
+        let mut backlogs = BTreeSet::new();
+        let places = all.iter().zip(&recognized);
+        let places = Vec::from_iter(
+            places.filter_map(|(seen, index)| Some((&memory.files[(*index)?], &*seen.path))),
+        );
+        for (seen, index) in all.iter().zip(&recognized) {
+            let new = || {
+                Some(FollowedFile {
+                    file: name_of_new(seen, &all, &places, memory)?,
+                    inode: seen.inode,
+                    read: 0,
+                    head: xxh3_64(b""),
+                    tail: xxh3_64(b""),
+                    missed_since: None,
+                })
+            };
+            let Some(mut followed) = index.map(|index| memory.files[index].clone()).or_else(new)
+            else {
+                continue;
+            };
+            if skips
+                && let Ok(end) = seen.end_of_lines()
+                && let Ok(samples) = seen.samples(end)
+            {
+                followed.read = end;
+                (followed.head, followed.tail) = samples;
+            }
+            let is_rotated = seen.path != Path::new(&followed.file);
+            let is_finished = context.local_dir().is_some()
+                || is_rotated && now - seen.modified_ms > LAST_WRITE_MS;
+            // A file is not read while an older generation of the same log has a backlog.
+            let is_due = (followed.read, followed.inode, followed.missed_since)
+                != (seen.size, seen.inode, None)
+                && !backlogs.contains(&followed.file);
+            match is_due.then(|| self.advance(seen, &mut followed, is_finished)).transpose() {
+                Ok(Some(Some(piece))) => {
+                    if piece.place.start + LONGEST_LINE < seen.size {
+                        found.more = MoreToFind::Now;
+                        backlogs.insert(followed.file.clone());
+                    }
+                    found.pieces.push(piece);
+                }
+                Ok(_) => {
+                    drop(idle_files.insert(seen.path.clone(), (seen.clone(), followed.clone())))
+                }
+                // The file was just rotated. The next search will find it under its new name.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => context.warn(format!("{:?} cannot be read: {error}", seen.path)),
+            }
+            files.extend((followed.read > 0).then_some(followed));
+        }
+        // A rotation during this search could make a known file look new, so the result is
+        // discarded.
+        let has_moved = |seen: &FileOnDisk| {
+            FileOnDisk::of(seen.path.clone(), seen.matches)
+                .is_none_or(|again| again.inode != seen.inode || again.size < seen.size)
+        };
+        if all.iter().any(has_moved) {
+            return Ok(NewPieces { pieces: Vec::new(), more: MoreToFind::Soon });
+        }
+        let missed = memory
+            .files
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !recognized.contains(&Some(*index)));
+        let missed = missed.map(|(_, known)| FollowedFile {
+            missed_since: known.missed_since.or(Some(now)),
+            ..known.clone()
+        });
+        // Forgetting a file advances `since`, which would exclude rotated files that still wait
+        // behind a backlog.
+        let (kept, forgotten): (Vec<_>, Vec<_>) = missed
+            .partition(|known| known.missed_since > Some(now - FORGET_MS) || !backlogs.is_empty());
+        files.extend(kept);
+        // Modification times come from the system's coarse clock, which lags slightly.
+        let since = memory.since.or(Some(jiff::Timestamp::now().as_millisecond() - 50));
+        let since = forgotten.iter().map(|known| known.missed_since).fold(since, Option::max);
+        *memory = LogMemory { since, files };
+        self.idle_files = idle_files;
+        Ok(found)
+    }
+
+    fn open(&mut self, piece: &Piece<LogRange>) -> Result<Option<LineReader>> {
+        let original_path = Path::new(&piece.file);
+        let mut failure = None;
+        // The file may be renamed again during the search, so the search runs twice.
+        let elsewhere =
+            (0..2).flat_map(|_| self.list_files([&*piece.file].into_iter()).into_iter().rev());
+        for seen in FileOnDisk::of(original_path.to_owned(), true).into_iter().chain(elsewhere) {
+            match seen.bytes(piece.place.start, piece.span as u64) {
+                Ok(bytes) if xxh3_64(&bytes) == piece.place.hash => {
+                    return Ok(Some(LineReader::new(Box::new(Cursor::new(bytes)))));
+                }
+                Err(error) if seen.path == original_path || seen.is_rotation_of(original_path) => {
+                    failure = Some(error)
+                }
+                _ => {}
+            }
+        }
+        match failure
+            .or(fs::metadata(original_path).err())
+            .filter(|error| error.kind() != io::ErrorKind::NotFound)
+        {
+            Some(error) => Err(Error::unavailable(format!("{original_path:?}: {error}"))),
+            None => Ok(None),
+        }
+    }
+}
