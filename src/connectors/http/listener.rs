@@ -302,21 +302,19 @@ impl Inbox {
     }
 
     fn decompress(&self, headers: &HeaderMap, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        match &*caller::text(headers, header::CONTENT_ENCODING)
-            .unwrap_or("identity")
-            .trim()
-            .to_ascii_lowercase()
-        {
+        let encoding = caller::text(headers, header::CONTENT_ENCODING).unwrap_or("identity");
+        match &*encoding.trim().to_ascii_lowercase() {
             "identity" if !body.starts_with(&text::GZIP) => Ok(body),
             "identity" | "gzip" | "x-gzip" => {
                 let mut plain = Vec::new();
                 let unpacked = flate2::read::MultiGzDecoder::new(&body[..])
                     .take(self.max_body_size as u64 + 1)
                     .read_to_end(&mut plain);
-                self.check_size(unpacked.map_err(|error| {
+                let size = unpacked.map_err(|error| {
                     (StatusCode::BAD_REQUEST, format!("the body is not valid gzip: {error}"))
-                })?)
-                .map(|()| plain)
+                })?;
+                self.check_size(size)?;
+                Ok(plain)
             }
             _ => Err((
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,

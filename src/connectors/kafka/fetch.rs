@@ -233,7 +233,9 @@ impl FetchLoop {
         }
         partition.last_error = None;
         let is_first = !std::mem::replace(&mut partition.has_fetched, true);
-        self.fetch_size.iter_mut().for_each(|size| size.observe(run, is_first, Instant::now()));
+        if let Some(size) = &mut self.fetch_size {
+            size.observe(run, is_first, Instant::now());
+        }
         let now_ms =
             self.broker_clock.now_ms().unwrap_or_else(|| jiff::Timestamp::now().as_millisecond());
         while !run.is_empty() {

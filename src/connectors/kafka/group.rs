@@ -108,7 +108,9 @@ impl GroupMember {
 
     fn send(&self, event: GroupEvent) {
         let listener = self.listener.lock().clone();
-        listener.inspect(|listener| listener(event));
+        if let Some(listener) = listener {
+            listener(event);
+        }
     }
 
     fn assign(
@@ -139,7 +141,9 @@ impl GroupMember {
         let mut held = self.held.lock().clone();
         *self.before_revoke.lock() = (!is_lost).then(|| held.clone());
         for element in list.elements() {
-            held.get_mut(element.topic()).map(|partitions| partitions.remove(&element.partition()));
+            if let Some(partitions) = held.get_mut(element.topic()) {
+                partitions.remove(&element.partition());
+            }
         }
         held.retain(|_, partitions| is_cooperative && !partitions.is_empty());
         self.held.lock().clone_from(&held);

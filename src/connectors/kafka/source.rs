@@ -332,7 +332,9 @@ impl Source for KafkaSource {
     }
 
     fn read(&self, mut feed: Feed) {
-        self.slot_assignment.iter().for_each(|slot_assignment| slot_assignment.meter(&mut feed));
+        if let Some(assignment) = &self.slot_assignment {
+            assignment.meter(&mut feed);
+        }
         self.fetcher.read(feed);
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! - This file has [`SqlBolt`] and the connection handling. `batched` drives it.
 //! - `row` converts a record into a row, by the columns that the table has.
-//! - `postgres` and `mysql` implement [`Database`].
+//! - `postgres` and `mysql` implement [`SqlConnection`].
 //! - `settings` reads the `[sql]` section, and `keys` declares its keys.
 
 pub(crate) mod keys;
@@ -74,7 +74,7 @@ impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
 
 /// A connection to a database. An error has the kind `reject` only if a row caused it.
 #[async_trait]
-trait Database: Send {
+trait SqlConnection: Send {
     /// Returns the table's writable columns, or none if the table does not exist.
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>>;
     /// Whether the table has a unique index on exactly the columns of `key`.
@@ -89,7 +89,7 @@ struct SqlWriter {
     settings: Settings,
     /// The mapping for the table's columns, and when the columns were read.
     mapping: parking_lot::Mutex<Option<(Arc<Mapping>, Instant)>>,
-    connection: Mutex<Option<Box<dyn Database>>>,
+    connection: Mutex<Option<Box<dyn SqlConnection>>>,
 }
 
 /// Runs `call`, and reports an outage if it misses the deadline.
@@ -100,7 +100,7 @@ async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) ->
 }
 
 impl SqlWriter {
-    async fn open(&self) -> Result<Box<dyn Database>> {
+    async fn open(&self) -> Result<Box<dyn SqlConnection>> {
         match self.settings.dialect {
             #[cfg(feature = "postgres")]
             Dialect::Postgres => within(CONNECT_DEADLINE, postgres::connect(&self.settings)).await,
@@ -116,7 +116,7 @@ impl SqlWriter {
         known.ok_or_else(|| Error::fatal("the component was used before it was opened"))
     }
 
-    async fn read_columns(&self, database: &mut dyn Database) -> Result<()> {
+    async fn read_columns(&self, database: &mut dyn SqlConnection) -> Result<()> {
         let columns = within(DEADLINE, database.columns(&self.settings.table)).await;
         let columns = columns.map_err(|error| error.context(&self.settings.place))?;
         let mapping = Mapping::new(columns, &self.settings)?;
@@ -128,8 +128,8 @@ impl SqlWriter {
     /// still works, so a broken connection or a cancelled call leads to a reconnect.
     async fn take_connection(
         &self,
-        slot: &mut Option<Box<dyn Database>>,
-    ) -> Result<Box<dyn Database>> {
+        slot: &mut Option<Box<dyn SqlConnection>>,
+    ) -> Result<Box<dyn SqlConnection>> {
         match slot.take() {
             Some(database) => Ok(database),
             None => self.open().await,

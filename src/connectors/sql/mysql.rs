@@ -1,4 +1,4 @@
-//! The SQL sink's [`Database`] for MySQL and MariaDB. A batch is one `INSERT ... ON DUPLICATE KEY
+//! The SQL sink's [`SqlConnection`] for MySQL and MariaDB. A batch is one `INSERT ... ON DUPLICATE KEY
 //! UPDATE` statement, with a placeholder for each value.
 
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use openssl::stack::Stack;
 
 use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
 use super::settings::Settings;
-use super::{Database, explain_state, is_refusal, listed};
+use super::{SqlConnection, explain_state, is_refusal, listed};
 use crate::base::{Error, Result};
 use crate::net::tls::{ClientCertificate, Tls};
 use crate::net::tls_failure;
@@ -31,7 +31,7 @@ const OVER_QUOTA: [u16; 2] = [1203, 1226];
 const FROM_TRIGGER: u16 = 1644;
 const NEEDS_TLS: u16 = 3159;
 
-pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
+pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn SqlConnection>> {
     let options = OptsBuilder::default()
         .ip_or_hostname(&settings.host)
         .tcp_port(settings.port)
@@ -128,7 +128,7 @@ fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
 }
 
 #[async_trait]
-impl Database for Conn {
+impl SqlConnection for Conn {
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
         let rows: Vec<mysql_async::Row> =
             self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(explain)?;

@@ -1,4 +1,4 @@
-//! The SQL sink's [`Database`] for PostgreSQL. A batch is sent as one JSON array, which the server
+//! The SQL sink's [`SqlConnection`] for PostgreSQL. A batch is sent as one JSON array, which the server
 //! converts to the columns' types with `json_to_recordset`, in an `INSERT ... ON CONFLICT`
 //! statement.
 
@@ -14,7 +14,7 @@ use tokio_postgres::{Client, Config, NoTls};
 
 use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
 use super::settings::Settings;
-use super::{Database, explain_state, is_refusal, listed};
+use super::{SqlConnection, explain_state, is_refusal, listed};
 use crate::base::{Error, Result};
 use crate::net::tls_failure;
 
@@ -33,7 +33,7 @@ struct Postgres {
     _connection: JoinSet<()>,
 }
 
-pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn Database>> {
+pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn SqlConnection>> {
     let mut config = Config::new();
     let mut task = JoinSet::new();
     config
@@ -155,7 +155,7 @@ fn json(row: &Row) -> String {
 }
 
 #[async_trait]
-impl Database for Postgres {
+impl SqlConnection for Postgres {
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
         let rows = self
             .client

@@ -206,9 +206,11 @@ impl FileSource for Logs {
             let is_finished = context.local_dir().is_some()
                 || is_rotated && now - seen.modified_ms > LAST_WRITE_MS;
             // A file is not read while an older generation of the same log has a backlog.
-            let is_due = (followed.read, followed.inode, followed.missed_since)
-                != (seen.size, seen.inode, None)
-                && !backlogs.contains(&followed.file);
+            let is_waiting = backlogs.contains(&followed.file);
+            let has_changed = followed.read != seen.size
+                || followed.inode != seen.inode
+                || followed.missed_since.is_some();
+            let is_due = has_changed && !is_waiting;
             match is_due.then(|| self.advance(seen, &mut followed, is_finished)).transpose() {
                 Ok(Some(Some(piece))) => {
                     if piece.place.start + LONGEST_LINE < seen.size {
@@ -218,13 +220,15 @@ impl FileSource for Logs {
                     found.pieces.push(piece);
                 }
                 Ok(_) => {
-                    drop(idle_files.insert(seen.path.clone(), (seen.clone(), followed.clone())))
+                    idle_files.insert(seen.path.clone(), (seen.clone(), followed.clone()));
                 }
                 // The file was just rotated. The next search will find it under its new name.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => context.warn(format!("{:?} cannot be read: {error}", seen.path)),
             }
-            files.extend((followed.read > 0).then_some(followed));
+            if followed.read > 0 {
+                files.push(followed);
+            }
         }
         // A rotation during this search could make a known file look new, so the result is
         // discarded.

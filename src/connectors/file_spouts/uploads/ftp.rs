@@ -109,13 +109,12 @@ impl UploadFolder for Ftp {
                     )))
                 })?;
                 let name = file.name().to_owned();
-                match file
-                    .is_file()
-                    .then(|| modified_ms(ftp, &format!("{}/{name}", path.trim_end_matches('/'))))
-                {
-                    _ if name.contains(char::is_control)
-                        || name.contains('/')
-                        || file.is_symlink() => {}
+                let full_path = format!("{}/{name}", path.trim_end_matches('/'));
+                let modified = file.is_file().then(|| modified_ms(ftp, &full_path));
+                if name.contains(char::is_control) || name.contains('/') || file.is_symlink() {
+                    continue;
+                }
+                match modified {
                     None => listed.push(FolderEntry { name, size: None, modified_ms: 0 }),
                     Some(Err(error)) if is_missing(&error) => {}
                     Some(time) => listed.push(FolderEntry {

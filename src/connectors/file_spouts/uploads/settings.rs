@@ -45,12 +45,8 @@ fn open_folder(section: &Section) -> Result<(Box<dyn UploadFolder>, bool)> {
     let allow = |recorded: &[Keys]| {
         section.allow_declared(&[&[keys::UPLOADS, keys::POLL], recorded].concat())
     };
-    let remote: Box<dyn UploadFolder> = match place
-        .trim()
-        .split_once("://")
-        .map(|(scheme, _)| scheme.to_ascii_lowercase())
-        .as_deref()
-    {
+    let scheme = place.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let remote: Box<dyn UploadFolder> = match scheme.as_deref() {
         None => {
             return allow(&[]).map(|()| (Box::new(DiskFolder(section.resolve(place))) as _, false));
         }

@@ -154,7 +154,9 @@ impl SlotAssignment {
 
 impl AssignmentState {
     fn send(&self, event: GroupEvent) {
-        self.listener.as_ref().inspect(|listener| listener(event));
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
     }
 
     /// Recomputes the partitions and sends them to the engine. Without a `revoke_guard` the slots

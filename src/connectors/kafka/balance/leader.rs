@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::REPORT_EVERY;
-use super::messages::{PartitionProgress, Plan, Report, holds};
+use super::messages::{Plan, Report, ReportedProgress, holds};
 use super::planner::{Load, Reason, plan};
 
 /// A worker that has not reported for this long is left out of planning.
@@ -82,7 +82,7 @@ struct LastReport {
 
 impl PartitionStats {
     /// Updates the estimates from one report.
-    fn update(&mut self, worker: u64, at_ms: u64, progress: PartitionProgress, now: Duration) {
+    fn update(&mut self, worker: u64, at_ms: u64, progress: ReportedProgress, now: Duration) {
         if let Some(last) = self.last.filter(|last| last.worker == worker && last.at_ms < at_ms) {
             let seconds = (at_ms - last.at_ms) as f64 / 1000.0;
             let decay = (-seconds / RATE_WINDOW_SECONDS).exp();

@@ -58,12 +58,12 @@ pub(super) struct Report {
     pub follows: u64,
     /// The time by the worker's own clock. Only differences between its reports matter.
     pub at_ms: u64,
-    pub partitions: BTreeMap<String, BTreeMap<i32, PartitionProgress>>,
+    pub partitions: BTreeMap<String, BTreeMap<i32, ReportedProgress>>,
 }
 
 /// How far a worker has processed a partition (`position`), and the partition's end offset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct PartitionProgress {
+pub(super) struct ReportedProgress {
     pub position: i64,
     pub end: i64,
     /// The mean size in bytes of the messages since the last report, if there were any.

@@ -33,7 +33,7 @@ use serde::Serialize;
 use self::assignment::MeterReading;
 pub(super) use self::assignment::SlotAssignment;
 use self::leader::Leader;
-use self::messages::{PLANS, PartitionProgress, Plan, REPORTS, Report, decode, encode};
+use self::messages::{PLANS, Plan, REPORTS, Report, ReportedProgress, decode, encode};
 use super::cluster::{Cluster, DEADLINE, Detached};
 use super::topics::BROKER_TIME;
 use crate::base::scheduler::Outage;
@@ -321,10 +321,9 @@ impl Balancer {
         let Some(lead) = self.lead.as_mut().filter(is_ready) else { return Ok(()) };
         if lead.listed_at.is_none_or(|listed_at| listed_at.elapsed() >= LIST_EVERY) {
             // A worker with newer settings may have added slots.
-            self.cluster
-                .describe(&self.topic)
-                .await?
-                .inspect(|info| lead.leader.slots = info.partitions.max(1));
+            if let Some(info) = self.cluster.describe(&self.topic).await? {
+                lead.leader.slots = info.partitions.max(1);
+            }
             lead.topics = self.cluster.partition_counts().await?;
             lead.listed_at = Some(Instant::now());
         }
@@ -349,7 +348,7 @@ impl Balancer {
     }
 }
 
-type ProgressByTopic = BTreeMap<String, BTreeMap<i32, PartitionProgress>>;
+type ProgressByTopic = BTreeMap<String, BTreeMap<i32, ReportedProgress>>;
 
 /// Looks up the end offset of each metered partition, and adds its progress to `all`.
 fn find_ends(
@@ -366,7 +365,7 @@ fn find_ends(
     for (found, meter) in ends.elements().iter().zip(meters) {
         if let Offset::Offset(end) = found.offset() {
             let progress =
-                PartitionProgress { position: meter.settled_offset, end, size: meter.mean_size };
+                ReportedProgress { position: meter.settled_offset, end, size: meter.mean_size };
             all.entry(meter.topic.to_string()).or_default().insert(meter.partition, progress);
         }
     }

@@ -54,7 +54,7 @@ impl SimulatedGroup {
                 let read = |&p: &i32| {
                     (
                         p,
-                        PartitionProgress {
+                        ReportedProgress {
                             position: self.ends[p as usize] - if p == 0 { self.lag } else { 0 },
                             end: self.ends[p as usize],
                             size: Some(100),
