@@ -42,10 +42,9 @@ const FORMATS: &[&dyn InputFormat] = &[&json::JsonInput, &text::TextInput, &avro
 /// For a message that it cannot parse, the format's bolt returns a `reject` error, and the message
 /// becomes a dead letter.
 ///
-/// Dead letters and `$value` store the original message, not the record. `records::fields` can remove
-/// masked and dropped values from an original only if it is JSON, text or Avro. It treats an original
-/// in any other format as unparseable: a dead letter keeps the whole value and is flagged as having
-/// hidden values, and `$value` is rejected if `[shape]` hides any field.
+/// Dead letters and `$value` store the original message, not the record. So that `[shape]`'s masks
+/// apply to those too, a format other than JSON and text registers a
+/// [`ValueCodec`](crate::records::fields::ValueCodec) in [`parser`](Self::parser), as [`avro`] does.
 pub(crate) trait InputFormat {
     /// The value of `parse.format` that selects this format.
     fn name(&self) -> &'static str;

@@ -42,7 +42,8 @@ impl CheckAvro {
         settings.allow_declared(&keys::of_format(&AvroInput))?;
         settings.choice("format", &[("avro", ())])?;
         let decoder = Arc::new(AvroDecoder::new(&settings)?);
-        settings.rules.set_decoder(decoder.clone());
+        settings.rules.set_key_decoder(decoder.clone());
+settings.rules.set_value_codec(decoder.clone());
         Ok(Self { decoder, used_schemas: Vec::new() })
     }
 

@@ -3,7 +3,7 @@
 //! The schema comes from the [registry](super::registry), by the id in the message's frame, or from a
 //! file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema id.
 //! The parse bolts use the decoder for values. Sinks, expressions and dead letters use it through
-//! [`Decoder`].
+//! [`KeyDecoder`] and [`ValueCodec`].
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use super::registry::{Registry, RegistrySettings};
 use crate::base::{Error, Result};
 use crate::config::{Section, text};
 use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};
-use crate::records::fields::{DecodedKey, Decoder};
+use crate::records::fields::{DecodedKey, KeyDecoder, ValueCodec};
+use crate::records::json::RedactionPaths;
 
 /// The length of a frame: a zero byte and a big-endian schema id of four bytes.
 const FRAME_LENGTH: usize = 5;
@@ -150,6 +151,12 @@ impl AvroDecoder {
         read_framed(&*writer_of(id)?, id, KeyOrValue::Value, value)
     }
 
+    /// Reads a message's value outside the parse bolt. Returns `None` if that fails.
+    fn decode(&self, topic: &str, value: &[u8]) -> Option<Avro> {
+        let writer_of = |id| self.fetch(topic, KeyOrValue::Value, id);
+        self.read_value(Bytes::copy_from_slice(value), writer_of).ok()
+    }
+
     /// Reads bytes with the schema from a file, following `parse.framing`.
     fn read_with_file_schema(
         &self,
@@ -184,11 +191,21 @@ impl AvroDecoder {
     }
 }
 
-impl Decoder for AvroDecoder {
-    fn value(&self, topic: &str, value: Bytes) -> Result<Avro> {
-        self.read_value(value, |id| self.fetch(topic, KeyOrValue::Value, id))
+impl ValueCodec for AvroDecoder {
+    fn to_json(&self, topic: &str, value: &[u8]) -> Option<String> {
+        serde_json::to_string(&self.decode(topic, value)?).ok()
     }
 
+    fn redact(&self, topic: &str, value: &[u8], paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        let record = self.decode(topic, value)?;
+        // Keep what precedes the record, such as the frame.
+        let mut bytes = value.strip_suffix(&record.bytes[..])?.to_vec();
+        record.redact(paths, &mut bytes).ok()?;
+        Some(bytes)
+    }
+}
+
+impl KeyDecoder for AvroDecoder {
     fn may_miss_avro_keys(&self) -> bool {
         self.registry.is_none() && self.key_file.is_none() && self.framing != Framing::Confluent
     }

@@ -2,7 +2,7 @@
 //! whole value. Sinks use it for paths such as `$key`, and expressions for `message.key`. The main
 //! job is to decide whether such bytes are text, Avro or other binary data.
 
-use bytes::Bytes;
+
 
 use super::FieldRules;
 use crate::base::{Error, ErrorKind, Result};
@@ -10,12 +10,8 @@ use crate::records::avro::{Avro, BytesAs};
 use crate::records::json::{FieldPath, JsonField, JsonValue, PathTarget};
 use crate::tuple::Tuple;
 
-/// Decodes Avro keys and values in the same way as the topology's parser. The Avro input format
-/// implements it.
-pub(crate) trait Decoder: Send + Sync {
-    /// Decodes a message's value.
-    fn value(&self, topic: &str, value: Bytes) -> Result<Avro>;
-
+/// Decodes Avro keys in the same way as the topology's parser. The Avro input format implements it.
+pub(crate) trait KeyDecoder: Send + Sync {
     /// Whether a key may be Avro without being recognized, because it has neither a schema id in
     /// front nor a configured schema.
     fn may_miss_avro_keys(&self) -> bool;
@@ -82,13 +78,13 @@ impl FieldRules {
     /// the byte of the digit `2`.
     pub fn keys_may_be_avro(&self) -> bool {
         !self.keys_are_text
-            && self.decoder.get().is_some_and(|decoder| decoder.may_miss_avro_keys())
+            && self.key_decoder.get().is_some_and(|decoder| decoder.may_miss_avro_keys())
     }
 
     /// Classifies a key, and decodes it if it is Avro. Fails only if the schema registry is
     /// unavailable.
     pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<MessageKey<'a>> {
-        let decoder = self.decoder.get().filter(|_| !self.keys_are_text);
+        let decoder = self.key_decoder.get().filter(|_| !self.keys_are_text);
         Ok(match decoder.map_or(Ok(None), |decoder| decoder.key(topic, key)) {
             Ok(Some(decoded)) => MessageKey::Avro(decoded),
             Ok(None) => match str::from_utf8(key) {
@@ -132,8 +128,7 @@ impl FieldRules {
                     }
                     None => bytes,
                 };
-                if self.decoder.get().is_some() {
-                    JsonValue::Binary(bytes)
+                if self.value_codec.get().is_some() { JsonValue::Binary(bytes)
                 } else {
                     JsonValue::Bytes(bytes)
                 }

@@ -25,8 +25,8 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::display::ShownPayload;
 pub(crate) use self::hidden_paths::FieldRead;
-pub(crate) use self::message::{DecodedKey, Decoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text};
-pub(crate) use self::redaction::DeadLetterContent;
+pub(crate) use self::message::{DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text};
+pub(crate) use self::redaction::{DeadLetterContent, ValueCodec};
 use crate::records::avro::Avro;
 use crate::records::json::time::{DeclaredUnits, TimeReader, Times};
 use crate::records::json::{FieldPath, PathReport};
@@ -46,17 +46,24 @@ pub(crate) struct FieldRules {
     pub values_are_text: bool,
     /// The setting `dead_letters.originals`.
     pub keeps_originals: bool,
-    /// Set by the first bolt that reads Avro.
-    decoder: OnceLock<Arc<dyn Decoder>>,
+    /// Set by an input format that can decode keys.
+    key_decoder: OnceLock<Arc<dyn KeyDecoder>>,
+    /// Set by an input format whose values are neither JSON nor plain text.
+    value_codec: OnceLock<Arc<dyn ValueCodec>>,
     hidden: RwLock<hidden_paths::HiddenFields>,
     /// The field paths that [`watch`](Self::watch) has registered.
     paths: Mutex<Vec<FieldPath>>,
 }
 
 impl FieldRules {
-    /// Sets the decoder for Avro keys and values. Only the first call has an effect.
-    pub fn set_decoder(&self, decoder: Arc<dyn Decoder>) {
-        self.decoder.get_or_init(|| decoder);
+    /// Sets the decoder for keys. Only the first call has an effect.
+    pub fn set_key_decoder(&self, decoder: Arc<dyn KeyDecoder>) {
+        self.key_decoder.get_or_init(|| decoder);
+    }
+
+    /// Sets the codec for values. Only the first call has an effect.
+    pub fn set_value_codec(&self, codec: Arc<dyn ValueCodec>) {
+        self.value_codec.get_or_init(|| codec);
     }
 
     /// Returns a reader for the times in a tuple's record. It knows the record's Avro schema, if

@@ -1,6 +1,6 @@
 //! Removes [masked or dropped values](super::hidden_paths) from a message that is about to be
-//! stored, either as a dead letter or through the path `$value`. The value keeps its format (JSON,
-//! text or Avro), so that a replay can parse it again.
+//! stored, either as a dead letter or through the path `$value`. The value keeps its format, so that
+//! a replay can parse it again. JSON and text are handled here, and other formats by their [`ValueCodec`].
 
 use bytes::Bytes;
 
@@ -8,9 +8,20 @@ use super::hidden_paths::HiddenPaths;
 use super::scrub::scrub;
 use super::{FieldRules, MessageKey};
 use crate::base::{Error, Result};
-use crate::records::avro::{Avro, BytesAs};
+use crate::records::avro::BytesAs;
 use crate::records::json::{Json, JsonField, MASK, Redacted, RedactionPaths};
 use crate::tuple::message::OwnedMessage;
+
+/// Reads and rewrites the values of messages in one input format, so that masks also apply to dead
+/// letters, samples and `$value`. A format registers it with [`FieldRules::set_value_codec`].
+pub(crate) trait ValueCodec: Send + Sync {
+    /// Returns the record in `value` as JSON, or `None` if `value` is malformed.
+    fn to_json(&self, topic: &str, value: &[u8]) -> Option<String>;
+
+    /// Returns `value` in the same format, without the values that `paths` removes. Returns `None` if
+    /// the format cannot express that.
+    fn redact(&self, topic: &str, value: &[u8], paths: &RedactionPaths<'_>) -> Option<Vec<u8>>;
+}
 
 /// How a dead letter differs from its message, in a topology that masks or drops fields.
 #[derive(Default)]
@@ -34,7 +45,8 @@ pub(super) struct ParsedValue {
 enum ValueFormat {
     Json,
     Text,
-    Avro(Avro),
+    /// The format of the topology's [`ValueCodec`].
+    Other,
 }
 
 /// The result of redacting a message's value.
@@ -56,7 +68,7 @@ pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
 }
 
 impl FieldRules {
-    /// Parses a message's value as text, JSON or Avro. Returns `None` if it is malformed.
+    /// Parses a message's value as text, as JSON or with the codec. Returns `None` if it is malformed.
     pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<ParsedValue> {
         if self.values_are_text {
             let json = serde_json::json!({ "value": str::from_utf8(value).ok()? }).to_string();
@@ -68,11 +80,8 @@ impl FieldRules {
                 encoding: ValueFormat::Json,
             });
         }
-        let avro = self.decoder.get()?.value(topic, Bytes::copy_from_slice(value)).ok()?;
-        Some(ParsedValue {
-            json: serde_json::to_string(&avro).ok()?,
-            encoding: ValueFormat::Avro(avro),
-        })
+        let json = self.value_codec.get()?.to_json(topic, value)?;
+        Some(ParsedValue { json, encoding: ValueFormat::Other })
     }
 
     /// Returns a key as text, or as JSON if it is Avro.
@@ -104,12 +113,10 @@ impl FieldRules {
             _ if redacted.removed.is_empty() => None,
             ValueFormat::Json => Some(redacted.json.clone()),
             ValueFormat::Text => Some(MASK.into()),
-            ValueFormat::Avro(avro) => {
-                // Keep what precedes the record, such as the magic byte and the schema id.
-                let mut bytes = value.strip_suffix(&avro.bytes[..])?.to_vec();
-                avro.redact(paths, &mut bytes).ok()?;
-                // Without a registry, the new bytes may be readable both with and without a schema
-                // id in front, and the parser refuses such a value.
+            ValueFormat::Other => {
+                let bytes = self.value_codec.get()?.redact(topic, value, paths)?;
+                // A replay must be able to parse the result. For example, Avro without a registry is
+                // refused if it can be read both with and without a schema id in front.
                 self.parse(topic, &bytes)?;
                 Some(bytes)
             }
