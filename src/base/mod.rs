@@ -5,6 +5,8 @@
 //! - `scheduler`: tasks, timers and randomness, on real threads or on one seeded thread.
 //! - `call_tracker`: which user code each thread is running, to trace hangs and crashes.
 //! - `versioned`: reading stored data that has a format version.
+//! - `record_quotes`: the phrases that mark where an error message may quote a record.
+//! - `features`: the error for a setting that needs a Cargo feature which is off.
 //! - `cbor` and `spill`: a CBOR reader, and a temporary file for data that outgrows memory.
 
 pub(crate) mod call_tracker;
@@ -12,6 +14,7 @@ pub(crate) mod cbor;
 pub(crate) mod clock;
 mod error;
 mod features;
+pub(crate) mod record_quotes;
 pub(crate) mod scheduler;
 pub(crate) mod spill;
 pub(crate) mod versioned;

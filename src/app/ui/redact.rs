@@ -1,13 +1,9 @@
 //! Cuts off the error messages in a status at the point where they may begin to quote a record.
 //! This is done for callers that `access` does not admit.
 //!
-//! Errors reach this module as text, so it recognizes them by their wording. `RECORD_PREFIX` must
-//! change whenever those messages do.
+//! `base::record_quotes` defines the phrases that mark that point.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
+use crate::base::record_quotes::find_quote;
 use crate::app::deploy::Overview;
 use crate::engine::Status;
 
@@ -29,32 +25,7 @@ pub(super) fn hide_in_status(status: &mut Status) {
 
 /// Replaces the part of `text` that may quote a record.
 pub(super) fn hide(text: &mut String) {
-    // Matches the text just before three things: a component's error for a record, the reject that
-    // stopped a partition, and the body of a web service's response.
-    static RECORD_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:| answers \d{3}").expect("it is valid")
-    });
-    if let Some(prefix) = RECORD_PREFIX.find(text) {
-        *text = format!(
-            "{} (the rest may quote a record; see the log, or use the token)",
-            &text[..prefix.end()]
-        );
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_what_may_quote_a_record_is_hidden() {
-        for (text, is_kept) in [
-            ("it is in a crash loop: `parse` failed on t:0:5: hush", false),
-            ("The last is offset 7, by `parse`: hush. Fix the cause", false),
-            ("`rest` is waiting: http://a: it answers 503 Service Unavailable \"hush\"", false),
-            ("the topic `t` is waiting: hdfs://hush: no answer in 30s", true),
-        ] {
-            let mut shown = text.to_owned();
-            super::hide(&mut shown);
-            assert_eq!(shown.contains("hush"), is_kept, "{shown}");
-        }
+    if let Some(start) = find_quote(text) {
+        text.replace_range(start.., " (the rest may quote a record; see the log, or use the token)");
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::base::record_quotes;
 use super::PartitionHandle;
 use super::stateful::bolt_of_stage;
 use super::worker_view::WorkerView;
@@ -130,7 +131,7 @@ impl FailurePolicy {
         let error = without_hidden_values(error, block, at.root, worker.topology);
         let offset = block.messages[at.root as usize].offset();
         let name = worker.name(at.node);
-        let place = format!("`{name}` failed on {}:{}:{offset}", block.topic, block.partition);
+        let place = record_quotes::failed_on(name, &block.topic, block.partition, offset);
         add(&worker.live.components[at.node].failures, 1);
         worker.live.note_error(format!("{place}: {:.500}", error.to_string()));
 
@@ -285,7 +286,8 @@ fn has_dead_letter(in_flight: &InFlightBlock, at: RootAtNode, rejected: &Rejecte
 fn too_many_rejects(in_flight: &InFlightBlock, root: u32, worker: &WorkerView<'_>) -> Error {
     let (_, offset) = in_flight.block.partition_offset(root);
     let causes = in_flight.rejections(root..root + 1).map(|(at, rejected)| {
-        format!("by `{}`: {:.300}", worker.name(at.node), rejected.error.to_string())
+        let component = record_quotes::rejected_by(worker.name(at.node));
+format!("{component}: {:.300}", rejected.error.to_string())
     });
     let causes = Vec::from_iter(causes).join("; ");
     Error::fatal(format!(

@@ -1,0 +1,52 @@
+//! The phrases after which an error message may quote a record, and the search for them.
+//!
+//! A worker's status travels to other processes as JSON, where an error is only text. The web UI must
+//! still withhold record contents from callers without its token. So every message that may quote a
+//! record starts the quotation with a phrase from this module, and `app::ui::redact` cuts the
+//! message at [`find_quote`].
+
+use std::fmt::Display;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Introduces the error that a component returned for one record.
+pub(crate) fn failed_on(component: &str, topic: &str, partition: i32, offset: i64) -> String {
+    format!("`{component}` failed on {topic}:{partition}:{offset}")
+}
+
+/// Introduces the reason for which a component rejected a record. It follows a comma.
+pub(crate) fn rejected_by(component: &str) -> String {
+    format!("by `{component}`")
+}
+
+/// Introduces the body of an HTTP response, which may repeat the request.
+pub(crate) fn server_answers(status: impl Display) -> String {
+    format!("the server answers {status}")
+}
+
+/// Returns the index from which `message` may quote a record, or `None` if it quotes none.
+pub(crate) fn find_quote(message: &str) -> Option<usize> {
+    static PHRASES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:| answers \d{3}").expect("it is valid")
+    });
+    PHRASES.find(message).map(|phrase| phrase.end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_phrase_is_found_before_what_it_quotes() {
+        for message in [
+            format!("in a crash loop: {}: secret", failed_on("parse", "clicks", 0, 5)),
+            format!("The last is offset 7, {}: secret", rejected_by("parse")),
+            format!("http://a: {} \"secret\"", server_answers("503 Service Unavailable")),
+        ] {
+            let (shown, withheld) = message.split_at(find_quote(&message).unwrap());
+            assert!(!shown.contains("secret") && withheld.contains("secret"), "{message}");
+        }
+        assert_eq!(find_quote("the topic `t` is waiting: hdfs://a: no answer in 30s"), None);
+    }
+}
