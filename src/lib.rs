@@ -48,7 +48,8 @@
     allow(unused)
 )]
 
-// The modules form layers. Each imports only from the layers before it in this list.
+// The modules form layers. Each imports only from the layers before it in this list, and
+// those from `lake` to `connectors` do not import `engine`. `testing::layers` checks this.
 //
 //   base         errors, the clock, the scheduler and versioned formats
 //   tuple        messages, tuples, batches and memory budgets
@@ -64,7 +65,7 @@
 //   topology     the typed builder, and the graph that it builds
 //   repartition  sending tuples between workers through a topic
 //   engine       the worker, which runs a topology
-//   lake         the file sink and its ledger; it does not import `engine`
+//   lake         the file sink and its ledger
 //   bolts        the built-in bolts
 //   formats      the input formats
 //   connectors   Kafka, Cassandra, SQL, HTTP and the other spouts and sinks

@@ -16,7 +16,8 @@
 //!
 //! - Parquet and Avro files take their columns, and times their units, from the schema of an `Avro`.
 //! - The `Shape` bolt changes records, and so is implemented for `Json` and for `Avro`.
-//! - [`fields`] removes masked values from an original message only if it is JSON, text or Avro.
+//! - To remove masked values from an original message, [`fields`] needs the format's
+//!   [`ValueCodec`](fields::ValueCodec), unless the message is JSON or text.
 //!
 //! The parts:
 //!

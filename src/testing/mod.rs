@@ -1,12 +1,11 @@
-//! Test code that exercises the whole crate, and is compiled only for its unit tests. The test
-//! driver for users is in `local::driver`.
+//! Test code that spans the layers. Only `cargo test` compiles it.
 //!
-//! - `simulation` runs the real engine against in-memory servers, with injected faults.
-//! - `fuzz` checks a property of each parser on arbitrary input.
+//! - `simulation`: the real engine on one seeded thread, against in-memory servers that inject faults.
+//! - `fuzz`: a property for each of our parsers, tried on mutated inputs.
+//! - `layers`: checks the order of imports between the top-level modules.
+//! - `topologies`: small topologies for the engine's unit tests.
 
-#[cfg(test)]
 pub(crate) mod fuzz;
-#[cfg(test)]
+mod layers;
 mod simulation;
-#[cfg(test)]
 pub(crate) mod topologies;
