@@ -11,9 +11,29 @@ use regex::Regex;
 
 /// The top-level modules, from the lowest to the highest.
 const LAYERS: &[&str] = &[
-    "base", "tuple", "records", "config", "net", "stores", "api", "tracking", "spi", "state", "dedup",
-    "topology", "repartition", "engine", "lake", "bolts", "formats", "connectors", "ops", "setup",
-    "local", "app", "testing",
+    "base",
+    "tuple",
+    "records",
+    "config",
+    "net",
+    "stores",
+    "api",
+    "tracking",
+    "spi",
+    "state",
+    "dedup",
+    "topology",
+    "repartition",
+    "engine",
+    "lake",
+    "bolts",
+    "formats",
+    "connectors",
+    "ops",
+    "setup",
+    "local",
+    "app",
+    "testing",
 ];
 
 /// Layers that reach the engine only through the traits of `api` and `spi`, although they come after it.

@@ -3,8 +3,8 @@
 //!
 //! `base::record_quotes` defines the phrases that mark that point.
 
-use crate::base::record_quotes::find_quote;
 use crate::app::deploy::Overview;
+use crate::base::record_quotes::find_quote;
 use crate::engine::Status;
 
 pub(super) fn hide_in_overview(overview: &mut Overview) {
@@ -26,6 +26,9 @@ pub(super) fn hide_in_status(status: &mut Status) {
 /// Replaces the part of `text` that may quote a record.
 pub(super) fn hide(text: &mut String) {
     if let Some(start) = find_quote(text) {
-        text.replace_range(start.., " (the rest may quote a record; see the log, or use the token)");
+        text.replace_range(
+            start..,
+            " (the rest may quote a record; see the log, or use the token)",
+        );
     }
 }

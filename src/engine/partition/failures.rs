@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::record_quotes;
 use super::PartitionHandle;
 use super::stateful::bolt_of_stage;
 use super::worker_view::WorkerView;
+use crate::base::record_quotes;
 use crate::base::{Error, ErrorKind};
 use crate::engine::WorkerOptions;
 use crate::engine::observe::meters::add;
@@ -287,7 +287,7 @@ fn too_many_rejects(in_flight: &InFlightBlock, root: u32, worker: &WorkerView<'_
     let (_, offset) = in_flight.block.partition_offset(root);
     let causes = in_flight.rejections(root..root + 1).map(|(at, rejected)| {
         let component = record_quotes::rejected_by(worker.name(at.node));
-format!("{component}: {:.300}", rejected.error.to_string())
+        format!("{component}: {:.300}", rejected.error.to_string())
     });
     let causes = Vec::from_iter(causes).join("; ");
     Error::fatal(format!(

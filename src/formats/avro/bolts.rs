@@ -43,7 +43,7 @@ impl CheckAvro {
         settings.choice("format", &[("avro", ())])?;
         let decoder = Arc::new(AvroDecoder::new(&settings)?);
         settings.rules.set_key_decoder(decoder.clone());
-settings.rules.set_value_codec(decoder.clone());
+        settings.rules.set_value_codec(decoder.clone());
         Ok(Self { decoder, used_schemas: Vec::new() })
     }
 

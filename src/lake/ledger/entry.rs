@@ -198,7 +198,7 @@ impl FileRecord {
     /// Returns the offsets that have lines in the file, for each partition.
     pub fn offsets(&self) -> BTreeMap<i32, Offsets> {
         let mut ranges: BTreeMap<i32, Vec<_>> = BTreeMap::new();
-        for run @ &OffsetRun(partition, ..) in &self.runs {
+        for run @ &OffsetRun { partition, .. } in &self.runs {
             ranges.entry(partition).or_default().push(run.offsets());
         }
         ranges
@@ -208,30 +208,48 @@ impl FileRecord {
     }
 }
 
-/// Consecutive lines of a file with consecutive offsets: the partition, the first offset, and the
-/// number of lines. For example, `[3, 100, 2]` is offsets 100 and 101 of partition 3.
+/// Consecutive lines of a file with consecutive offsets. It is stored as an array of its fields: for
+/// example, `[3, 100, 2]` is offsets 100 and 101 of partition 3.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct OffsetRun(pub i32, pub i64, pub i64);
+#[serde(from = "(i32, i64, i64)", into = "(i32, i64, i64)")]
+pub(crate) struct OffsetRun {
+    pub partition: i32,
+    pub first_offset: i64,
+    /// The number of lines.
+    pub count: i64,
+}
+
+impl From<(i32, i64, i64)> for OffsetRun {
+    fn from((partition, first_offset, count): (i32, i64, i64)) -> Self {
+        Self { partition, first_offset, count }
+    }
+}
+
+impl From<OffsetRun> for (i32, i64, i64) {
+    fn from(run: OffsetRun) -> Self {
+        (run.partition, run.first_offset, run.count)
+    }
+}
 
 impl OffsetRun {
     /// The first offset of a run whose lines were emitted by ticks, which have no offset.
     pub const TICKS: i64 = -1;
 
     pub fn lines(self) -> u64 {
-        let Self(_, _, count) = self;
-        count.max(0) as u64
+        self.count.max(0) as u64
     }
 
     /// Returns the run's offsets. The range is empty for ticks.
     pub fn offsets(self) -> Range<i64> {
-        let Self(_, first, count) = self;
-        if first == Self::TICKS { 0..0 } else { first..first.saturating_add(count) }
+        let first = self.first_offset;
+        if first == Self::TICKS { 0..0 } else { first..first.saturating_add(self.count) }
     }
 
     /// Whether a line with this partition and offset extends the run.
     pub fn is_continued_by(&self, partition: i32, offset: i64) -> bool {
-        let Self(own, first, count) = *self;
-        own == partition && offset == if first == Self::TICKS { first } else { first + count }
+        let first = self.first_offset;
+        let next = if first == Self::TICKS { first } else { first + self.count };
+        self.partition == partition && offset == next
     }
 }
 

@@ -276,7 +276,7 @@ mod tests {
             for (from, expected) in [(0, 0), (3, 3)] {
                 let file = FileRecord {
                     time_folder: Some(folder.clone()),
-                    runs: vec![OffsetRun(0, from, 3)],
+                    runs: vec![OffsetRun { partition: 0, first_offset: from, count: 3 }],
                     ..FileRecord::default()
                 };
                 let commit =

@@ -159,8 +159,8 @@ impl StagedFile {
     #[inline]
     fn note_offset(&mut self, partition: i32, offset: i64) {
         match self.record.runs.last_mut() {
-            Some(run) if run.is_continued_by(partition, offset) => run.2 += 1,
-            _ => self.record.runs.push(OffsetRun(partition, offset, 1)),
+            Some(run) if run.is_continued_by(partition, offset) => run.count += 1,
+            _ => self.record.runs.push(OffsetRun { partition, first_offset: offset, count: 1 }),
         }
     }
 

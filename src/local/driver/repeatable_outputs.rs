@@ -60,7 +60,7 @@ impl Driver {
             for (topic, file, text) in self.published(sink)? {
                 let folder = file.name.rsplit_once('/').map_or("", |(folder, _)| folder);
                 let line_partitions =
-                    file.runs.iter().flat_map(|&OffsetRun(partition, _, count)| {
+                    file.runs.iter().flat_map(|&OffsetRun { partition, count, .. }| {
                         std::iter::repeat_n(partition, count as usize)
                     });
                 for (partition, line) in line_partitions.zip(text.lines()) {

@@ -250,7 +250,7 @@ impl TopicTally {
             self.bytes = self.bytes.saturating_add(file.size);
             let mut run_ends = BTreeMap::new();
             for &run in &file.runs {
-                let OffsetRun(partition, first_offset, _) = run;
+                let OffsetRun { partition, first_offset, .. } = run;
                 if first_offset == OffsetRun::TICKS {
                     continue;
                 }

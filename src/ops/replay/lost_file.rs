@@ -226,7 +226,7 @@ impl LostFile<'_> {
             .file
             .runs
             .iter()
-            .any(|&OffsetRun(_, first_offset, _)| first_offset == OffsetRun::TICKS)
+            .any(|&OffsetRun { first_offset, .. }| first_offset == OffsetRun::TICKS)
         {
             return Ok(Err(
                 "it has lines that ticks emitted, and ticks cannot be replayed".to_owned()

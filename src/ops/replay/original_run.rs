@@ -176,7 +176,7 @@ fn offsets_seen_downstream(
         }
     }
     for file in commit.files.iter().filter(|file| is_downstream(&file.sink)) {
-        for run @ &OffsetRun(run_partition, ..) in &file.runs {
+        for run @ &OffsetRun { partition: run_partition, .. } in &file.runs {
             if run_partition == partition {
                 ranges.push(run.offsets());
             }

@@ -117,7 +117,7 @@ fn lines_in(
 ) -> FileLines {
     let mut lines = Vec::new();
     let mut first_line = 1u64;
-    for run @ &OffsetRun(run_partition, first_offset, _) in &file.runs {
+    for run @ &OffsetRun { partition: run_partition, first_offset, .. } in &file.runs {
         if run_partition == partition && run.offsets().contains(&offset) {
             lines.push(first_line.saturating_add(offset.abs_diff(first_offset)));
         }

@@ -2,8 +2,6 @@
 //! whole value. Sinks use it for paths such as `$key`, and expressions for `message.key`. The main
 //! job is to decide whether such bytes are text, Avro or other binary data.
 
-
-
 use super::FieldRules;
 use crate::base::{Error, ErrorKind, Result};
 use crate::records::avro::{Avro, BytesAs};
@@ -128,7 +126,8 @@ impl FieldRules {
                     }
                     None => bytes,
                 };
-                if self.value_codec.get().is_some() { JsonValue::Binary(bytes)
+                if self.value_codec.get().is_some() {
+                    JsonValue::Binary(bytes)
                 } else {
                     JsonValue::Bytes(bytes)
                 }

@@ -25,7 +25,9 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::display::ShownPayload;
 pub(crate) use self::hidden_paths::FieldRead;
-pub(crate) use self::message::{DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text};
+pub(crate) use self::message::{
+    DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text,
+};
 pub(crate) use self::redaction::{DeadLetterContent, ValueCodec};
 use crate::records::avro::Avro;
 use crate::records::json::time::{DeclaredUnits, TimeReader, Times};

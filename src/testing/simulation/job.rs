@@ -353,7 +353,10 @@ impl ModelJob {
                     serde_json::Deserializer::from_slice(content).into_iter::<CountedLine>();
                 let found = lines.map(Result::unwrap).map(|line| (line.partition, line.offset));
                 assert!(
-                    file.runs.iter().flat_map(|run| run.offsets().map(|at| (run.0, at))).eq(found),
+                    file.runs
+                        .iter()
+                        .flat_map(|run| run.offsets().map(|at| (run.partition, at)))
+                        .eq(found),
                     "runs differ"
                 );
             }
