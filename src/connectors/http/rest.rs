@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::keys;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
+use crate::base::record_quotes;
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::{Section, units};
 use crate::connectors::batched::{BatchWriter, Batched};
@@ -182,7 +183,8 @@ impl RestWriter {
         // A connection is reused only if the body was read to its end.
         while let Ok(Some(_)) = response.chunk().await {}
         let answer = format!(
-            "the service answers {status} {:?}",
+            "{} {:?}",
+            record_quotes::server_answers(status),
             String::from_utf8_lossy(&start[..start.len().min(QUOTED_BYTES)]).trim()
         );
         Err(

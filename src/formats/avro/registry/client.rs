@@ -207,7 +207,7 @@ impl RegistryClient {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(access.refusal(status)),
             // Any other 404 is an outage, because a proxy returns 404 while it has no backend.
             _ => Err(Error::unavailable(format!(
-                "it answers {status}, with no schema; check that `parse.registry` is its address"
+                "the server answers {status}, with no schema; check that `parse.registry` is its address"
             ))),
         }
     }
