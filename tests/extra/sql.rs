@@ -159,6 +159,23 @@ fn check_rejected_rows(server: &str, port: u16, schema: &str) {
     assert_eq!(Vec::from_iter(read_dead_letters(&job.name).into_keys()), [1]);
 }
 
+/// Checks that a row which MySQL cannot take costs only itself, although it closes the connection.
+/// `scripts/services` sets the server's `max_allowed_packet` to 256 KiB.
+fn check_row_over_the_packet_limit() {
+    let job = Job::new(
+        "[sql]\nurl = 'mysql://127.0.0.1:13306/tests'\nusername = 'etl'\npassword = 'secret'\ntable = 'NAME'",
+    );
+    let sql = |text: &str| services(&["sql", "mysql", &text.replace("NAME", &job.name)]);
+    sql("CREATE TABLE NAME (id bigint PRIMARY KEY, body longtext)");
+    let record = |(id, length)| json!({ "id": id, "body": "x".repeat(length) });
+    Topic::create(&job.name, 1).send(0, [(0, 1), (1, 400_000), (2, 1), (3, 1)].map(record));
+    job.run_to_end();
+    assert_eq!(sql("SELECT id FROM NAME ORDER BY id"), "0\n2\n3");
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(Vec::from_iter(dead_letters.keys().copied()), [1]);
+    assert!(header(&dead_letters[&1], "rainband.error").contains("max_allowed_packet"));
+}
+
 #[test]
 fn postgres_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
     let select =
@@ -190,4 +207,5 @@ fn mysql_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
     check_rejected_rows("mysql", 13306, schema);
     check_times("mysql", 13306, "timestamp", "datetime");
     check_order_and_new_columns("mysql", 13306);
+    check_row_over_the_packet_limit();
 }

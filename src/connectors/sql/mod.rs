@@ -75,6 +75,9 @@ impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
 /// A connection to a database. An error has the kind `reject` only if a row caused it.
 #[async_trait]
 trait SqlConnection: Send {
+    /// Whether the driver knows that the connection can no longer be used.
+    fn is_closed(&self) -> bool;
+
     /// Returns the table's writable columns, or none if the table does not exist.
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>>;
     /// Whether the table has a unique index on exactly the columns of `key`.
@@ -146,7 +149,11 @@ impl SqlWriter {
                 break;
             }
         }
-        *slot = Some(database).filter(|_| !result.as_ref().is_err_and(Error::is_unavailable));
+        // A rejected row may close the connection too, as one over MySQL's `max_allowed_packet` does.
+        let is_broken = database.is_closed() || result.as_ref().is_err_and(Error::is_unavailable);
+        if !is_broken {
+            *slot = Some(database);
+        }
         result
     }
 }

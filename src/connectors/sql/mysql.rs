@@ -4,6 +4,7 @@
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, IoError, OptsBuilder, SslOpts, Value};
+use mysql_common::proto::codec::error::PacketCodecError;
 use openssl::pkcs12::Pkcs12;
 use openssl::stack::Stack;
 
@@ -78,10 +79,7 @@ fn explain(error: mysql_async::Error) -> Error {
             explain_state("28", error.message)
         }
         mysql_async::Error::Server(error) => explain_state(&error.state, error.message),
-        // mysql_async does not export the type of its codec's errors, so only their text is known.
-        mysql_async::Error::Io(IoError::Io(error))
-            if error.to_string().contains("packet too large") =>
-        {
+        mysql_async::Error::Io(IoError::Io(error)) if is_packet_too_large(&error) => {
             Error::reject("the row is over the server's max_allowed_packet")
         }
         error @ mysql_async::Error::Driver(mysql_async::DriverError::NoClientSslFlagFromServer) => {
@@ -89,6 +87,12 @@ fn explain(error: mysql_async::Error) -> Error {
         }
         error => tls_failure::explain("sql", &error.to_string()),
     }
+}
+
+/// Whether the driver has refused to send a statement, because the server would not take its size.
+fn is_packet_too_large(error: &std::io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(PacketCodecError::PacketTooLarge))
 }
 
 fn quote(name: &str) -> String {
@@ -129,6 +133,10 @@ fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
 
 #[async_trait]
 impl SqlConnection for Conn {
+    fn is_closed(&self) -> bool {
+        self.is_disconnected()
+    }
+
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
         let rows: Vec<mysql_async::Row> =
             self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(explain)?;

@@ -156,6 +156,10 @@ fn json(row: &Row) -> String {
 
 #[async_trait]
 impl SqlConnection for Postgres {
+    fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
         let rows = self
             .client
