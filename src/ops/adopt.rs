@@ -1,6 +1,7 @@
 //! The `adopt` command. A worker refuses to start if the offsets stored under its topology's name
 //! were committed for other destinations, or are ahead of its ledger. `adopt` accepts those
-//! offsets: it updates the job log, and appends an adopt entry to each ledger that is behind.
+//! offsets: it updates the job log, which records the destinations that the offsets belong to, and
+//! appends an adopt entry to each ledger that is behind.
 
 use serde::Serialize;
 
@@ -89,12 +90,13 @@ async fn find_refusing_sources(admin: &AdminContext) -> Result<Vec<&dyn Source>>
     for spout in admin.topology.resuming_spouts() {
         let source = &*admin.connections[spout].source;
         let job_log = JobLog::read(source).await?;
-        if job_log.has_other_job(&admin.topology)
-            && let members @ 1.. = source.members(None).await?
-        {
-            return Err(Error::fatal(format!(
-                "the consumer group has {members} members, which write elsewhere and would take some of the records. Stop them first"
-            )));
+        if job_log.has_other_job(&admin.topology) {
+            let members = source.members(None).await?;
+            if members > 0 {
+                return Err(Error::fatal(format!(
+                    "the consumer group has {members} members, which write elsewhere and would take some of the records. Stop them first"
+                )));
+            }
         }
         if job_log.objection(&admin.topology).is_some() {
             refusing.push(source);
@@ -122,8 +124,9 @@ async fn refuse_duplicate_files(
     let is_behind = stored.first_missing_from(history.state(), admin.home(), false).is_some();
     if has_files && (is_job_refused || is_behind) {
         return Err(Error::fatal(format!(
-            "{} has files of `{topic}`, which would then be there twice. Empty that folder first, or go \
-             on with `adopt --execute`, and get the earlier records with `replay --into`",
+            "{} already has files of `{topic}`, so --start-again would write their records twice. \
+             Empty that folder first. Or resume with `adopt --execute`, and get the earlier \
+             records with `replay --into`",
             admin.home()
         )));
     }

@@ -87,7 +87,8 @@ impl AdminContext {
             let listed =
                 self.topology.spouts.iter().flat_map(|(_, spout)| spout.connector.topics());
             let listed = Vec::from_iter(listed.map(|topic| format!("`{topic}`"))).join(", ");
-            let listed = if listed.is_empty() { "those that match its pattern" } else { &listed };
+            let listed =
+                if listed.is_empty() { "the topics that match its pattern" } else { &listed };
             Error::settings(format!("the topology does not read `{topic}`; it reads {listed}"))
         })
     }

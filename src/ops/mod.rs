@@ -12,8 +12,12 @@
 //! - `resume_check` and `sample` serve the `validate` and `schema` commands.
 //!
 //! The commands share `context` (the topology and its connections), `scan` and `lead_in` (reading a
-//! partition), and `time_range` and `file_selection` (what a command applies to). The fields of the
-//! reports are the JSON output of the commands, so their names must not change.
+//! partition), and `time_range` and `file_selection` (what a command applies to). The reports are
+//! the JSON output of the commands, so their serialized field names must not change.
+//!
+//! Most commands read the *ledger*, the log of commits that a topology with a file sink keeps for
+//! each topic. The *stored offsets* are those committed outside the ledger, as in the consumer
+//! group. See "The ledger" in docs/architecture.md.
 
 pub(crate) mod adopt;
 pub(crate) mod audit;

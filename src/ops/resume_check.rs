@@ -1,5 +1,6 @@
-//! Checks whether a worker could resume from the stored offsets, job log and ledgers. The
-//! `validate` command calls this, so that a refusal shows before a deployment. Nothing is written.
+//! Checks whether a worker could resume from the stored offsets, the ledgers and the job log, which
+//! records the destinations that the offsets belong to. The `validate` command calls this, so that
+//! a refusal shows before a deployment. Nothing is written.
 
 use futures::{StreamExt, TryStreamExt, stream};
 

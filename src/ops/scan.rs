@@ -1,5 +1,5 @@
-//! Reads a range of offsets from one partition without joining the consumer group. Replays, samples
-//! and the reader of dead letters all fetch their messages this way.
+//! Reads a range of offsets from one partition without joining the consumer group. `replay`,
+//! `sample`, `lead_in` and `dead_letters` all fetch their messages this way.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,10 +13,12 @@ use crate::tuple::memory::{FeedControl, MemoryBudget};
 
 /// A read of one range of offsets. Dropping it stops the fetching.
 pub(super) struct PartitionScan {
-    gate: Arc<FeedControl>,
-    readings: Mailbox<FeedEvent>,
+    /// Limits how far the source fetches ahead, and stops the fetching when it is closed.
+    control: Arc<FeedControl>,
+    /// The blocks and errors that the source has delivered.
+    events: Mailbox<FeedEvent>,
     /// The offsets that have not been returned yet.
-    rest: Range<i64>,
+    remaining: Range<i64>,
     /// `TOPIC:PARTITION`, for error messages.
     name: String,
 }
@@ -29,35 +31,35 @@ impl PartitionScan {
         (topic, partition): (&str, i32),
         range: Range<i64>,
     ) -> Self {
-        let gate = FeedControl::new(budget, range.start);
-        let (sender, readings) = mailbox();
-        let deliver = Box::new(move |reading| sender.send(reading));
+        let control = FeedControl::new(budget, range.start);
+        let (sender, events) = mailbox();
+        let deliver = Box::new(move |event| sender.send(event));
         source.read(Feed {
             topic: topic.into(),
             partition,
-            control: gate.clone(),
+            control: control.clone(),
             until: range.end,
             write_clock: Default::default(),
             origin_decoder: None,
             deliver,
         });
-        Self { gate, readings, rest: range, name: format!("{topic}:{partition}") }
+        Self { control, events, remaining: range, name: format!("{topic}:{partition}") }
     }
 
     /// Returns the next block of messages, or `None` at the end of the range. Waits for as long as
     /// the source is unavailable.
     pub async fn next(&mut self) -> Result<Option<Block>> {
-        if self.rest.is_empty() {
+        if self.remaining.is_empty() {
             return Ok(None);
         }
-        match self.readings.next().await {
+        match self.events.next().await {
             FeedEvent::Block(block) => {
-                self.rest.start = block.end;
+                self.remaining.start = block.end;
                 Ok(Some(block))
             }
             FeedEvent::Ended(_) | FeedEvent::OutOfRange => Err(Error::fatal(format!(
                 "offset {} is not in {}: retention has removed it, or it is past the end",
-                self.rest.start, self.name
+                self.remaining.start, self.name
             ))),
             FeedEvent::Broken(error) => Err(error.context(&self.name)),
         }
@@ -66,6 +68,6 @@ impl PartitionScan {
 
 impl Drop for PartitionScan {
     fn drop(&mut self) {
-        self.gate.close();
+        self.control.close();
     }
 }

@@ -60,7 +60,7 @@ pub(crate) struct SampleInput {
 }
 
 impl SampleInput {
-    fn read(local: &Section) -> Result<Self> {
+    fn from_section(local: &Section) -> Result<Self> {
         local.allow_declared(keys::LOCAL_SECTION.tables)?;
         // A single string is one path, even if it contains a comma.
         let files = match local.path("input") {
@@ -92,7 +92,7 @@ impl Default for MonitoringSettings {
 }
 
 impl MonitoringSettings {
-    fn read(worker: &Section) -> Result<Self> {
+    fn from_section(worker: &Section) -> Result<Self> {
         Ok(Self {
             http: worker.parse("http", units::listen_address)?,
             logs_json: Self::logs_json(worker)?,
@@ -135,17 +135,17 @@ impl Setup {
 
         setup.options.state_dir = default_state_dir();
         if let Some(worker) = config.optional_section("worker")? {
-            setup.read_worker(&worker)?;
+            setup.apply_worker_section(&worker)?;
         }
         if let Some(state_dir) = &mut setup.options.state_dir {
             state_dir.push(&setup.topology.name);
         }
         if let Some(dead_letters) = config.optional_section("dead_letters")? {
-            setup.read_dead_letters(&dead_letters)?;
+            setup.apply_dead_letters_section(&dead_letters)?;
         }
         setup.check_internal_topics(config)?;
         if let Some(local) = config.optional_section("local")? {
-            setup.sample = SampleInput::read(&local)?;
+            setup.sample = SampleInput::from_section(&local)?;
         }
 
         for section in config.unread_sections()? {
@@ -157,19 +157,19 @@ impl Setup {
         Ok(setup)
     }
 
-    fn read_worker(&mut self, worker: &Section) -> Result<()> {
+    fn apply_worker_section(&mut self, worker: &Section) -> Result<()> {
         worker.allow_declared(keys::WORKER_SECTION.tables)?;
-        self.monitoring = MonitoringSettings::read(worker)?;
+        self.monitoring = MonitoringSettings::from_section(worker)?;
         self.token = read_token(worker)?;
         if let Some(url) = read_url(worker, "storage")? {
             self.storage = url;
         }
 
         let options = &mut self.options;
-        if let Some(bytes) = read_memory(worker, "memory", 16)? {
+        if let Some(bytes) = memory_setting(worker, "memory", 16)? {
             options.memory = bytes;
         }
-        if let Some(bytes) = read_memory(worker, "state_memory", 1)? {
+        if let Some(bytes) = memory_setting(worker, "state_memory", 1)? {
             options.state_memory = bytes;
         }
         if let Some(path) = worker.path("state_dir")? {
@@ -189,7 +189,7 @@ impl Setup {
         Ok(())
     }
 
-    fn read_dead_letters(&mut self, section: &Section) -> Result<()> {
+    fn apply_dead_letters_section(&mut self, section: &Section) -> Result<()> {
         section.allow_declared(keys::DEAD_LETTERS_SECTION.tables)?;
         let burst = section.number("burst", 0..=1_000_000_000)?.unwrap_or(100);
         let share = section.parse("max_share", units::share)?;
@@ -268,11 +268,11 @@ fn define_and_name(
     Ok(topology)
 }
 
-/// Reads a size in bytes, which must be at least `least_mib` MiB.
-fn read_memory(worker: &Section, key: &str, least_mib: u64) -> Result<Option<usize>> {
+/// Reads a size in bytes, which must be at least `min_mib` MiB.
+fn memory_setting(worker: &Section, key: &str, min_mib: u64) -> Result<Option<usize>> {
     match worker.size(key)? {
-        Some(bytes) if bytes < least_mib << 20 => {
-            Err(worker.error(key, format!("is too small; set it to {least_mib}MiB or more")))
+        Some(bytes) if bytes < min_mib << 20 => {
+            Err(worker.error(key, format!("is too small; set it to {min_mib}MiB or more")))
         }
         size => Ok(size.map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX))),
     }

@@ -136,7 +136,7 @@ fn an_update_goes_on_without_its_command_and_workers_keep_their_ports() {
     let update = topology.submit("--allow-orphans");
     topology.await_status("it changes", |status| status["state"] == "changing");
     drop(update);
-    topology.start("deactivate NAME").exits(1, &["another command has changed it"]);
+    topology.start("deactivate NAME").exits(1, &["another command has changed the topology"]);
     let addresses =
         Vec::from_iter(topology.check_workers(2, 2).iter().map(|w| w["address"].clone()));
     assert_eq!(addresses, [format!("127.0.0.1:{port}"), format!("127.0.0.1:{}", port + 1)]);
@@ -193,7 +193,7 @@ fn secrets_are_never_stored_and_a_worker_with_other_variables_does_not_start() {
         status["holdups"][0]["reason"]
             .as_str()
             .unwrap()
-            .contains("it is in a crash loop: this worker has groups")
+            .contains("the process is in a crash loop: this worker has groups")
     );
     with(&[("PASS", "wrong")], "activate NAME").exits(1, &["Cassandra"]);
     // With the right variables, the command that `status` names is enough.

@@ -235,7 +235,7 @@ fn moving_a_second_file_sink_stops_the_worker_and_open_dead_letters_outlive_an_a
     job.run_to_end();
     let moved = "--set files.b.url=file://./b2";
     job.start(&format!("run {moved}")).exits(1, &["`url` has changed"]);
-    job.start(&format!("adopt --start-again --execute {moved}")).exits(1, &["there twice"]);
+    job.start(&format!("adopt --start-again --execute {moved}")).exits(1, &["records twice"]);
 
     let moved = format!("{moved} --set files.a.url=file://./a2");
     job.report(&format!("adopt --execute {moved}"));

@@ -81,9 +81,9 @@ fn the_page_shows_an_hdfs_outage_at_the_file_sink_escapes_payloads_and_shows_a_d
         browser.go(&format!("#/{name}"));
         stack(&["down", "namenode"]);
         let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            browser.await_text("#verdict h2", "Stuck at files");
-            browser.await_text("#verdict", "is waiting: hdfs://127.0.0.1:8020");
-            browser.await_text("#verdict", &format!("topology logs {name}"));
+            browser.await_text("#health h2", "Stuck at files");
+            browser.await_text("#health", "is waiting: hdfs://127.0.0.1:8020");
+            browser.await_text("#health", &format!("topology logs {name}"));
             assert_eq!(
                 browser.evaluate(
                     "[...document.querySelectorAll('.node.bad')].map(node => node.dataset.name)"
@@ -94,7 +94,7 @@ fn the_page_shows_an_hdfs_outage_at_the_file_sink_escapes_payloads_and_shows_a_d
         }));
         stack(&["up", "namenode"]);
         outage.unwrap();
-        browser.await_text("#verdict h2", "Keeping up");
+        browser.await_text("#health h2", "Keeping up");
         browser.click("#theme");
         browser.screenshot("flow-dark");
 
@@ -166,7 +166,7 @@ fn forty_components_do_not_overlap_the_slow_one_stands_out_and_records_need_the_
         |round| send_clicks(&topic, 120, round),
         || {
             browser.await_text(".node.slow", "warehouse");
-            browser.await_text("#verdict", "is busy");
+            browser.await_text("#health", "is busy");
             browser.screenshot("wide");
             let overlaps = "[...document.querySelectorAll('.node, .rate')].map(e => e.getBoundingClientRect()).flatMap((a, i, all) => \
             all.slice(0, i).filter(b => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom)).length";
@@ -205,7 +205,7 @@ fn local_mode_keeps_its_page_up_with_samples_dead_letters_and_traces() {
         .args(["--ui", "--http", "0", "--json"]);
     let mut run = job.start_program(&mut command);
     let browser = Browser::open(&job, &format!("http://{}/", run.http()));
-    browser.await_text("#verdict h2", "Finished");
+    browser.await_text("#health h2", "Finished");
     browser.screenshot("local");
     browser.click(".node[data-name=files]");
     browser.click("aside .samples a");

@@ -112,6 +112,8 @@ pub(super) enum TopologyCommand<L: SettingsPath> {
         #[arg(long)]
         until_end: bool,
         /// Report to a supervisor through this file, and stop when standard input closes
+        // The flag must keep the name `leash`. A supervisor passes it to the stored program of each
+        // version, and that program may be built with an older or newer rainband.
         #[arg(long = "leash", value_name = "LEASH", hide = true)]
         supervisor: Option<PathBuf>,
     },

@@ -18,7 +18,7 @@ static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn print(text: impl Display) {
     HAS_PRINTED.store(true, Relaxed);
-    drop(writeln!(io::stdout(), "{text}"));
+    _ = writeln!(io::stdout(), "{text}");
 }
 
 /// Replaces control characters with spaces. An error may quote a record, whose escape sequences
@@ -58,7 +58,7 @@ pub(super) fn failure(error: &Error, json: bool) {
     if super::terminal::logs_json() {
         tracing::error!("{error}");
     } else {
-        drop(writeln!(io::stderr(), "error: {error}"));
+        _ = writeln!(io::stderr(), "error: {error}");
     }
 }
 

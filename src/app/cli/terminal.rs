@@ -35,10 +35,10 @@ impl Terminal {
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
         let log = log.with_writer(move || writer.clone());
         // The error is ignored, because a user's program may have installed its own subscriber.
-        drop(match logs_json {
+        _ = match logs_json {
             true => log.json().flatten_event(true).try_init(),
             false => log.with_ansi(io::stderr().is_terminal()).try_init(),
-        });
+        };
         terminal
     }
 
@@ -92,7 +92,7 @@ impl Terminal {
 impl Write for Terminal {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         // A closed standard error must not stop the program.
-        drop(self.0.suspend(|| io::stderr().write_all(line)));
+        _ = self.0.suspend(|| io::stderr().write_all(line));
         Ok(line.len())
     }
 

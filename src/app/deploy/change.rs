@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Deployment, Goal, Platform, Version, VersionOutcome, WorkerRange};
 use crate::base::{Error, Result};
 
-/// A topology that is locked for a change, with its state and history as they were when it was
-/// locked.
+/// A topology that is locked for a change, with its state and history as they were when the change
+/// began. See [`Platform::lock`] for what the lock prevents.
 pub(crate) struct DeploymentChange<'a> {
     platform: &'a dyn Platform,
     name: String,
@@ -72,7 +72,7 @@ impl<'a> DeploymentChange<'a> {
         let current = self.current_if_any()?;
         let goal = current.map_or(Goal::first(0), |(_, goal)| goal);
         let goal = workers.map_or(goal, |workers| goal.with(workers));
-        version.check_workers(goal.most_workers())?;
+        version.check_workers(goal.max_workers())?;
         if let Some((old, _)) = current {
             version.pod = version.pod.or(&old.pod);
         }
@@ -109,7 +109,7 @@ impl<'a> DeploymentChange<'a> {
     pub fn adjust(&self, adjust: impl FnOnce(&mut Goal)) -> Result<Goal> {
         let (version, mut goal) = self.current()?;
         adjust(&mut goal);
-        version.check_workers(goal.most_workers())?;
+        version.check_workers(goal.max_workers())?;
         let add_advice = |error| {
             Error::fatal(format!(
                 "{error}\nNothing was undone; see `topology status {}`",
@@ -145,5 +145,7 @@ pub(super) fn failed_update(
 }
 
 pub(super) fn concurrent_change() -> Error {
-    Error::fatal("another command has changed it meanwhile; look at its status, and try again")
+    Error::fatal(
+        "another command has changed the topology meanwhile; check its status, and try again",
+    )
 }

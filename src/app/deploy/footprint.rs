@@ -1,4 +1,5 @@
-//! Where a version keeps its durable data: the ledger, files, committed offsets and state.
+//! Where a version keeps its durable data: the ledger (the file sinks' log of commits), files,
+//! committed offsets and state.
 //!
 //! `submit` compares the footprints of two versions, and refuses an update that would orphan data,
 //! meaning that the new version would no longer read it. A worker checks at startup that its
@@ -29,7 +30,7 @@ pub(crate) struct Footprint {
     files: BTreeSet<String>,
     /// The consumer group of each topic.
     groups: BTreeMap<String, String>,
-    /// The names of the custom spouts that commit a position.
+    /// The names of the custom spouts that commit offsets.
     own_spouts: BTreeSet<String>,
     /// For the state of each stateful bolt, whether the bolt is a dedup.
     state: BTreeMap<String, bool>,
@@ -119,7 +120,7 @@ impl Footprint {
         }
         for spout in self.own_spouts.difference(&new.own_spouts) {
             orphans.push(format!(
-                "the committed position of the spout `{spout}`. To keep it, keep that name"
+                "the committed offsets of the spout `{spout}`. To keep them, do not rename or remove that spout"
             ));
         }
         for (bolt, _) in self.state.iter().filter(|&(bolt, kind)| new.state.get(bolt) != Some(kind))

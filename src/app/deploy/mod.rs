@@ -54,17 +54,13 @@ impl Goal {
     }
 
     /// Sets the number of workers. An autoscaler keeps its signal unless another is given.
-    pub fn with(self, WorkerRange { least, most, signal }: WorkerRange) -> Self {
+    pub fn with(self, WorkerRange { min, max, signal }: WorkerRange) -> Self {
         let signal = signal.or(self.autoscale.map(|old| old.signal)).unwrap_or(ScaleSignal::CPU);
-        Self {
-            workers: least,
-            autoscale: (most > least).then_some(Autoscale { most, signal }),
-            ..self
-        }
+        Self { workers: min, autoscale: (max > min).then_some(Autoscale { max, signal }), ..self }
     }
 
-    pub fn most_workers(self) -> u32 {
-        self.autoscale.map_or(self.workers, |scale| scale.most)
+    pub fn max_workers(self) -> u32 {
+        self.autoscale.map_or(self.workers, |scale| scale.max)
     }
 }
 
@@ -143,7 +139,8 @@ pub(crate) trait Platform: Send + Sync {
     /// Returns the names of the submitted topologies.
     fn names(&self) -> Result<Vec<String>>;
 
-    /// Keeps other commands from changing the topology until the returned guard is dropped.
+    /// On a host, keeps other commands from changing the topology until the returned guard is
+    /// dropped. Kubernetes takes no lock, and detects a concurrent change later instead.
     fn lock(&self, name: &str) -> Result<Box<dyn Any>>;
 
     /// Returns `None` if the topology is not submitted.

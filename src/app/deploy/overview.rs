@@ -49,9 +49,9 @@ pub(crate) struct Overview {
 pub(crate) struct WorkerOverview {
     #[serde(flatten)]
     pub state: WorkerState,
-    /// Why the worker is not ready, if it is not.
+    /// Why the worker is not ready. `None` if it is ready.
     pub unready: Option<String>,
-    /// Why `status` could not be fetched, if it could not.
+    /// The error from fetching `status`, if that failed.
     pub unreachable: Option<String>,
     pub partition_count: Option<usize>,
     pub status: Option<Status>,
@@ -65,15 +65,13 @@ impl WorkerOverview {
             ("running", Err(error)) => (!state.passes_probes).then(|| error.to_string()),
             ("cannot_start", _) => state.error.clone(),
             ("crash_loop", _) => Some(format!(
-                "it is in a crash loop: {}",
+                "the process is in a crash loop: {}",
                 state.error.as_deref().unwrap_or_default()
             )),
-            (other, _) => Some(
-                state
-                    .error
-                    .as_ref()
-                    .map_or(format!("it is {other}"), |error| format!("it is {other}: {error}")),
-            ),
+            (other, _) => match &state.error {
+                Some(error) => Some(format!("the process is {other}: {error}")),
+                None => Some(format!("the process is {other}")),
+            },
         };
         Self {
             state,

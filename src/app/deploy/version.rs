@@ -41,10 +41,11 @@ pub(crate) struct Version {
     /// stored settings.
     pub base: Option<PathBuf>,
     pub footprint: Footprint,
-    pub operations: MonitoringSettings,
+    #[serde(rename = "operations")]
+    pub monitoring: MonitoringSettings,
     /// If set, why the topology must never run on two workers at once, not even during an update.
     pub one_worker: Option<String>,
-    /// If partitions are balanced by load, the most workers that can get partitions.
+    /// If partitions are balanced by load, the maximum number of workers that can get partitions.
     slots: Option<u32>,
     /// The setting `worker.memory`.
     pub memory: u64,
@@ -137,7 +138,7 @@ impl Version {
             settings,
             base,
             footprint: Footprint::of(setup),
-            operations: setup.monitoring.clone(),
+            monitoring: setup.monitoring.clone(),
             one_worker: setup.topology.needs_one_worker(),
             slots: setup.topology.slots(),
             memory: setup.options.memory as u64,

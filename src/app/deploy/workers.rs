@@ -10,12 +10,12 @@ use crate::config::units;
 
 const MAX_WORKERS: u32 = 1000;
 
-/// The value of `--workers`. If `most` exceeds `least`, a Kubernetes autoscaler chooses a number
+/// The value of `--workers`. If `max` exceeds `min`, a Kubernetes autoscaler chooses a number
 /// between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct WorkerRange {
-    pub least: u32,
-    pub most: u32,
+    pub min: u32,
+    pub max: u32,
     /// The value of `--scale-on`, if it was given.
     pub signal: Option<ScaleSignal>,
 }
@@ -31,7 +31,8 @@ pub(crate) enum ScaleSignal {
 /// The autoscaling part of a stored `Goal`, whose `workers` is the lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Autoscale {
-    pub most: u32,
+    #[serde(rename = "most")]
+    pub max: u32,
     pub signal: ScaleSignal,
 }
 
@@ -43,12 +44,12 @@ pub(crate) struct AutoscaleReport {
 }
 
 impl From<Autoscale> for AutoscaleReport {
-    fn from(Autoscale { most, signal }: Autoscale) -> Self {
+    fn from(Autoscale { max, signal }: Autoscale) -> Self {
         let scale_on = match signal {
             ScaleSignal::CpuPercent(percent) => format!("cpu={percent}%"),
             ScaleSignal::LagSeconds(seconds) => format!("lag={seconds}s"),
         };
-        Self { max_workers: most, scale_on }
+        Self { max_workers: max, scale_on }
     }
 }
 
@@ -61,10 +62,10 @@ impl FromStr for WorkerRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (least, most) = text.split_once("..").unwrap_or((text, text));
-        match (least.trim().parse(), most.trim().parse()) {
-            (Ok(least @ 1..), Ok(most @ ..=MAX_WORKERS)) if least <= most => {
-                Ok(Self { least, most, signal: None })
+        let (min, max) = text.split_once("..").unwrap_or((text, text));
+        match (min.trim().parse(), max.trim().parse()) {
+            (Ok(min @ 1..), Ok(max @ ..=MAX_WORKERS)) if min <= max => {
+                Ok(Self { min, max, signal: None })
             }
             _ => Err(format!("write a number from 1 to {MAX_WORKERS}, or a range such as 2..10")),
         }

@@ -2,9 +2,10 @@
 //! it. Otherwise the server must listen on loopback. Requests from other sites' pages are always
 //! refused.
 //!
-//! A ticket replaces the token where no header can be sent, as through `kubectl get --raw`. It has
-//! the form `TIME.NONCE.SIGNATURE`, and is signed with the token. Other users can see a process's
-//! arguments, so a ticket is valid only once, for one kind of query, for five minutes.
+//! A ticket, which has nothing to do with Kerberos, replaces the token where no header can be sent,
+//! as through `kubectl get --raw`. It has the form `TIME.NONCE.SIGNATURE`, and is signed with the
+//! token. Other users can see a process's arguments, so a worker accepts a ticket only once, for
+//! one kind of query, for five minutes.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

@@ -62,7 +62,7 @@ impl AdminQueryReceiver {
                 let work = move || runtime.block_on(answer_with_timeout(&admin, &query));
                 tokio::task::spawn_blocking(work).await.map_err(ApiError::unavailable)?
             };
-            drop(reply.send(answer.await));
+            _ = reply.send(answer.await);
         }
         std::future::pending().await
     }
@@ -90,11 +90,12 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
             let offset = offset
                 .and_then(|offset| i64::try_from(offset).ok())
                 .filter(|&offset| offset < i64::MAX);
-            let (Some(topic), Some(place)) = (topics.first(), partition.map(i32::from).zip(offset))
+            let (Some(topic), Some(partition_offset)) =
+                (topics.first(), partition.map(i32::from).zip(offset))
             else {
                 return Err(ApiError::bad_request("give a topic, a partition and an offset"));
             };
-            json!(trace::trace(admin, topic, place).await?)
+            json!(trace::trace(admin, topic, partition_offset).await?)
         }
         QueryKind::Audit => {
             json!(
@@ -103,11 +104,11 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
             )
         }
         _ => {
-            let request = dead_letters::ListRequest {
+            let request = dead_letters::ListingRequest {
                 selection: dead_letters::DeadLetterFilter { topics, period, ..Default::default() },
                 reveals: false,
                 examples: EXAMPLES,
-                most: Some(MAX_DEAD_LETTERS),
+                max_rejects: Some(MAX_DEAD_LETTERS),
             };
             json!(dead_letters::list(admin, &request).await?)
         }

@@ -63,7 +63,7 @@ const FAULTS: MetricGroup<u64> = MetricGroup::new(
     &["kind"],
     &[("audit_faults", "Faults that the latest audit found, by kind", count)],
 );
-const FATES: MetricGroup<u64> = MetricGroup::new(
+const OUTCOMES: MetricGroup<u64> = MetricGroup::new(
     &["topic", "fate"],
     &[("audit_offsets", "Offsets by what happened to them, as of the latest audit", count)],
 );
@@ -78,7 +78,7 @@ fn count(count: &u64) -> Option<f64> {
 
 #[cfg(test)]
 pub(super) fn described() -> impl Iterator<Item = super::Described> {
-    FAULTS.described().chain(FATES.described()).chain(FILES.described()).chain(RUNS.described())
+    FAULTS.described().chain(OUTCOMES.described()).chain(FILES.described()).chain(RUNS.described())
 }
 
 async fn render(State(metrics): State<Arc<AuditMetrics>>) -> impl IntoResponse {
@@ -90,9 +90,10 @@ async fn render(State(metrics): State<Arc<AuditMetrics>>) -> impl IntoResponse {
         page.add(&FAULTS, &[kind.into()], &(count as u64));
     }
     for tally in &audit.topics {
-        for (index, (fate, _)) in PartitionTally::default().fates().into_iter().enumerate() {
-            let count = tally.partitions.values().map(|partition| partition.fates()[index].1).sum();
-            page.add(&FATES, &[&tally.topic, fate], &count);
+        for (index, (outcome, _)) in PartitionTally::default().outcomes().into_iter().enumerate() {
+            let count =
+                tally.partitions.values().map(|partition| partition.outcomes()[index].1).sum();
+            page.add(&OUTCOMES, &[&tally.topic, outcome], &count);
         }
         page.add(&FILES, &[&tally.topic], &tally.files);
     }

@@ -17,7 +17,7 @@ const FILES: &[(&str, &str)] = &files![
     "api.js",
     "dom.js",
     "format.js",
-    "verdict.js",
+    "health.js",
     "chart.js",
     "graph.js",
     "layout.js",

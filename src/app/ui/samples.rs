@@ -1,7 +1,8 @@
 //! Answers tap queries, for `topology tap` and the page: turns the batches that
 //! `engine::observe::tap` captures into filtered JSON samples, with masked fields hidden.
 //!
-//! Sampling runs on an HTTP thread and is limited to about 2% of one core for each tap.
+//! A tap is a subscription to copies of one stream's batches. Sampling runs on an HTTP thread, and
+//! a tap on a live stream uses at most about 2% of one core.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -177,7 +178,7 @@ impl TapSampler {
         let payload = self.rules.shown_payload(tuple.topic(), &tuple.message().to_owned());
         let message = || as_json(payload.value.as_deref().unwrap_or_default());
         let fall_back_to_message =
-            |why: &str| (message(), Some(format!("this is its message, since {why}")));
+            |why: &str| (message(), Some(format!("this is the source message, since {why}")));
         let (mut record, mut note) = match self.tap_serializers.show(batch, item) {
             Some(Ok(record)) if self.rules.is_downstream_of_shape(&self.upstream[node]) => {
                 (record, None)
@@ -185,7 +186,7 @@ impl TapSampler {
             Some(Ok(record)) => (self.rules.shown_record(&record), None),
             Some(Err(error)) => fall_back_to_message(&error.to_string()),
             None if batch.records.is::<Vec<Message>>() => (message(), None),
-            None => fall_back_to_message("its stream is not `.tappable()`"),
+            None => fall_back_to_message("the stream is not `.tappable()`"),
         };
         if let Some(filter) = filter {
             let raw = RawValue::from_string(record.clone())?;
@@ -194,7 +195,8 @@ impl TapSampler {
             }
         }
         if record.len() > MAX_RECORD_BYTES {
-            note = Some(format!("this is the start of its {} bytes, as text", record.len()));
+            note =
+                Some(format!("this is the start of the record's {} bytes, as text", record.len()));
             record =
                 serde_json::Value::from(&record[..record.floor_char_boundary(MAX_RECORD_BYTES)])
                     .to_string();

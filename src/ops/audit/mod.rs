@@ -1,5 +1,6 @@
-//! The `audit` command, which accounts for every offset and checks the files against the ledger. It
-//! only reads, so it is safe to run beside workers.
+//! The `audit` command, which accounts for every offset and checks the files against the ledger,
+//! the log of commits that a file sink keeps. Without a file sink, it can only compare the
+//! committed offsets with the source. It only reads, so it is safe to run beside workers.
 //!
 //! - `tally` sums up one ledger, and finds holes and overlaps in its offsets.
 //! - `files` compares the ledgers' files with the store.
@@ -272,7 +273,7 @@ fn compare_with_source(bounds: &TopicBounds, tally: &mut TopicTally, audit: &mut
                 earliest - 1
             ),
             Some(position) if position > latest => format!(
-                "{name}: the log was cut back to {latest}, below the committed offset {position}. To go on, run `seek`"
+                "{name}: the log was truncated to {latest}, below the committed offset {position}. To go on, run `seek`"
             ),
             _ => continue,
         };

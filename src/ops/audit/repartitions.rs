@@ -1,6 +1,7 @@
 //! The part of an audit that checks a repartition. The sending side's commits list the records that
 //! were sent, and the receiving side's commits list the records that arrived. For each producer,
-//! which is one source partition between two seeks, the two sets must be equal.
+//! which is one source partition between two seeks, the two sets must be equal. The commits are
+//! read from ledgers, so the check needs a file sink.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,7 +41,7 @@ impl OffsetDigest {
 
 /// What one producer has sent, and how much of that has arrived.
 #[derive(Default)]
-struct Comparison {
+struct ProducerComparison {
     /// The source offsets of the commits that are compared. Arrivals from other offsets are
     /// ignored.
     covered: Offsets,
@@ -49,7 +50,7 @@ struct Comparison {
 }
 
 /// The comparison for each producer id.
-type Comparisons = BTreeMap<String, Comparison>;
+type Comparisons = BTreeMap<String, ProducerComparison>;
 
 /// Compares the two sides of a repartition. `audit` must already have the tallies of all topics.
 pub(super) async fn compare_sides(
@@ -66,12 +67,12 @@ pub(super) async fn compare_sides(
 
     let mut why_not_comparable = topology.repeats(repartition.sender);
     if receiver.partitions.values().any(|counts| counts.start > Some(0)) {
-        why_not_comparable = Some("its topic is older than its ledger".to_owned());
+        why_not_comparable = Some("the repartition's topic is older than its ledger".to_owned());
     }
     let (mut comparisons, on_the_way) = read_sent(admin, repartition, receiver, audit).await?;
     let has_jumps = read_arrivals(history, &mut comparisons).await?;
     if has_jumps {
-        why_not_comparable = Some("its topic has had a gap or a seek".to_owned());
+        why_not_comparable = Some("the repartition's topic has had a gap or a seek".to_owned());
     }
     if let Some(why) = why_not_comparable {
         audit.notes.push(format!("the two sides of `{name}` are not compared: {why}"));
@@ -164,7 +165,12 @@ async fn read_arrivals(mut history: History, comparisons: &mut Comparisons) -> R
 }
 
 /// Adds a fault if the records that arrived from a producer are not the records that it sent.
-fn report_difference(name: &str, producer: &str, comparison: &Comparison, audit: &mut AuditReport) {
+fn report_difference(
+    name: &str,
+    producer: &str,
+    comparison: &ProducerComparison,
+    audit: &mut AuditReport,
+) {
     if comparison.sent == comparison.arrived {
         return;
     }
@@ -172,9 +178,9 @@ fn report_difference(name: &str, producer: &str, comparison: &Comparison, audit:
     let sent = comparison.sent.count;
     let arrived = comparison.arrived.count;
     let kind = if arrived > sent { FaultKind::Overlap } else { FaultKind::Hole };
-    let which = if arrived == sent { ", but not the same" } else { "" };
+    let which = if arrived == sent { ", but not the same records" } else { "" };
     let message = format!(
-        "{topic}:{partition}: `{name}` has sent {sent} records, and {arrived} have arrived{which}. Is a bolt before it not deterministic?"
+        "{topic}:{partition}: `{name}` has sent {sent} records, and {arrived} have arrived{which}. Check that every bolt before `{name}` is deterministic"
     );
     audit.add_fault(kind, topic, message);
 }

@@ -30,6 +30,7 @@ pub(crate) struct TopicTally {
     pub replayed: u64,
     /// Records that were written to a time folder after the topic had passed that folder's time.
     pub late_records: u64,
+    /// The number of committed files, including any that were removed later.
     pub files: u64,
     /// The records in all `files`.
     pub records: u64,
@@ -75,7 +76,7 @@ fn as_list<S: Serializer>(all: &BTreeMap<i32, PartitionTally>, out: S) -> Result
 
 impl PartitionTally {
     /// Returns each count with its name in reports and metrics.
-    pub fn fates(&self) -> [(&'static str, u64); 8] {
+    pub fn outcomes(&self) -> [(&'static str, u64); 8] {
         [
             ("delivered", self.delivered),
             ("dropped", self.dropped),

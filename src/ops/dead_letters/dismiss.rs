@@ -55,7 +55,7 @@ pub(crate) async fn dismiss(
         let add_to = |set: &mut RejectsByTopic| {
             set.entry((dead_letter.topic.clone(), dead_letter.topic_id.clone()))
                 .or_default()
-                .insert(&dead_letter.rejecter(), dead_letter.place);
+                .insert(&dead_letter.rejecter(), dead_letter.partition_offset);
         };
         add_to(&mut with_dead_letter);
         if rejects.status(&dead_letter) == RejectStatus::Open && selection.matches(&dead_letter) {

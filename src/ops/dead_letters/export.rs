@@ -22,7 +22,7 @@ pub(crate) async fn export(
             && rejects.status(&dead_letter) == RejectStatus::Open
             && selection.matches(&dead_letter)
         {
-            newest.insert((dead_letter.topic.clone(), dead_letter.place), dead_letter);
+            newest.insert((dead_letter.topic.clone(), dead_letter.partition_offset), dead_letter);
         }
         true
     })
@@ -30,7 +30,7 @@ pub(crate) async fn export(
     let rules = &admin.topology.rules;
     let mut lines = Vec::new();
     for mut dead_letter in newest.into_values() {
-        let (partition, offset) = dead_letter.place;
+        let (partition, offset) = dead_letter.partition_offset;
         let name = format!("{}:{partition}:{offset}", dead_letter.topic);
         if !dead_letter.ensure_replayable(admin).await? {
             if dead_letter.omitted_bytes.is_some() {
@@ -54,7 +54,7 @@ pub(crate) async fn export(
         }
         lines.push(envelope::of_rejected(
             &dead_letter.topic,
-            dead_letter.place,
+            dead_letter.partition_offset,
             &dead_letter.message,
             &dead_letter.component,
             &dead_letter.error,

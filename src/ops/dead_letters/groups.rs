@@ -23,14 +23,14 @@ const EXAMPLE_BYTES: usize = 300;
 
 /// The arguments of a listing.
 #[derive(Default)]
-pub(crate) struct ListRequest {
+pub(crate) struct ListingRequest {
     pub selection: DeadLetterFilter,
-    /// The most examples to show for each group.
+    /// The maximum number of examples to show for each group.
     pub examples: usize,
     /// Whether examples show the masked and dropped values that their dead letters still have.
     pub reveals: bool,
-    /// The most rejects to read, since each takes memory.
-    pub most: Option<usize>,
+    /// The maximum number of rejects to read, since each takes memory.
+    pub max_rejects: Option<usize>,
 }
 
 /// Counts of rejects by [`RejectStatus`]. A reject with several dead letters counts once.
@@ -44,7 +44,7 @@ pub(crate) struct DeadLetterListing {
     pub unconfirmed: u64,
     /// Open rejects whose dead letters are gone.
     pub without_letter: u64,
-    /// Whether reading stopped at [`ListRequest::most`].
+    /// Whether reading stopped at [`ListingRequest::max_rejects`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[serde(rename = "partial")]
     pub is_partial: bool,
@@ -57,12 +57,12 @@ pub(crate) struct ErrorGroup {
     /// The error, with numbers and quoted text left out.
     pub error: String,
     pub count: u64,
-    pub examples: Vec<Example>,
+    pub examples: Vec<DeadLetterExample>,
 }
 
 /// One dead letter of a group.
 #[derive(Debug, Serialize)]
-pub(crate) struct Example {
+pub(crate) struct DeadLetterExample {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
@@ -77,11 +77,15 @@ pub(crate) struct Example {
 type RejectKey = (u64, PartitionOffset);
 
 /// Reads the selected dead letters, and counts and groups them.
-pub(crate) async fn list(admin: &AdminContext, request: &ListRequest) -> Result<DeadLetterListing> {
+pub(crate) async fn list(
+    admin: &AdminContext,
+    request: &ListingRequest,
+) -> Result<DeadLetterListing> {
     let rejects = request.selection.rejects(admin).await?;
     let mut builder = ListingBuilder::default();
     for_each_dead_letter(admin, &rejects, |dead_letter, rejects| {
-        builder.listing.is_partial = request.most.is_some_and(|most| builder.seen.len() >= most);
+        builder.listing.is_partial =
+            request.max_rejects.is_some_and(|max| builder.seen.len() >= max);
         if !builder.listing.is_partial {
             builder.add(dead_letter, rejects, request, &admin.topology.rules);
         }
@@ -117,7 +121,7 @@ impl ListingBuilder {
         &mut self,
         dead_letter: ParsedDeadLetter,
         rejects: &TopicRejects,
-        request: &ListRequest,
+        request: &ListingRequest,
         rules: &FieldRules,
     ) {
         let names = [
@@ -126,7 +130,8 @@ impl ListingBuilder {
             &dead_letter.component,
             if dead_letter.is_tick { "tick" } else { "" },
         ];
-        let key = (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), dead_letter.place);
+        let key =
+            (xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()), dead_letter.partition_offset);
         let status = rejects.status(&dead_letter);
         let is_new = !self.seen.contains_key(&key);
         let is_wanted = request.selection.matches(&dead_letter);
@@ -152,7 +157,7 @@ impl ListingBuilder {
         if group.examples.len() < request.examples {
             let ParsedDeadLetter {
                 topic,
-                place: (partition, offset),
+                partition_offset: (partition, offset),
                 error,
                 message,
                 omitted_bytes,
@@ -169,7 +174,7 @@ impl ListingBuilder {
             let pointer =
                 |bytes| format!("({bytes} bytes, too large for a dead letter; the topic has them)");
             let value = value.or(omitted_bytes.map(pointer));
-            group.examples.push(Example { topic, partition, offset, error, value, key });
+            group.examples.push(DeadLetterExample { topic, partition, offset, error, value, key });
         }
     }
 

@@ -23,7 +23,7 @@ mod selection;
 
 pub(crate) use dismiss::{DismissReport, Dismissal, dismiss};
 pub(crate) use export::export;
-pub(crate) use groups::{DeadLetterListing, ErrorGroup, ListRequest, list};
+pub(crate) use groups::{DeadLetterListing, ErrorGroup, ListingRequest, list};
 pub(crate) use parse::ParsedDeadLetter;
 pub(super) use purge::purge;
 pub(super) use read::DeadLetterReader;

@@ -20,7 +20,7 @@ pub(crate) struct ParsedDeadLetter {
     pub topic: String,
     pub topic_id: String,
     /// The partition and offset of the rejected record.
-    pub place: PartitionOffset,
+    pub partition_offset: PartitionOffset,
     /// The component that rejected the record.
     pub component: String,
     pub error: String,
@@ -79,7 +79,7 @@ impl ParsedDeadLetter {
         if self.omitted_bytes.is_none() && !lacks_values {
             return Ok(true);
         }
-        let (partition, offset) = self.place;
+        let (partition, offset) = self.partition_offset;
         let bounds = admin.bounds(&self.topic).await?;
         let has_offset = |(earliest, latest)| (earliest..latest).contains(&offset);
         if bounds.id != self.topic_id
@@ -117,7 +117,7 @@ impl ParsedDeadLetter {
         let mut dead_letter = Self {
             topic: take_header(&mut message, "topic")?,
             topic_id: take_header(&mut message, "topic_id")?,
-            place: (partition, offset),
+            partition_offset: (partition, offset),
             component: take_header(&mut message, "component")?,
             error: take_header(&mut message, "error")?,
             write_timestamp: take_header(&mut message, "write_timestamp")?,
@@ -156,7 +156,7 @@ fn a_dead_letter_of_format_2_opens_whole() {
     let dead_letter =
         ParsedDeadLetter::open(OwnedMessage { headers, ..Default::default() }).unwrap().unwrap();
     assert_eq!(
-        (&*dead_letter.topic, dead_letter.place, dead_letter.omitted_bytes),
+        (&*dead_letter.topic, dead_letter.partition_offset, dead_letter.omitted_bytes),
         ("in", (3, 17), Some(50_000))
     );
     assert_eq!(
@@ -169,7 +169,10 @@ fn a_dead_letter_of_format_2_opens_whole() {
 fn a_dead_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
     let message = envelope::parse_dead_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
     let dead_letter = ParsedDeadLetter::open(message).unwrap().unwrap();
-    assert_eq!((dead_letter.place, dead_letter.owner_topology.as_deref()), ((3, 17), Some("shop")));
+    assert_eq!(
+        (dead_letter.partition_offset, dead_letter.owner_topology.as_deref()),
+        ((3, 17), Some("shop"))
+    );
     assert_eq!(dead_letter.message.value.as_deref(), Some(&br#"{"card":"***","email":"a@b"}"#[..]));
     assert!(dead_letter.message.headers.is_empty());
 

@@ -53,7 +53,7 @@ impl RejectSet {
         sets.filter(move |(_, offsets)| offsets.contains(offset)).map(|(name, _)| &**name)
     }
 
-    pub fn has(&self, component: &str, place: PartitionOffset) -> bool {
-        self.components(place).any(|known| known == component)
+    pub fn has(&self, component: &str, partition_offset: PartitionOffset) -> bool {
+        self.components(partition_offset).any(|known| known == component)
     }
 }

@@ -151,10 +151,12 @@ impl TopicRejects {
     pub fn status(&self, dead_letter: &ParsedDeadLetter) -> RejectStatus {
         let reject_history = self.histories.get(&dead_letter.topic_id);
         let rejecter = dead_letter.rejecter();
-        match reject_history
-            .filter(|reject_history| reject_history.closed.has(&rejecter, dead_letter.place))
-        {
-            Some(reject_history) if reject_history.dismissed.has(&rejecter, dead_letter.place) => {
+        match reject_history.filter(|reject_history| {
+            reject_history.closed.has(&rejecter, dead_letter.partition_offset)
+        }) {
+            Some(reject_history)
+                if reject_history.dismissed.has(&rejecter, dead_letter.partition_offset) =>
+            {
                 RejectStatus::Dismissed
             }
             Some(_) => RejectStatus::Replayed,
@@ -174,7 +176,7 @@ impl TopicRejects {
     /// Whether no future commit can confirm a dead letter, because its record is already committed
     /// and no replay is unfinished.
     pub fn can_never_be_confirmed(&self, dead_letter: &ParsedDeadLetter) -> bool {
-        let (partition, offset) = dead_letter.place;
+        let (partition, offset) = dead_letter.partition_offset;
         let position = self
             .histories
             .get(&dead_letter.topic_id)
@@ -183,32 +185,34 @@ impl TopicRejects {
     }
 
     /// Whether a replay or a dismissal has closed any reject of a record.
-    pub fn has_closed(&self, place: PartitionOffset) -> bool {
-        self.histories
-            .values()
-            .any(|reject_history| reject_history.closed.components(place).next().is_some())
+    pub fn has_closed(&self, partition_offset: PartitionOffset) -> bool {
+        self.histories.values().any(|reject_history| {
+            reject_history.closed.components(partition_offset).next().is_some()
+        })
     }
 
     /// Returns the components that have an open reject of the dead letter's record.
     pub fn open_components(&self, dead_letter: &ParsedDeadLetter) -> Vec<String> {
         let empty = RejectHistory::default();
         let history = self.histories.get(&dead_letter.topic_id).unwrap_or(&empty);
-        let place @ (partition, offset) = dead_letter.place;
+        let partition_offset = dead_letter.partition_offset;
+        let (partition, offset) = partition_offset;
 
-        let mut components = Vec::from_iter(history.confirmed.components(place));
+        let mut components = Vec::from_iter(history.confirmed.components(partition_offset));
         let is_adopted =
             history.adopted.get(&partition).is_some_and(|adopted| adopted.contains(offset));
         if !self.has_ledger || is_adopted {
             components.push(&dead_letter.component);
         }
         if !components.is_empty() {
-            components.extend(history.raised.components(place));
+            components.extend(history.raised.components(partition_offset));
         }
-        components.retain(|component| !history.closed.has(component, place));
+        components.retain(|component| !history.closed.has(component, partition_offset));
         components.into_iter().map(str::to_owned).collect()
     }
 
-    /// Returns false if the ledger proves that no dead letter is open, so that none need be read.
+    /// Whether any dead letter may be open, as far as the ledgers show. If not, the caller need not
+    /// read the dead letters.
     pub fn may_have_open(&self) -> bool {
         let has_adopted = |reject_history: &RejectHistory| {
             reject_history.adopted.values().any(|offsets| !offsets.is_empty())

@@ -8,7 +8,8 @@ use crate::ops::replay::ReplayPlan;
 
 /// A dismissal, or one batch of a `replay --dead-letters`. A topic's rounds are numbered from 1
 /// without holes, and each is planned only when all earlier rounds are finished. So no two rounds
-/// take the same reject.
+/// work on the same reject at once. A reject that a round leaves open may be taken by a later
+/// round.
 pub(in crate::ops) struct DeadLetterRound {
     pub name: String,
     /// The paths of the round's plan and ledger.

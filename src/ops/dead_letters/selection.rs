@@ -26,19 +26,18 @@ impl DeadLetterFilter {
         let time = dead_letter.write_timestamp / 1000;
         self.period.overlaps((time, time))
             && self.matches_component(&dead_letter.component)
-            && self.matches_record(&dead_letter.topic, dead_letter.place)
+            && self.matches_record(&dead_letter.topic, dead_letter.partition_offset)
     }
 
     pub(super) fn matches_component(&self, component: &str) -> bool {
         self.component.as_ref().is_none_or(|name| name == component)
     }
 
-    fn matches_record(&self, topic: &str, place: PartitionOffset) -> bool {
+    fn matches_record(&self, topic: &str, partition_offset: PartitionOffset) -> bool {
         self.records.is_empty()
-            || self
-                .records
-                .iter()
-                .any(|(named, partition, offset)| named == topic && (*partition, *offset) == place)
+            || self.records.iter().any(|(named, partition, offset)| {
+                named == topic && (*partition, *offset) == partition_offset
+            })
     }
 
     /// Whether every dead letter of the selected topics matches.

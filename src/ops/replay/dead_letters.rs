@@ -37,7 +37,9 @@ pub(crate) async fn replay_dead_letters(
 
     for topic in admin.topics_and_repartitions(&request.selection.topics).await? {
         let rejects = finish_last_round(&admin, &reopen, &topic, request, &mut report).await?;
-        unmatched.retain(|(of_topic, place)| *of_topic != topic || !rejects.has_closed(*place));
+        unmatched.retain(|(of_topic, partition_offset)| {
+            *of_topic != topic || !rejects.has_closed(*partition_offset)
+        });
         if rejects.may_have_open() {
             let runner = RoundRunner::new(&admin, &topic, request, rejects, &mut unmatched);
             runner.run_all(&reopen, &mut report).await?;
@@ -45,7 +47,7 @@ pub(crate) async fn replay_dead_letters(
     }
     if let Some((topic, (partition, offset))) = unmatched.first() {
         let why = format!(
-            "they match no open dead letter of this selection, such as {topic}:{partition}:{offset}"
+            "the lines match no open dead letter of this selection, such as {topic}:{partition}:{offset}"
         );
         report.refuse(format!("{} lines of the file", unmatched.len()), why);
     }
@@ -97,7 +99,7 @@ fn note_repeated_rejects(report: &mut ReplayReport) {
         rejected += counts.rejected;
     }
     if rejected > 0 {
-        report.notes.push(format!("{succeeded} came through, and {rejected} were rejected again and stay open; see `dead-letters`"));
+        report.notes.push(format!("{succeeded} records came through, and {rejected} were rejected again and stay open; see `dead-letters`"));
     }
 }
 
@@ -114,7 +116,7 @@ async fn dead_letters_of(
         if dead_letter.topic != topic
             || dead_letter.topic_id != plan.topic_id
             || dead_letter.is_tick
-            || !plan.has(dead_letter.place)
+            || !plan.has(dead_letter.partition_offset)
         {
             continue;
         }
@@ -127,7 +129,7 @@ async fn dead_letters_of(
             request.correction(&dead_letter).ok_or_else(lacking)?.apply(&mut dead_letter);
         }
         if dead_letter.ensure_replayable(admin).await? {
-            found.insert(dead_letter.place, dead_letter);
+            found.insert(dead_letter.partition_offset, dead_letter);
         }
     }
     Ok(found)
@@ -135,6 +137,6 @@ async fn dead_letters_of(
 
 impl DeadLetterReplayRequest {
     pub(super) fn correction(&self, dead_letter: &ParsedDeadLetter) -> Option<&Correction> {
-        self.corrections.as_ref()?.get(&(dead_letter.topic.clone(), dead_letter.place))
+        self.corrections.as_ref()?.get(&(dead_letter.topic.clone(), dead_letter.partition_offset))
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::obstacles::{depends_on_others, trimmed};
+use super::obstacles::{depends_on_others, repartition_refusal};
 use super::original_run::OriginalRun;
 use super::run::{ReplayRun, stop_ticks};
 use super::same_lines::has_same_lines;
@@ -28,7 +28,7 @@ pub(super) const REPAIR_JOB: &str = "repair";
 const CLEARED: &str = "another run of this replay has deleted the rebuilt file; try again";
 
 /// A value, or the reason why a file cannot be rebuilt. A refusal is reported and the command goes
-/// on, whereas an [`Error`] ends it.
+/// on, whereas an error ends the command.
 pub(super) type OrRefusal<T> = std::result::Result<T, String>;
 
 /// A committed file that is missing from the store.
@@ -95,7 +95,8 @@ impl LostFile<'_> {
             Err(why) => return Ok(Err(why)),
         };
 
-        // Redirect all file sinks to the scratch folder, and never roll, so that one file results.
+        // Redirect all file sinks to the scratch folder, and lift their size and age limits, so
+        // that one file results.
         stop_ticks(&mut admin.topology);
         for node in &mut admin.topology.nodes {
             let is_rebuilt = *node.name == file.sink;
@@ -185,16 +186,16 @@ impl LostFile<'_> {
             }
         }
         let writer = &self.commit.by;
-        let version =
-            writer.version.map_or(String::new(), |version| format!(", by version {version}"));
-        Ok(Err(match writer.settings == settings {
-            false => format!(
-                "its lines would differ, since the settings have changed. Run with those that it was written with{version}"
-            ),
-            true => format!(
-                "its lines would differ from those written{version}: a bolt has changed or is not deterministic, or compaction has removed records"
-            ),
-        }))
+        let by_version = match writer.version {
+            Some(version) => format!(", which version {version} wrote"),
+            None => String::new(),
+        };
+        let cause = if writer.settings == settings {
+            "a bolt has changed or is not deterministic, or compaction has removed records"
+        } else {
+            "the settings have changed. Run the replay with the original settings"
+        };
+        Ok(Err(format!("the rebuilt file would differ from the lost file{by_version}: {cause}")))
     }
 
     /// Checks that the topology and the source can produce the file again. Returns the earliest
@@ -211,10 +212,10 @@ impl LostFile<'_> {
             .find(sink)
             .filter(|&node| matches!(topology.nodes[node].kind, NodeKind::TwoPhaseSink(_)))
         else {
-            return Ok(Err(format!("the topology has no file sink `{sink}` now")));
+            return Ok(Err(format!("the topology has no file sink `{sink}` any more")));
         };
         if let Some(repartition) = topology.repartition_through(topic) {
-            return Ok(Err(trimmed(topology, repartition)));
+            return Ok(Err(repartition_refusal(topology, repartition)));
         }
         if let Some(why) = depends_on_others(topology.upstream(node)) {
             return Ok(Err(why));
@@ -222,21 +223,16 @@ impl LostFile<'_> {
         if let Err(error) = admin.require_rereadable(topic) {
             return Ok(Err(error.to_string()));
         }
-        if self
-            .file
-            .runs
-            .iter()
-            .any(|&OffsetRun { first_offset, .. }| first_offset == OffsetRun::TICKS)
-        {
+        if self.file.runs.iter().any(|run| run.first_offset == OffsetRun::TICKS) {
             return Ok(Err(
-                "it has lines that ticks emitted, and ticks cannot be replayed".to_owned()
+                "the file has lines that ticks emitted, and ticks cannot be replayed".to_owned()
             ));
         }
 
         let bounds = admin.bounds(topic).await?;
         if bounds.id != plan.topic_id {
             return Ok(Err(format!(
-                "its records were in an earlier topic `{topic}`, which was deleted"
+                "the file's records were in an earlier topic `{topic}`, which was deleted"
             )));
         }
         for (&partition, offsets) in &plan.offsets {

@@ -138,7 +138,7 @@ async fn refuse_files_of_replays(
         inventory.removed.clone_from(&live.removed);
         for (url, name) in inventory.missing(admin).await?.into_keys() {
             if request.files.has(&url, &name) {
-                let why = "it came from dead letters, whose replay cannot be repeated";
+                let why = "the file came from dead letters, whose replay cannot be repeated";
                 report.refuse(format!("{url}/{name}"), why);
                 refused.push((url, name));
             }

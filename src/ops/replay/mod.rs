@@ -11,7 +11,7 @@
 //!
 //! Each kind makes a `plan`, and passes it to `run`. That builds the worker from `source` (which
 //! records it reads), `route` (which components get them) and `original_run` (their first
-//! timestamps and dedup verdicts). `obstacles` has the reasons why a record cannot be replayed.
+//! timestamps and dedup decisions). `obstacles` has the reasons why a record cannot be replayed.
 
 mod corrections;
 mod dead_letters;

@@ -1,5 +1,5 @@
-//! The reasons why a record cannot be replayed through some components. All three kinds of replay
-//! check them, and show the returned text to the user.
+//! The reasons why a record cannot be replayed through some components. Each kind of replay checks
+//! those that apply to it, and shows the returned text to the user.
 
 use crate::api::{DeliveryOrder, OnOldRecord};
 use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
@@ -33,9 +33,9 @@ pub(super) fn replaces_newer_rows(node: &Node, may_have_key: bool) -> Option<Str
 }
 
 /// Returns the reason why records after a repartition cannot be read again.
-pub(super) fn trimmed(topology: &Topology, repartition: &RepartitionSpec) -> String {
+pub(super) fn repartition_refusal(topology: &Topology, repartition: &RepartitionSpec) -> String {
     format!(
-        "its records come through the repartition `{}`, whose topic is trimmed once read",
+        "the records come through the repartition `{}`, whose topic is trimmed once read",
         topology.nodes[repartition.sender].name
     )
 }

@@ -1,12 +1,12 @@
 //! What the live ledger records about the first run of a replay's records: their write timestamps,
 //! and which of them dedup or an expiry dropped. `source` restores the timestamps from this, and
-//! `route` the verdicts, so that a replay writes what the first run wrote.
+//! `route` the decisions, so that a replay writes what the first run wrote.
 
 use std::collections::BTreeMap;
 
 use super::ReplayPlan;
 use crate::api::replay_hooks::PartitionOffset;
-use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, OffsetRun, PartitionSpan};
+use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, PartitionSpan};
 use crate::topology::Topology;
 use crate::tracking::{NodeId, Offsets, Retimed};
 use crate::tuple::Message;
@@ -20,14 +20,14 @@ pub(super) struct OriginalRun {
     /// For each partition whose first planned record is in no commit, the offset at which to begin
     /// reading so that write timestamps come out as they first did.
     pub lead_ins: BTreeMap<i32, i64>,
-    /// The verdicts of each dedup or expiry node in each partition.
-    verdicts: BTreeMap<(NodeId, i32), RecordedVerdicts>,
+    /// The decisions of each dedup or expiry node in each partition.
+    decisions: BTreeMap<(NodeId, i32), RecordedDecisions>,
 }
 
-/// The verdicts of one node in one partition. A record that had some tuples dropped and others
+/// The decisions of one node in one partition. A record that had some tuples dropped and others
 /// passed is in neither set.
 #[derive(Default)]
-struct RecordedVerdicts {
+struct RecordedDecisions {
     dropped: Offsets,
     passed: Offsets,
 }
@@ -62,8 +62,8 @@ pub(super) struct TimestampRestorer<'a> {
 }
 
 impl OriginalRun {
-    /// Adds what a ledger entry says about the plan's records. Dedup's verdicts are taken only from
-    /// commits that `trusts` accepts.
+    /// Adds what a ledger entry says about the plan's records. Dedup's decisions are taken only
+    /// from commits that `trusts` accepts.
     pub fn learn(
         &mut self,
         topology: &Topology,
@@ -90,33 +90,33 @@ impl OriginalRun {
                     continue;
                 }
                 // After a seek back, an offset is committed twice, and the later commit counts.
-                let verdicts = self.verdicts.entry((id, partition)).or_default();
-                verdicts.dropped.remove(&committed);
-                verdicts.passed.remove(&committed);
+                let decisions = self.decisions.entry((id, partition)).or_default();
+                decisions.dropped.remove(&committed);
+                decisions.passed.remove(&committed);
                 // The clock decided which records expired, so that can never be decided again.
                 if node.expires || trusts(commit) {
                     let passed = offsets_seen_downstream(topology, id, commit, partition, span);
                     let dropped = span.dropped.get(&*node.name).cloned().unwrap_or_default();
-                    verdicts.dropped.add(&dropped.without(&passed));
-                    verdicts.passed.add(&passed.without(&dropped));
+                    decisions.dropped.add(&dropped.without(&passed));
+                    decisions.passed.add(&passed.without(&dropped));
                 }
             }
         }
     }
 
-    /// Whether any verdict of a dedup or expiry node is known.
-    pub fn has_verdicts(&self, node: NodeId) -> bool {
-        self.verdicts.iter().any(|(&(of_node, _), verdicts)| {
-            of_node == node && !(verdicts.dropped.is_empty() && verdicts.passed.is_empty())
+    /// Whether any decision of a dedup or expiry node is known.
+    pub fn has_decisions(&self, node: NodeId) -> bool {
+        self.decisions.iter().any(|(&(of_node, _), decisions)| {
+            of_node == node && !(decisions.dropped.is_empty() && decisions.passed.is_empty())
         })
     }
 
     /// Whether a dedup or expiry node let a record pass, if that is known.
     pub fn passed(&self, node: NodeId, (partition, offset): PartitionOffset) -> Option<bool> {
-        let verdicts = self.verdicts.get(&(node, partition))?;
-        if verdicts.passed.contains(offset) {
+        let decisions = self.decisions.get(&(node, partition))?;
+        if decisions.passed.contains(offset) {
             Some(true)
-        } else if verdicts.dropped.contains(offset) {
+        } else if decisions.dropped.contains(offset) {
             Some(false)
         } else {
             None
@@ -176,8 +176,8 @@ fn offsets_seen_downstream(
         }
     }
     for file in commit.files.iter().filter(|file| is_downstream(&file.sink)) {
-        for run @ &OffsetRun { partition: run_partition, .. } in &file.runs {
-            if run_partition == partition {
+        for run in &file.runs {
+            if run.partition == partition {
                 ranges.push(run.offsets());
             }
         }

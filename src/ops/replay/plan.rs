@@ -35,11 +35,11 @@ pub(in crate::ops) struct ReplayPlan {
     pub upstream: BTreeMap<String, BTreeSet<String>>,
     /// With `--overwrite`, the time of planning, in microseconds since the epoch.
     pub overwrites_at: Option<i64>,
-    /// For a range, the number of microseconds by which its rows are newer than the rows that they
-    /// replace.
+    /// For a range replay, the number of microseconds by which its rows are newer than the rows
+    /// that they replace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shift: Option<i64>,
-    /// For a range, the fingerprint of the settings that the replay began with.
+    /// For a range replay, the fingerprint of the settings that the replay began with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
     /// Set for a round of dead letters that closes its `rejects` and runs nothing.
@@ -93,8 +93,8 @@ impl ReplayPlan {
     }
 
     /// Whether the plan includes a record whose timestamp is `time_ms`.
-    pub fn has_record(&self, place: PartitionOffset, time_ms: i64) -> bool {
-        self.has(place) && self.period.overlaps((time_ms, time_ms))
+    pub fn has_record(&self, partition_offset: PartitionOffset, time_ms: i64) -> bool {
+        self.has(partition_offset) && self.period.overlaps((time_ms, time_ms))
     }
 
     /// Whether component `from` is `to`, or was upstream of it when the plan was made.

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::obstacles::trimmed;
+use super::obstacles::repartition_refusal;
 use super::original_run::OriginalRun;
 use super::range_checks::{check_sinks, refuse_live};
 use super::range_plan::find_or_make_plan;
@@ -34,7 +34,7 @@ pub(crate) struct RangeRequest {
     pub sinks: Vec<String>,
     /// Whether `--overwrite` allows replayed rows to replace newer ones.
     pub overwrites: bool,
-    /// Whether dedup decides again, and ignores the verdicts in the ledger.
+    /// Whether dedup decides again, and ignores the decisions in the ledger.
     pub dedups_anew: bool,
 }
 
@@ -80,7 +80,7 @@ pub(crate) async fn replay_range(
         if let Some(repartition) = admin.topology.repartition_through(&topic) {
             return Err(Error::settings(format!(
                 "`{topic}` cannot be replayed: {}",
-                trimmed(&admin.topology, repartition)
+                repartition_refusal(&admin.topology, repartition)
             )));
         }
         admin.require_rereadable(&topic)?;
@@ -130,7 +130,7 @@ pub(super) async fn read_original_run(
     let mut original = OriginalRun::default();
     let mut history = admin.history(topic)?;
     // A duplicate that dedup dropped would overwrite the row that was kept. So a replay into rows
-    // uses the first verdicts even if the settings have changed.
+    // uses the first decisions even if the settings have changed.
     let writes_rows = range.row_sink_after_dedup(&admin.topology).is_some();
     let trusts = |commit: &CommitEntry| {
         !range.dedups_anew
@@ -150,14 +150,14 @@ pub(super) async fn read_original_run(
         }
     }
     let mut dedups = admin.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
-    if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !original.has_verdicts(dedup)) {
+    if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !original.has_decisions(dedup)) {
         report.notes.push(format!(
             "`{}` starts empty, so it does not drop duplicates of records from before the range",
             dedup.name
         ));
     }
     let mut expiries = admin.topology.nodes.iter().enumerate().filter(|(_, node)| node.expires);
-    if let Some((_, expiry)) = expiries.find(|&(expiry, _)| !original.has_verdicts(expiry)) {
+    if let Some((_, expiry)) = expiries.find(|&(expiry, _)| !original.has_decisions(expiry)) {
         report
             .notes
             .push(format!("no ledger records what `{}` dropped, so it drops nothing", expiry.name));

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::obstacles::{depends_on_others, replaces_newer_rows, trimmed};
+use super::obstacles::{depends_on_others, repartition_refusal, replaces_newer_rows};
 use super::range::{RangeRequest, diverted};
 use super::route::find_sink;
 use super::{ReplayPlan, ReplayReport};
@@ -39,7 +39,7 @@ pub(super) fn check_sinks(
                 true => "Replay without it, with --set dedup.scope=auto",
                 false => "Name other sinks with --sink",
             };
-            let why = trimmed(topology, repartition);
+            let why = repartition_refusal(topology, repartition);
             return Err(Error::fatal(format!(
                 "a range cannot be replayed into `{}`: {why}. {fix}",
                 sink.name
@@ -60,9 +60,9 @@ pub(super) fn check_sinks(
     Ok(())
 }
 
-/// Refuses a replay into rows after a dedup if the first verdicts cannot be known. Without a
-/// ledger, dedup repeats its verdicts only if it sees all records again.
-pub(super) fn refuse_unknown_verdicts(
+/// Refuses a replay into rows after a dedup if the first decisions cannot be known. Without a
+/// ledger, dedup repeats its decisions only if it sees all records again.
+pub(super) fn refuse_unknown_decisions(
     admin: &AdminContext,
     bounds: &TopicBounds,
     plan: &ReplayPlan,
@@ -77,8 +77,8 @@ pub(super) fn refuse_unknown_verdicts(
     };
     let sees_all = plan.period.since.is_none()
         && (0..).zip(bounds.earliest.iter().zip(&bounds.latest)).all(is_from_start);
-    let knows_verdicts = admin.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
-    match range.row_sink_after_dedup(&admin.topology).filter(|_| !knows_verdicts) {
+    let knows_decisions = admin.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
+    match range.row_sink_after_dedup(&admin.topology).filter(|_| !knows_decisions) {
         Some(sink) => Err(Error::fatal(format!(
             "no ledger records which of these records dedup dropped, so copies of earlier ones would go to \
              `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"

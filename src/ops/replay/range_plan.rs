@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::range_checks::{refuse_overlap, refuse_unknown_verdicts};
+use super::range_checks::{refuse_overlap, refuse_unknown_decisions};
 use super::rewrite::timestamped_sinks;
 use super::{RangeRequest, ReplayPlan, ReplayReport};
 use crate::base::{Error, Result};
@@ -67,7 +67,7 @@ pub(super) async fn find_or_make_plan(
         ..ReplayPlan::default()
     };
     if !plan.offsets.is_empty() {
-        refuse_unknown_verdicts(admin, bounds, &plan, range)?;
+        refuse_unknown_decisions(admin, bounds, &plan, range)?;
         refuse_overlap(admin, &*store, topic, &plan, range).await?;
         if !range.overwrites && !timestamped_sinks(&admin.topology, &plan.sinks).is_empty() {
             let id = admin.scheduler.unique_id();
@@ -88,17 +88,18 @@ fn check_offsets_exist(
         let (earliest, latest) = bounds.of_partition(topic, partition)?;
         let wanted = offsets.bounds();
         let why = if wanted.start < earliest {
-            "retention has removed them"
+            "retention has removed those offsets"
         } else if wanted.end > latest {
-            "they are past its end"
+            "those offsets are past the end of the partition"
         } else {
             continue;
         };
         let held = Offsets::from(earliest..latest);
         let outside = offsets.without(&held);
-        let held = if held.is_empty() { "none".to_owned() } else { held.to_string() };
+        let held =
+            if held.is_empty() { "no messages".to_owned() } else { format!("offsets {held}") };
         return Err(Error::fatal(format!(
-            "{topic}:{partition} lacks offsets {outside}: {why}. It has {held}"
+            "{topic}:{partition} lacks offsets {outside}: {why}. The partition has {held}"
         )));
     }
     Ok(())

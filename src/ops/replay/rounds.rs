@@ -1,5 +1,6 @@
 //! Splits a topic's open dead letters into rounds that fit in memory, and runs each round as a
-//! replay with its own plan and ledger. `dead_letters` calls this for each topic.
+//! replay with its own plan and ledger. A dead letter is open until a replay or a dismissal closes
+//! its reject. `dead_letters` calls this for each topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,13 +21,14 @@ use crate::tuple::message::RawMessage;
 /// The estimated memory of a dead letter, apart from its message and its error.
 const OVERHEAD: usize = 512;
 
-const WHEN_GONE: &str =
-    "Replay their offsets if the topic has them, or close them with `dead-letters --dismiss`";
+const WHEN_GONE: &str = "Replay the rejected offsets if the topic still has them, or close the rejects \
+    with `dead-letters --dismiss`";
 
-const ONLY_POINTERS: &str = "their dead letters only point to records that the topic no longer has";
+const ONLY_POINTERS: &str = "the dead letters only point to records that the topic no longer has";
 
-const VALUES_LACKING: &str = "their dead letters lack masked or dropped values that the replay needs, \
-    and the topic no longer has their records. Fill those in with `dead-letters --export` and --from";
+const VALUES_LACKING: &str = "the dead letters lack masked or dropped values that the replay needs, \
+    and the topic no longer has the records. Fill in the values in a file from `dead-letters --export`, \
+    and pass that file to --from";
 
 /// Reads the dead letters of one topic, and replays the open ones in rounds.
 pub(super) struct RoundRunner<'a> {
@@ -86,15 +88,16 @@ impl<'a> RoundRunner<'a> {
             self.gather(dead_letter).await?;
         }
         self.run_next(reopen, report).await?;
-        for (why, places) in &self.refused {
-            report.refuse(format!("{} dead letters of `{topic}`", places.len()), why);
+        for (why, partition_offsets) in &self.refused {
+            report.refuse(format!("{} dead letters of `{topic}`", partition_offsets.len()), why);
         }
         let is_all = self.request.selection.is_all()
             && self.request.corrections.is_none()
             && self.refused.is_empty();
-        if let gone @ 1.. = self.rejects.count_open()
-            && is_all
-        {
+        // Each round has closed its rejects in memory. So if nothing was left out, a reject that is
+        // still open has no dead letter.
+        let gone = self.rejects.count_open();
+        if gone > 0 && is_all {
             let name = &dead_letters.name;
             report.notes.push(format!(
                 "the dead letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
@@ -117,7 +120,7 @@ impl<'a> RoundRunner<'a> {
         if self.request.corrections.is_some() {
             let Some(correction) = self.request.correction(&dead_letter) else { return Ok(()) };
             correction.apply(&mut dead_letter);
-            self.unmatched.remove(&(dead_letter.topic.clone(), dead_letter.place));
+            self.unmatched.remove(&(dead_letter.topic.clone(), dead_letter.partition_offset));
         }
 
         let components = self.rejects.open_components(&dead_letter);
@@ -128,16 +131,16 @@ impl<'a> RoundRunner<'a> {
             refusal = Some(why.to_owned());
         }
         if let Some(why) = refusal {
-            self.refused.entry(why).or_default().insert(dead_letter.place);
+            self.refused.entry(why).or_default().insert(dead_letter.partition_offset);
             return Ok(());
         }
 
         self.next.bytes += (&dead_letter).size() + dead_letter.error.len() + OVERHEAD;
         // A record's newest dead letter replaces older ones, since it has the latest correction.
-        let older = self.next.dead_letters.remove(&dead_letter.place);
+        let older = self.next.dead_letters.remove(&dead_letter.partition_offset);
         let mut rejecters = older.map(|(_, rejecters)| rejecters).unwrap_or_default();
         rejecters.extend(components);
-        self.next.dead_letters.insert(dead_letter.place, (dead_letter, rejecters));
+        self.next.dead_letters.insert(dead_letter.partition_offset, (dead_letter, rejecters));
         Ok(())
     }
 
@@ -150,7 +153,7 @@ impl<'a> RoundRunner<'a> {
     ) -> Option<String> {
         if let Err(error) = self.admin.require_offsets(self.topic) {
             return Some(format!(
-                "{error}. Send it their values again, from the envelopes in `worker.storage`"
+                "{error}. Send the rejected messages to the queue again; their dead letters are JSON files under `worker.storage`"
             ));
         }
         let topology = &self.admin.topology;
@@ -178,15 +181,15 @@ impl<'a> RoundRunner<'a> {
             overwrites_at: self.request.overwrites.then(|| admin.scheduler.wall_ms() * 1000),
             ..ReplayPlan::default()
         };
-        for (place @ (partition, offset), (dead_letter, components)) in
-            std::mem::take(&mut self.next).dead_letters
-        {
+        let pending = std::mem::take(&mut self.next);
+        for (partition_offset, (dead_letter, components)) in pending.dead_letters {
+            let (partition, offset) = partition_offset;
             plan.topic_id.clone_from(&dead_letter.topic_id);
             plan.offsets.entry(partition).or_default().push(offset);
             for component in &components {
                 plan.rejects.of(partition, component).push(offset);
             }
-            dead_letters.insert(place, dead_letter);
+            dead_letters.insert(partition_offset, dead_letter);
         }
         if dead_letters.is_empty() {
             return Ok(());
@@ -217,7 +220,7 @@ pub(super) async fn run_round(
         round.plan.rejects.iter().find_map(|(_, component, _)| obstacle(&admin.topology, component))
     {
         return Err(Error::fatal(format!(
-            "an interrupted replay cannot be finished: {why}. Run it with the topology that began it"
+            "an interrupted replay cannot be finished: {why}. Run the command again with the topology that began the replay"
         )));
     }
     stop_ticks(&mut admin.topology);
@@ -241,7 +244,7 @@ pub(super) async fn run_round(
 fn obstacle(topology: &Topology, component: &str) -> Option<String> {
     let Some(rejecter) = topology.find(component) else {
         return Some(format!(
-            "there is no `{component}` now, so which sinks they missed is not known"
+            "the component `{component}`, which rejected the records, is no longer in the topology, so the replay cannot tell which sinks the records missed"
         ));
     };
     let is_on_way = |&(node, _): &(usize, _)| {

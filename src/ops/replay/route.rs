@@ -1,6 +1,7 @@
-//! Decides which components each record of a replay goes to. A range or a repair goes to the plan's
-//! sinks, and a dead letter goes only down the branches that it missed. `run` gives the routing to
-//! the engine, which also asks it for dedup's first verdicts and for the timestamps of rows.
+//! Decides which components each record of a replay goes to. A record of a range replay or of a
+//! lost file goes to the plan's sinks, and a dead letter goes only down the branches that it
+//! missed. `run` gives the routing to the engine, which also asks it for dedup's first decisions
+//! and for the timestamps of rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub(super) struct ReplayRouting {
     rewrite: Option<Rewrite>,
 }
 
-/// A node's place in the replay.
+/// What the routing needs to know about one node.
 struct RoutedNode {
     /// The node itself, and all nodes upstream of it.
     upstream: BTreeSet<NodeId>,
@@ -74,8 +75,11 @@ impl ReplayRouting {
     }
 
     /// Returns the nodes that have rejected a record.
-    fn rejecters(&self, place: PartitionOffset) -> impl Iterator<Item = NodeId> {
-        self.plan.rejects.components(place).filter_map(|name| self.rejecters.get(name).copied())
+    fn rejecters(&self, partition_offset: PartitionOffset) -> impl Iterator<Item = NodeId> {
+        self.plan
+            .rejects
+            .components(partition_offset)
+            .filter_map(|name| self.rejecters.get(name).copied())
     }
 
     /// Whether `from` is `to`, or is upstream of it.
@@ -87,21 +91,22 @@ impl ReplayRouting {
 impl ReplayHooks for ReplayRouting {
     /// A rejected record goes towards the component that rejected it, and onwards from there. It
     /// skips the other branches, which got it the first time.
-    fn routes(&self, from: NodeId, to: NodeId, place: PartitionOffset) -> bool {
+    fn routes(&self, from: NodeId, to: NodeId, partition_offset: PartitionOffset) -> bool {
         let is_missed = || {
-            self.rejecters(place)
+            self.rejecters(partition_offset)
                 .any(|rejecter| self.feeds(to, rejecter) || self.feeds(rejecter, from))
         };
         self.reaches(to) && (self.plan.rejects.has_no_partitions() || is_missed())
     }
 
-    fn passed(&self, dedup: NodeId, place: PartitionOffset) -> Option<bool> {
-        let was_rejected_downstream =
-            self.rejecters(place).any(|rejecter| rejecter != dedup && self.feeds(dedup, rejecter));
+    fn passed(&self, dedup: NodeId, partition_offset: PartitionOffset) -> Option<bool> {
+        let was_rejected_downstream = self
+            .rejecters(partition_offset)
+            .any(|rejecter| rejecter != dedup && self.feeds(dedup, rejecter));
         if self.bypasses_dedup || was_rejected_downstream {
             Some(true)
         } else {
-            self.original.passed(dedup, place)
+            self.original.passed(dedup, partition_offset)
         }
     }
 

@@ -43,7 +43,7 @@ impl ReplayRun {
     /// Runs the worker until the plan is done, resuming where an earlier run stopped. Returns the
     /// totals of the replay's ledger.
     pub async fn run(self, admin: AdminContext) -> Result<TopicTally> {
-        let reader = admin.spout(&self.topic)?;
+        let replayed_spout = admin.spout(&self.topic)?;
         let layout = admin.layout(&self.topic).replay(&self.name);
         let AdminContext {
             mut topology,
@@ -74,8 +74,8 @@ impl ReplayRun {
         let mut supply = Some(self.supply);
         let read_ahead = MemoryBudget::new(options.memory_quarter() / 4);
 
-        // Dead letters go into the live sinks, so their dedup uses the live key logs. A range has
-        // key logs of its own.
+        // A key log is where dedup stores the keys that it has seen. Dead letters go into the live
+        // sinks, so their dedup uses the live key logs. A range replay has key logs of its own.
         let keys = match &supply {
             _ if self.bypasses_dedup => ReplayKeys::Unused,
             Some(RecordSupply::DeadLetters(_)) => {
@@ -87,7 +87,8 @@ impl ReplayRun {
 
         // Only the spout of the replayed topic gets records.
         let reconnect = |(spout, live): (usize, Connection)| {
-            let supply = supply.take_if(|_| spout == reader).unwrap_or(RecordSupply::Nothing);
+            let supply =
+                supply.take_if(|_| spout == replayed_spout).unwrap_or(RecordSupply::Nothing);
             let topic = self.topic.clone();
             let plan = self.plan.clone();
             let original = original.clone();
@@ -104,7 +105,7 @@ impl ReplayRun {
                 records,
                 storage: storage.clone(),
                 scheduler: scheduler.clone(),
-                pumps: Default::default(),
+                delivery_tasks: Default::default(),
             };
             Connection {
                 source: Arc::new(source),
@@ -174,7 +175,10 @@ fn prepare(topology: &mut Topology, routing: &ReplayRouting) {
             spec.completeness = None;
         }
     }
-    for (_, node) in topology.nodes.iter_mut().enumerate().filter(|(id, _)| !routing.reaches(*id)) {
+    for (id, node) in topology.nodes.iter_mut().enumerate() {
+        if routing.reaches(id) {
+            continue;
+        }
         node.tick = None;
         if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
             *sink = erase_sink::<()>(NullSink);
@@ -184,9 +188,15 @@ fn prepare(topology: &mut Topology, routing: &ReplayRouting) {
 
 /// Turns off ticks, so that a replay into the live sinks writes only what its records cause. Manual
 /// bolts keep their ticks, since they may need them to release the tuples that they hold.
+///
+/// [`ReplayRun::run`] does not call this. `rounds` and `lost_file` call it beforehand, and a range
+/// replay keeps its ticks.
 pub(super) fn stop_ticks(topology: &mut Topology) {
-    let nodes = topology.nodes.iter_mut().filter(|node| !matches!(node.kind, NodeKind::Manual(_)));
-    nodes.for_each(|node| node.tick = None);
+    for node in &mut topology.nodes {
+        if !matches!(node.kind, NodeKind::Manual(_)) {
+            node.tick = None;
+        }
+    }
 }
 
 /// A sink that acks and discards every tuple.

@@ -12,7 +12,7 @@ use crc32fast::Hasher;
 use crate::base::Result;
 use crate::lake::encoders::contents;
 use crate::lake::encoders::jsonl::Compression;
-use crate::lake::ledger::{FileRecord, OffsetRun};
+use crate::lake::ledger::FileRecord;
 use crate::stores::Store;
 
 /// Whether the staged file `new` has the same lines as the `lost` file had.
@@ -30,15 +30,15 @@ pub(super) async fn has_same_lines(
     // For each partition, the lost file's runs that still lack lines: the run's index, and how many
     // it lacks.
     let mut unfilled: BTreeMap<i32, VecDeque<(usize, u64)>> = BTreeMap::new();
-    for (index, run @ &OffsetRun { partition, .. }) in lost.runs.iter().enumerate() {
-        unfilled.entry(partition).or_default().push_back((index, run.lines()));
+    for (index, run) in lost.runs.iter().enumerate() {
+        unfilled.entry(run.partition).or_default().push_back((index, run.lines()));
     }
     let mut run_checksums = vec![Hasher::new(); lost.runs.len()];
 
     // The partition of each line of the new file.
     let mut partitions_by_run = Vec::new();
-    for run @ &OffsetRun { partition, .. } in &new.runs {
-        partitions_by_run.push(std::iter::repeat_n(partition, run.lines() as usize));
+    for run in &new.runs {
+        partitions_by_run.push(std::iter::repeat_n(run.partition, run.lines() as usize));
     }
     let mut line_partitions = partitions_by_run.into_iter().flatten().peekable();
 

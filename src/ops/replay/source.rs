@@ -59,7 +59,7 @@ pub(super) struct ReplaySource {
     pub storage: Arc<Storage>,
     pub scheduler: Scheduler,
     /// The task that fills each partition's feed. Dropping a task stops it.
-    pub pumps: Mutex<BTreeMap<i32, Task<()>>>,
+    pub delivery_tasks: Mutex<BTreeMap<i32, Task<()>>>,
 }
 
 impl PlanReader {
@@ -68,7 +68,7 @@ impl PlanReader {
     }
 
     /// Delivers all planned records of one partition.
-    async fn pump(&self, feed: &mut Feed) -> Result<()> {
+    async fn deliver_partition(&self, feed: &mut Feed) -> Result<()> {
         let partition = feed.partition;
         let position = feed.position();
         match &self.supply {
@@ -132,15 +132,18 @@ impl PlanReader {
         TimedMessage { message, write_timestamp, .. }: &TimedMessage<'_>,
         since_replayed: &mut i64,
     ) -> bool {
-        let place = (partition, message.offset());
+        let partition_offset = (partition, message.offset());
         let time = message.timestamp().unwrap_or(write_timestamp / 1000);
         let RecordSupply::LogAfter(_, replayed) = &self.supply else {
-            return self.plan.has_record(place, time);
+            return self.plan.has_record(partition_offset, time);
         };
-        *since_replayed =
-            if replayed.has_record(place, time) { 0 } else { since_replayed.saturating_add(1) };
+        *since_replayed = if replayed.has_record(partition_offset, time) {
+            0
+        } else {
+            since_replayed.saturating_add(1)
+        };
         let is_near = (1..=replayed.shift.unwrap_or(0)).contains(since_replayed);
-        self.plan.has(place) && (is_near || !replayed.has(place))
+        self.plan.has(partition_offset) && (is_near || !replayed.has(partition_offset))
     }
 }
 
@@ -193,18 +196,18 @@ impl Source for ReplaySource {
     }
 
     async fn abandon(&self) {
-        self.pumps.lock().clear();
+        self.delivery_tasks.lock().clear();
     }
 
     fn read(&self, mut feed: Feed) {
         let records = self.records.clone();
         let partition = feed.partition;
-        let pump = async move {
-            if let Err(error) = records.pump(&mut feed).await {
+        let delivery = async move {
+            if let Err(error) = records.deliver_partition(&mut feed).await {
                 feed.interrupt(FeedEvent::Broken(error));
             }
         };
-        self.pumps.lock().insert(partition, self.scheduler.spawn(pump));
+        self.delivery_tasks.lock().insert(partition, self.scheduler.spawn(delivery));
     }
 }
 
@@ -244,7 +247,7 @@ impl RawMessage for TimedMessage<'_> {
 
 impl RawMessage for &ParsedDeadLetter {
     fn offset(&self) -> i64 {
-        self.place.1
+        self.partition_offset.1
     }
 
     fn timestamp(&self) -> Option<i64> {

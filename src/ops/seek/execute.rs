@@ -25,7 +25,8 @@ pub(super) async fn execute(
     }
 }
 
-/// Appends a seek entry. It voids the workers' claims, so running workers follow it.
+/// Appends a seek entry. The entry voids the workers' claims, which are their rights to commit each
+/// partition, so running workers start again at the new offsets.
 async fn append_to_ledger(
     mut ledger: Ledger,
     seek: TopicSeek,

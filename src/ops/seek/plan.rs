@@ -164,7 +164,8 @@ async fn targets(
             return Ok((0..).zip(source.offsets(topic, partitions, *point).await?).collect());
         }
         SeekTarget::Group(group) => {
-            if let members @ 1.. = source.members(Some(group)).await? {
+            let members = source.members(Some(group)).await?;
+            if members > 0 {
                 return Err(Error::fatal(format!(
                     "the consumer group `{group}` has {members} members, which would keep reading. Stop them first"
                 )));

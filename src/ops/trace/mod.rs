@@ -1,16 +1,17 @@
 //! The `trace` command, which reports what happened to one record: which files, sinks and dead
-//! letters it went to, or why it went nowhere. It only reads. This file reads the ledger and
-//! follows the record across repartitions.
+//! letters it went to, or why it went nowhere. Without a file sink there is no ledger, so a trace
+//! shows only whether the record is committed or rejected. The command writes nothing. This file
+//! reads the ledger and follows the record across repartitions.
 //!
 //! - `report` has the types of the result.
-//! - `passes` turns ledger entries, replays and dead letters into the passes of the result.
+//! - `events` turns ledger entries, replays and dead letters into the events of the result.
 
-mod passes;
+mod events;
 mod report;
 
-pub(crate) use self::report::{Fate, Pass, RemovalNote, Trace, WrittenBy};
+pub(crate) use self::report::{RecordOutcome, RemovalNote, Trace, TraceEvent, WrittenBy};
 
-use self::passes::{add_errors, add_replays, apply_entry};
+use self::events::{add_errors, add_replays, apply_entry};
 use self::report::{FileLines, FilePaths, OnwardTuple};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
@@ -24,9 +25,9 @@ use crate::topology::RepartitionSpec;
 pub(crate) async fn trace(
     admin: &AdminContext,
     topic: &str,
-    place: PartitionOffset,
+    partition_offset: PartitionOffset,
 ) -> Result<Trace> {
-    let (partition, offset) = place;
+    let (partition, offset) = partition_offset;
     let bounds = admin.peek_bounds(topic).await?;
     let (spout_node, _) = admin.topology.spouts[admin.spout(topic)?];
     let mut trace =
@@ -43,8 +44,8 @@ pub(crate) async fn trace(
     let has_ledger = history.is_some();
     if let Some(mut history) = history {
         while let Some(history_entry) = history.next().await? {
-            apply_entry(admin, &history_entry, place, &mut trace.passes);
-            trace.sent_by = find_sender(&history_entry, place).or(trace.sent_by);
+            apply_entry(admin, &history_entry, partition_offset, &mut trace.events);
+            trace.sent_by = find_sender(&history_entry, partition_offset).or(trace.sent_by);
             if let LedgerEntry::Removal(removal) = history_entry.entry {
                 removals.push((removal, history_entry.written_ms));
             }
@@ -74,38 +75,49 @@ pub(crate) async fn trace(
         return Err(Error::fatal(format!("the topic `{topic}` does not exist")));
     }
 
-    for pass in &mut trace.passes {
-        pass.earlier_topic = Some(&pass.topic_id) != topic_id.as_ref();
+    for event in &mut trace.events {
+        event.earlier_topic = Some(&event.topic_id) != topic_id.as_ref();
     }
-    if let Some(fate) = fate_outside_ledger(&trace, offset, has_ledger) {
+    if let Some(outcome) = outcome_outside_ledger(&trace, offset, has_ledger) {
         let topic_id = topic_id.clone().unwrap_or_default();
-        trace.passes.push(Pass { fate, topic_id, ..Pass::default() });
+        trace.events.push(TraceEvent { outcome, topic_id, ..TraceEvent::default() });
     }
-    add_replays(admin, topic, place, &mut trace.passes).await?;
-    add_errors(admin, topic, place, &mut trace.passes).await?;
-    for file in trace.passes.iter_mut().flat_map(|pass| &mut pass.files) {
+    add_replays(admin, topic, partition_offset, &mut trace.events).await?;
+    add_errors(admin, topic, partition_offset, &mut trace.events).await?;
+    for file in trace.events.iter_mut().flat_map(|event| &mut event.files) {
         check_presence(admin, file, &removals).await?;
     }
     for repartition in &admin.topology.repartitions {
         if admin.topology.sends_to(topic, repartition) {
-            add_onward_tuples(admin, repartition, topic, topic_id.as_deref(), place, &mut trace)
-                .await?;
+            add_onward_tuples(
+                admin,
+                repartition,
+                topic,
+                topic_id.as_deref(),
+                partition_offset,
+                &mut trace,
+            )
+            .await?;
         }
     }
     Ok(trace)
 }
 
-/// Returns the record's current fate, unless a ledger entry already tells it.
-fn fate_outside_ledger(trace: &Trace, offset: i64, has_ledger: bool) -> Option<Fate> {
+/// Returns the record's current outcome, unless a ledger entry already records it.
+fn outcome_outside_ledger(trace: &Trace, offset: i64, has_ledger: bool) -> Option<RecordOutcome> {
     let is_committed = trace.position.is_some_and(|position| offset < position);
     if !is_committed {
         let is_past_end = trace.end.is_some_and(|end| offset >= end);
-        return Some(if is_past_end { Fate::Unwritten } else { Fate::Uncommitted });
+        return Some(if is_past_end {
+            RecordOutcome::Unwritten
+        } else {
+            RecordOutcome::Uncommitted
+        });
     }
-    if trace.passes.iter().any(|pass| !pass.earlier_topic) {
+    if trace.events.iter().any(|event| !event.earlier_topic) {
         return None;
     }
-    Some(if has_ledger { Fate::BeforeStart } else { Fate::Committed })
+    Some(if has_ledger { RecordOutcome::BeforeStart } else { RecordOutcome::Committed })
 }
 
 /// Sets whether a file is staged, missing or removed on purpose. `removals` has the ledger's
@@ -164,7 +176,7 @@ async fn add_onward_tuples(
         (producer.topic, Some(producer.topic_id), producer.partition)
             == (topic, topic_id, partition)
     };
-    let mut places = Vec::new();
+    let mut partition_offsets = Vec::new();
     while let Some(history_entry) = history.next().await? {
         let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
         for (&receiving_partition, span) in &commit.partitions {
@@ -175,19 +187,22 @@ async fn add_onward_tuples(
             let arrivals = of_producer
                 .flat_map(|(_, arrivals)| arrivals.iter())
                 .filter(|arrival| arrival.from == offset);
-            places.extend(arrivals.map(|arrival| (receiving_partition, arrival.offset)));
+            partition_offsets.extend(arrivals.map(|arrival| (receiving_partition, arrival.offset)));
         }
     }
-    if places.is_empty() && source_trace.passes.iter().any(|pass| pass.stored.contains(&name)) {
+    if partition_offsets.is_empty()
+        && source_trace.events.iter().any(|event| event.stored.contains(&name))
+    {
         source_trace.onward.push(OnwardTuple {
             repartition: name.clone(),
             record: None,
             trace: None,
         });
     }
-    for place @ (partition, offset) in places {
+    for partition_offset in partition_offsets {
+        let (partition, offset) = partition_offset;
         let record = Some(format!("{repartition_topic}:{partition}:{offset}"));
-        let trace = Some(Box::pin(trace(admin, repartition_topic, place)).await?);
+        let trace = Some(Box::pin(trace(admin, repartition_topic, partition_offset)).await?);
         source_trace.onward.push(OnwardTuple { repartition: name.clone(), record, trace });
     }
     Ok(())

@@ -10,9 +10,10 @@ use crate::spi::two_phase::WriterInfo;
 pub(crate) struct Trace {
     /// The component that reads the record's topic.
     pub spout: String,
-    /// Each time the record was handled, in order. A record that was read again or replayed has
-    /// several passes.
-    pub passes: Vec<Pass>,
+    /// The record's history, in order. A record that was read again or replayed has several
+    /// events.
+    #[serde(rename = "passes")]
+    pub events: Vec<TraceEvent>,
     /// The committed offset of the record's partition.
     pub position: Option<i64>,
     /// The offset after the partition's last message.
@@ -36,10 +37,12 @@ pub(crate) struct OnwardTuple {
     pub trace: Option<Trace>,
 }
 
-/// One time that a record was handled: a commit, a gap, a seek, a replay or a dismissal.
+/// One event in a record's history: a commit, a gap, a seek, a replay or a dismissal. For a record
+/// that no ledger entry covers, an event with no `entry` gives its current status.
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Pass {
-    pub fate: Fate,
+pub(crate) struct TraceEvent {
+    #[serde(rename = "fate")]
+    pub outcome: RecordOutcome,
     /// The number of the ledger entry.
     pub entry: Option<u64>,
     /// When the entry was written.
@@ -61,10 +64,10 @@ pub(crate) struct Pass {
     pub reason: Option<String>,
 }
 
-/// The outcome of one pass.
+/// What happened to the record in one event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Fate {
+pub(crate) enum RecordOutcome {
     Rejected,
     Delivered,
     Dropped,
@@ -156,8 +159,9 @@ impl Trace {
     /// file.
     pub fn has_fault(&self) -> bool {
         self.onward.iter().filter_map(|onward| onward.trace.as_ref()).any(Self::has_fault)
-            || self.passes.iter().any(|pass| {
-                pass.fate == Fate::Unaccounted || pass.files.iter().any(|file| file.is_missing)
+            || self.events.iter().any(|event| {
+                event.outcome == RecordOutcome::Unaccounted
+                    || event.files.iter().any(|file| file.is_missing)
             })
     }
 }

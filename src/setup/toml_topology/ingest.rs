@@ -7,8 +7,8 @@
 //!
 //! A step in brackets exists only if the settings have it.
 
-use super::sinks::{ConfiguredSink, read_sinks};
-use super::steps::{DedupStep, RecordSteps, read_expiry};
+use super::sinks::{ConfiguredSink, configured_sinks};
+use super::steps::{DedupStep, RecordSteps, configured_expiry};
 use super::{listen, named_builder, retired};
 use crate::api::Bolt;
 use crate::base::Result;
@@ -53,7 +53,7 @@ pub fn ingest(config: &Config) -> Result<Topology> {
     let topology = named_builder(config)?;
     let source_name = catalog::SOURCE.section.name;
     let mut messages = (catalog::SOURCE.add)(&topology, source_name, config.section(source_name)?);
-    if let Some(max_age) = read_expiry(config)? {
+    if let Some(max_age) = configured_expiry(config)? {
         messages = messages.expire("expire", max_age);
     }
 
@@ -88,9 +88,9 @@ fn add_steps_and_sinks<T: SinkRecord>(
 where
     Shape: Bolt<T, Out = T>,
 {
-    // All settings are read first, because the parse bolt needs the fields that later steps read.
-    let steps = RecordSteps::<T>::read(config)?;
-    let sinks = read_sinks(config, &steps)?;
+    // All settings are parsed first, because the parse bolt needs the fields that later steps read.
+    let steps = RecordSteps::<T>::from_config(config)?;
+    let sinks = configured_sinks(config, &steps)?;
     if let Some(fixed_fields) = fixed_fields {
         fixed_fields.check_paths(config, steps.shape.as_ref())?;
     }

@@ -19,7 +19,7 @@ pub(super) struct ConfiguredSink<T> {
 }
 
 /// Returns the sinks in the order of the catalog, and within one kind in the order of the file.
-pub(super) fn read_sinks<T: SinkRecord>(
+pub(super) fn configured_sinks<T: SinkRecord>(
     config: &Config,
     steps: &RecordSteps<T>,
 ) -> Result<Vec<ConfiguredSink<T>>> {
@@ -30,7 +30,7 @@ pub(super) fn read_sinks<T: SinkRecord>(
         // A sink is named after its section, unless the section is repeated.
         let default_name = (sections.len() == 1).then_some(entry.section.name);
         for section in sections {
-            sinks.push(read_sink(&entry, section, default_name, &context)?);
+            sinks.push(sink_from_section(&entry, section, default_name, &context)?);
         }
     }
 
@@ -44,7 +44,7 @@ pub(super) fn read_sinks<T: SinkRecord>(
     Ok(sinks)
 }
 
-fn read_sink<T>(
+fn sink_from_section<T>(
     entry: &SinkEntry<T>,
     section: Section,
     default_name: Option<&str>,

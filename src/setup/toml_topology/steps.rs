@@ -29,11 +29,11 @@ pub(super) struct DedupStep<T> {
 }
 
 impl<T: SinkRecord> RecordSteps<T> {
-    /// Reads the steps, and registers the fields that they read with the file's field rules.
-    pub fn read(config: &Config) -> Result<Self> {
-        let filter = config.optional_section("filter")?.map(read_filter).transpose()?;
+    /// Parses the steps, and registers the fields that they read with the file's field rules.
+    pub fn from_config(config: &Config) -> Result<Self> {
+        let filter = config.optional_section("filter")?.map(filter_from_section).transpose()?;
         let dedup = config.optional_section("dedup")?;
-        let dedup = dedup.map(|section| read_dedup(config, section)).transpose()?;
+        let dedup = dedup.map(|section| dedup_from_section(config, section)).transpose()?;
         let shape = config.optional_section("shape")?.map(Shape::new).transpose()?;
 
         let steps = Self { filter, dedup, shape };
@@ -63,14 +63,14 @@ impl<T: SinkRecord> RecordSteps<T> {
 }
 
 /// Returns `expire.after`, or `None` if the file has no `[expire]`.
-pub(super) fn read_expiry(config: &Config) -> Result<Option<Duration>> {
+pub(super) fn configured_expiry(config: &Config) -> Result<Option<Duration>> {
     let Some(section) = config.optional_section("expire")? else { return Ok(None) };
     section.allow_declared(EXPIRE_SECTION.tables)?;
     let max_age = section.duration("after")?.ok_or_else(|| section.missing("after", "\"1h\""))?;
     Ok(Some(max_age))
 }
 
-fn read_filter(section: Section) -> Result<Condition> {
+fn filter_from_section(section: Section) -> Result<Condition> {
     section.allow_declared(FILTER_SECTION.tables)?;
     match (Condition::read(&section, "keep")?, Condition::read(&section, "drop")?) {
         (Some(keep), None) => Ok(keep),
@@ -83,7 +83,7 @@ fn read_filter(section: Section) -> Result<Condition> {
     }
 }
 
-fn read_dedup<T: SinkRecord>(config: &Config, section: Section) -> Result<DedupStep<T>> {
+fn dedup_from_section<T: SinkRecord>(config: &Config, section: Section) -> Result<DedupStep<T>> {
     section.allow_declared(DEDUP_SECTION.tables)?;
     let keys: Vec<FieldPath> = match section.list("key", str::parse)? {
         Some(keys) => keys,

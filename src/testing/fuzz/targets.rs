@@ -208,7 +208,7 @@ fn letter(input: &[u8]) -> bool {
         .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
     let letter = ParsedDeadLetter::open(message.clone()).unwrap().unwrap();
     assert_eq!(
-        (&*letter.topic, letter.place, letter.message.headers),
+        (&*letter.topic, letter.partition_offset, letter.message.headers),
         ("in", (0, 7), vec![own.clone()])
     );
     message.headers.push(own);

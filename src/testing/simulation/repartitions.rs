@@ -13,7 +13,7 @@ use crate::formats::json::ParseJson;
 use crate::ops::audit::FaultKind;
 use crate::ops::replay::RangeRequest;
 use crate::ops::seek::SeekTarget;
-use crate::ops::trace::{Fate, trace};
+use crate::ops::trace::{RecordOutcome, trace};
 use crate::ops::{replay, seek};
 use crate::repartition::Repartition;
 use crate::spi::source::LogPoint;
@@ -297,11 +297,11 @@ fn trace_and_dead_letters_follow_records_across_a_repartition() {
             async |place| trace(&admin, TOPIC, place).await.unwrap().onward.pop().unwrap().trace;
         let in_files = onward((0, 1)).await.unwrap();
         assert_eq!(
-            (in_files.sent_by.as_deref(), in_files.passes[0].files.len()),
+            (in_files.sent_by.as_deref(), in_files.events[0].files.len()),
             (Some("in:0:1"), 1)
         );
         assert_eq!(
-            onward((2, 0)).await.unwrap().passes[0].rejected[0].error.as_deref(),
+            onward((2, 0)).await.unwrap().events[0].rejected[0].error.as_deref(),
             Some("bad")
         );
 
@@ -317,7 +317,7 @@ fn trace_and_dead_letters_follow_records_across_a_repartition() {
         assert!(onward((1, 0)).await.is_none(), "no worker has read it yet");
         world.run_to_end(rejecting(0, 0)).await;
         assert_eq!(sorted_lines(&world), ["1", "2", "3", "4"]);
-        assert_eq!(onward((1, 0)).await.unwrap().passes[0].fate, Fate::Delivered);
+        assert_eq!(onward((1, 0)).await.unwrap().events[0].outcome, RecordOutcome::Delivered);
         assert!(world.audit(rejecting(0, 0)).await.faults.is_empty());
 
         let range = RangeRequest { into: Some(format!("{URL}/again")), ..RangeRequest::default() };

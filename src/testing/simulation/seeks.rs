@@ -8,7 +8,7 @@ use crate::bolts::Dedup;
 use crate::formats::json::ParseJson;
 use crate::ops::seek;
 use crate::ops::seek::{SeekRequest, SeekTarget};
-use crate::ops::trace::{Fate, trace};
+use crate::ops::trace::{RecordOutcome, trace};
 use crate::spi::source::LogPoint;
 use crate::tracking::RejectLimit;
 
@@ -91,15 +91,15 @@ fn a_seek_forward_keeps_the_state_and_one_backward_empties_it() {
                     trace(&world.admin(job()), TOPIC, (0, offset))
                         .await
                         .unwrap()
-                        .passes
+                        .events
                         .iter()
-                        .map(|pass| pass.fate),
+                        .map(|event| event.outcome),
                 )
             };
             let expected = if has_files {
-                vec![Fate::Skipped, Fate::Dropped, Fate::Delivered]
+                vec![RecordOutcome::Skipped, RecordOutcome::Dropped, RecordOutcome::Delivered]
             } else {
-                vec![Fate::Committed; 2]
+                vec![RecordOutcome::Committed; 2]
             };
             assert_eq!([fates(2).await, fates(3).await].concat(), expected);
         });

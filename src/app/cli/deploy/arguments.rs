@@ -19,7 +19,7 @@ pub(super) fn worker_range(
     signal: Option<ScaleSignal>,
     location: &PlatformArgs,
 ) -> Result<Option<WorkerRange>> {
-    let is_range = workers.is_some_and(|workers| workers.most > workers.least);
+    let is_range = workers.is_some_and(|workers| workers.max > workers.min);
     if is_range && !location.is_kubernetes() {
         return Err(Error::settings("a range of workers is for --to kubernetes; give one number"));
     }

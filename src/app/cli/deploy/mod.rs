@@ -55,13 +55,13 @@ pub(super) async fn submit(
     setup.options.allows_orphans = submit.allow_orphans;
     // For a cluster the validation is offline, because its servers are rarely reachable from this
     // machine. The workers check the servers when they start.
-    let max_workers = workers.map_or(1, |workers| workers.most);
+    let max_workers = workers.map_or(1, |workers| workers.max);
     let validation = validate::validate_except_stored(&setup, is_cluster, max_workers).await;
     validation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let listens = settings.toml.parse::<toml::Table>().is_ok_and(|all| all.contains_key("listen"));
     if listens && !setup.topology.has_user_spout() {
         tracing::warn!(
-            "its `[[listen]]` will not run; submit that from a file with no steps or sinks"
+            "this file's `[[listen]]` will not run; submit that section from a file with no steps or sinks"
         );
     }
     validation.result?;
@@ -180,7 +180,7 @@ fn print_goal(name: &str, goal: Goal, json: bool) {
     }
 
     let workers = match autoscale {
-        Some(Autoscale { most, signal }) => format!("{workers} to {most} workers, for {signal}"),
+        Some(Autoscale { max, signal }) => format!("{workers} to {max} workers, for {signal}"),
         None if workers == 1 => "1 worker".to_owned(),
         None => format!("{workers} workers"),
     };

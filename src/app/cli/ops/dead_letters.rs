@@ -48,11 +48,11 @@ pub(in crate::app::cli) async fn dead_letters(
             format!("{} in {}.", text::counted(lines.len() as u64, "dead letter"), path.display());
         return print_result(&json!({ "exported": lines.len() }), json, |_| message);
     }
-    let request = dead_letters::ListRequest {
+    let request = dead_letters::ListingRequest {
         selection,
         examples: arguments.examples,
         reveals: arguments.reveal,
-        most: None,
+        max_rejects: None,
     };
     print_result(&dead_letters::list(admin, &request).await?, json, text::dead_letters)
 }
@@ -97,8 +97,9 @@ fn read_correction(line: &[u8]) -> Result<((String, PartitionOffset), Correction
         |wanted: &str| members.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
     let has = |name: &str| member(name).is_some() || member(&format!("{name}_base64")).is_some();
     let offset = member("offset").and_then(|offset| offset.0.parse().ok());
-    let place = message.partition.zip(offset).filter(|_| has("topic"));
-    let place = place.ok_or("a line needs the `topic`, `partition` and `offset` of its record")?;
+    let partition_offset = message.partition.zip(offset).filter(|_| has("topic"));
+    let partition_offset = partition_offset
+        .ok_or("a line needs the `topic`, `partition` and `offset` of its record")?;
     // Lines written by local mode include the `rainband.` headers of the dead letter, which are not
     // part of the record.
     let is_dead_letter = message.headers.iter().any(|(name, _)| name == "rainband.version");
@@ -108,5 +109,5 @@ fn read_correction(line: &[u8]) -> Result<((String, PartitionOffset), Correction
         key: has("key").then_some(message.key),
         headers: has("headers").then_some(message.headers),
     };
-    Ok(((message.topic.to_string(), place), correction))
+    Ok(((message.topic.to_string(), partition_offset), correction))
 }

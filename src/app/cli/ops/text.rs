@@ -12,14 +12,14 @@ use crate::ops::dead_letters::{DeadLetterListing, DismissReport, ErrorGroup};
 use crate::ops::removal::RemovalReport;
 use crate::ops::replay::ReplayReport;
 use crate::ops::seek::{OffsetMove, SeekReport};
-use crate::ops::trace::{Fate, Pass, RemovalNote, Trace, WrittenBy};
+use crate::ops::trace::{RecordOutcome, RemovalNote, Trace, TraceEvent, WrittenBy};
 
 /// Longer lists are cut off in text. `--json` has them in full.
 const MAX_LIST_ITEMS: usize = 50;
 const DRY_RUN_NOTE: &str = "Nothing has changed. To do this, add --execute.";
 
-/// The first entries of `PartitionTally::fates` are delivered, dropped and rejected.
-const COMMON_FATES: usize = 3;
+/// The first entries of `PartitionTally::outcomes` are delivered, dropped and rejected.
+const COMMON_OUTCOMES: usize = 3;
 
 /// Formats a count with its noun, such as `1 file` or `1,200 files`.
 pub(super) fn counted(count: u64, noun: &str) -> String {
@@ -50,7 +50,7 @@ pub(super) fn audit(audit: &AuditReport, has_ledger: bool) -> String {
     });
     let notes = labelled("note", audit.notes.iter());
     let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
-    let verdict = match has_ledger {
+    let conclusion = match has_ledger {
         _ if audit.topics.iter().all(|tally| tally.partitions.is_empty()) => {
             "There was nothing to check."
         }
@@ -68,7 +68,7 @@ pub(super) fn audit(audit: &AuditReport, has_ledger: bool) -> String {
     paragraphs(
         topics
             .chain(repartitions)
-            .chain([notes, if faults.is_empty() { verdict.to_owned() } else { faults }]),
+            .chain([notes, if faults.is_empty() { conclusion.to_owned() } else { faults }]),
     )
 }
 
@@ -82,22 +82,27 @@ fn files(tally: &TopicTally) -> String {
     )
 }
 
-/// Formats a table with each partition's offsets, and how many had each fate, such as delivered or
-/// skipped. A rare fate gets a column only if it occurs.
+/// Formats a table with each partition's offsets, and how many had each outcome, such as delivered
+/// or skipped. A rare outcome gets a column only if it occurs.
 fn partitions(tally: &TopicTally, has_ledger: bool) -> String {
-    let fates = PartitionTally::default().fates().map(|(name, _)| name);
-    let occurs =
-        |fate: usize| tally.partitions.values().any(|partition| partition.fates()[fate].1 > 0);
-    let shown = Vec::from_iter((0..fates.len()).filter(|&fate| {
-        (has_ledger && fate < COMMON_FATES) || fates[fate] == "uncommitted" || occurs(fate)
+    let outcomes = PartitionTally::default().outcomes().map(|(name, _)| name);
+    let occurs = |outcome: usize| {
+        tally.partitions.values().any(|partition| partition.outcomes()[outcome].1 > 0)
+    };
+    let shown = Vec::from_iter((0..outcomes.len()).filter(|&outcome| {
+        (has_ledger && outcome < COMMON_OUTCOMES)
+            || outcomes[outcome] == "uncommitted"
+            || occurs(outcome)
     }));
-    let names = shown.iter().map(|&fate| fates[fate]);
+    let names = shown.iter().map(|&outcome| outcomes[outcome]);
     let head = ["partition", "start", "committed", "end"].into_iter().chain(names);
     let mut rows = vec![Vec::from_iter(head.map(|name| name.replace('_', " ").to_uppercase()))];
     for (number, partition) in &tally.partitions {
         let mut row = vec![number.to_string()];
         row.extend([partition.start, partition.position, partition.end].map(or_dash));
-        row.extend(shown.iter().map(|&fate| HumanCount(partition.fates()[fate].1).to_string()));
+        row.extend(
+            shown.iter().map(|&outcome| HumanCount(partition.outcomes()[outcome].1).to_string()),
+        );
         rows.push(row);
     }
     table_of(rows)
@@ -136,62 +141,66 @@ pub(super) fn trace(trace: &Trace, record: &str) -> String {
     let onward =
         trace.onward.iter().map(|onward| match onward.trace.as_ref().zip(onward.record.as_ref()) {
             Some((trace, record)) => self::trace(trace, record),
-            None => format!("It is not committed downstream of `{}` yet", onward.repartition),
+            None => {
+                format!("The record is not committed downstream of `{}` yet", onward.repartition)
+            }
         });
-    paragraphs(sent_by.chain([passes(trace, record)]).chain(onward))
+    paragraphs(sent_by.chain([events(trace, record)]).chain(onward))
 }
 
 /// Formats a paragraph for each time that the record was processed.
-fn passes(trace: &Trace, record: &str) -> String {
-    paragraphs(trace.passes.iter().map(|pass| {
+fn events(trace: &Trace, record: &str) -> String {
+    paragraphs(trace.events.iter().map(|event| {
         let position = or_dash(trace.position);
-        let reason = pass.reason.as_deref().unwrap_or_default();
-        let fate = match pass.fate {
-            Fate::Rejected => "was rejected".to_owned(),
-            Fate::Delivered => "was delivered".to_owned(),
-            Fate::Dropped => "was dropped".to_owned(),
-            Fate::NoMessage => {
+        let reason = event.reason.as_deref().unwrap_or_default();
+        let outcome = match event.outcome {
+            RecordOutcome::Rejected => "was rejected".to_owned(),
+            RecordOutcome::Delivered => "was delivered".to_owned(),
+            RecordOutcome::Dropped => "was dropped".to_owned(),
+            RecordOutcome::NoMessage => {
                 "held no record: it was compacted away or aborted, or marks a transaction"
                     .to_owned()
             }
-            Fate::Gap => format!("is in a recorded gap ({reason})"),
-            Fate::Skipped => format!("was skipped ({reason})"),
-            Fate::Unaccounted => {
+            RecordOutcome::Gap => format!("is in a recorded gap ({reason})"),
+            RecordOutcome::Skipped => format!("was skipped ({reason})"),
+            RecordOutcome::Unaccounted => {
                 "was committed, but the ledger does not say what became of it".to_owned()
             }
-            Fate::Dismissed => format!(
+            RecordOutcome::Dismissed => format!(
                 "had its dead letter dismissed {}",
-                pass.reason.as_deref().unwrap_or_default()
+                event.reason.as_deref().unwrap_or_default()
             ),
-            Fate::Committed => {
+            RecordOutcome::Committed => {
                 "is committed. Without a file sink there is no ledger, so no more is known"
                     .to_owned()
             }
-            Fate::BeforeStart => "is before the offset at which the topology began".to_owned(),
-            Fate::Uncommitted if trace.position.is_none() => {
+            RecordOutcome::BeforeStart => {
+                "is before the offset at which the topology began".to_owned()
+            }
+            RecordOutcome::Uncommitted if trace.position.is_none() => {
                 "is not committed yet, nor is anything of its partition".to_owned()
             }
-            Fate::Uncommitted => {
+            RecordOutcome::Uncommitted => {
                 format!("is not committed yet; the committed offset is {position}")
             }
-            Fate::Unwritten => {
+            RecordOutcome::Unwritten => {
                 format!("does not exist yet; the partition ends before {}", or_dash(trace.end))
             }
         };
-        let qualifier = match (&pass.replay, pass.earlier_topic) {
+        let qualifier = match (&event.replay, event.earlier_topic) {
             (Some(_), _) => ", from its dead letter,",
             (_, true) => ", in an earlier topic of that name,",
             _ => "",
         };
-        let details = details(pass).into_iter().map(|line| format!("\n  {}", plain(&line)));
-        plain(&format!("{record}{qualifier} {fate}")) + &String::from_iter(details)
+        let details = details(event).into_iter().map(|line| format!("\n  {}", plain(&line)));
+        plain(&format!("{record}{qualifier} {outcome}")) + &String::from_iter(details)
     }))
 }
 
 /// Lists the files, sinks and components where the record ended, and its ledger entry.
-fn details(pass: &Pass) -> Vec<String> {
+fn details(event: &TraceEvent) -> Vec<String> {
     let mut lines = Vec::new();
-    for file in &pass.files {
+    for file in &event.files {
         let numbers = Vec::from_iter(file.lines.iter().map(u64::to_string)).join(", ");
         let state = match (file.is_missing, file.is_staged, &file.rebuilt_by) {
             _ if let Some(RemovalNote { kind, user, reason, at }) = &file.removed => {
@@ -204,23 +213,23 @@ fn details(pass: &Pass) -> Vec<String> {
         };
         lines.push(format!("`{}` has it in line {numbers} of {}{state}", file.sink, file.file));
     }
-    lines.extend(pass.stored.iter().map(|sink| format!("`{sink}` stored it")));
-    lines.extend(pass.dropped.iter().map(|component| format!("`{component}` dropped it")));
-    lines.extend(pass.rejected.iter().map(|reject| {
+    lines.extend(event.stored.iter().map(|sink| format!("`{sink}` stored it")));
+    lines.extend(event.dropped.iter().map(|component| format!("`{component}` dropped it")));
+    lines.extend(event.rejected.iter().map(|reject| {
         format!(
             "`{}` rejected it: {}",
             reject.component,
             reject.error.as_deref().unwrap_or("its dead letter is gone")
         )
     }));
-    if let Some((entry, written)) = pass.entry.zip(pass.at.as_ref()) {
-        let by = pass
+    if let Some((entry, written)) = event.entry.zip(event.at.as_ref()) {
+        let by = event
             .written_by
             .as_ref()
             .map_or(String::new(), |by| format!(", by {}", writer_info(by)));
         lines.push(format!(
             "entry {entry} of {}, at {written}{by}",
-            pass.replay.as_deref().unwrap_or("the ledger")
+            event.replay.as_deref().unwrap_or("the ledger")
         ));
     }
     lines
@@ -281,7 +290,7 @@ pub(super) fn adopt(adopted: &AdoptReport) -> String {
         _ if !adopted.was_needed => {
             return "The topology can resume as it is. To move it, use `seek`.".to_owned();
         }
-        true => "It is recorded. Start the workers again.",
+        true => "The change is recorded. Start the workers again.",
         false => DRY_RUN_NOTE,
     };
     paragraphs([moves(&adopted.moves), outcome.to_owned()])
@@ -292,7 +301,7 @@ pub(super) fn mark_removed(marked: &RemovalReport) -> String {
         _ if marked.files.is_empty() && marked.replacements.is_empty() => {
             "No file there is missing or changed. Remove the files first, and then mark them."
         }
-        true => "It is recorded in the ledger.",
+        true => "The removal is recorded in the ledger.",
         false => DRY_RUN_NOTE,
     };
     let files = labelled(&marked.kind.to_string(), marked.files.iter());

@@ -97,5 +97,5 @@ impl Drop for Screen {
 
 fn write_stdout(text: &str) {
     let mut out = io::stdout().lock();
-    drop(out.write_all(text.as_bytes()).and_then(|()| out.flush()));
+    _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
 }

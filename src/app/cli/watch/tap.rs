@@ -89,7 +89,7 @@ impl TapArgs {
             // A worker's error is printed once, and not again while it lasts.
             let errors = Vec::from_iter(parts.iter().filter_map(worker_error));
             for error in errors.iter().filter(|error| !reported_errors.contains(*error)) {
-                drop(writeln!(io::stderr(), "{error}"));
+                _ = writeln!(io::stderr(), "{error}");
             }
             has_answer = true;
             reported_errors = errors;

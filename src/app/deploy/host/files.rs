@@ -56,7 +56,7 @@ pub(super) fn write_atomically(
     let folder = path.with_file_name("");
     let draft = path.with_file_name(".draft");
     create_private_dir(&folder)?;
-    drop(fs::remove_dir_all(&draft));
+    _ = fs::remove_dir_all(&draft);
     let steps = || {
         fill(&draft)?;
         File::open(&draft)?.sync_all()?;

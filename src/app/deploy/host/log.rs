@@ -29,7 +29,7 @@ pub(super) struct TopologyLog(Arc<Mutex<RotatingWriter>>);
 /// Appends to the current file, and rotates the files when it reaches `log_size`.
 struct RotatingWriter {
     folder: TopologyFolder,
-    operations: MonitoringSettings,
+    monitoring: MonitoringSettings,
     /// The current file, if it is open, and its size in bytes.
     file: Option<(File, u64)>,
 }
@@ -38,21 +38,21 @@ impl TopologyLog {
     pub fn new(folder: TopologyFolder) -> Self {
         Self(Arc::new(Mutex::new(RotatingWriter {
             folder,
-            operations: MonitoringSettings::default(),
+            monitoring: MonitoringSettings::default(),
             file: None,
         })))
     }
 
     /// Sets the log's format and file size from a version's settings.
-    pub fn configure(&self, operations: &MonitoringSettings) {
-        self.0.lock().operations = operations.clone();
+    pub fn configure(&self, monitoring: &MonitoringSettings) {
+        self.0.lock().monitoring = monitoring.clone();
     }
 
     /// Writes a line from the supervisor.
     pub fn write_own(&self, level: &str, message: impl std::fmt::Display) {
         let time = format!("{:.6}", jiff::Timestamp::now());
         let mut writer = self.0.lock();
-        let line = match writer.operations.logs_json {
+        let line = match writer.monitoring.logs_json {
             true => serde_json::json!({ "timestamp": time, "level": level, "message": message.to_string() }).to_string(),
             false => format!("{time} {level:>5} {}", message.to_string().replace('\n', ". ")),
         };
@@ -81,7 +81,7 @@ impl TopologyLog {
 
 impl RotatingWriter {
     fn write(&mut self, worker: &str, line: &str) {
-        let line = if self.operations.logs_json {
+        let line = if self.monitoring.logs_json {
             let plain = |_| Map::from_iter([("message".to_owned(), line.into())]);
             let mut fields: Map<String, Value> = serde_json::from_str(line).unwrap_or_else(plain);
             fields.insert("worker".to_owned(), worker.into());
@@ -96,10 +96,10 @@ impl RotatingWriter {
     }
 
     fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        if self.file.take_if(|(_, size)| *size >= self.operations.log_size).is_some() {
-            (1..MAX_FILES)
-                .rev()
-                .for_each(|age| drop(fs::rename(self.folder.log(age - 1), self.folder.log(age))));
+        if self.file.take_if(|(_, size)| *size >= self.monitoring.log_size).is_some() {
+            for age in (1..MAX_FILES).rev() {
+                _ = fs::rename(self.folder.log(age - 1), self.folder.log(age));
+            }
         }
         let (file, size) = match &mut self.file {
             Some(open) => open,

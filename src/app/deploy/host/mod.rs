@@ -147,8 +147,9 @@ impl Platform for Host {
             state.workers.retain(|worker| supervised::is_held(&folder.report(&worker.id)));
             state.workers.iter_mut().for_each(|worker| worker.state = "stopping".to_owned());
         }
-        let unattended =
-            format!("its supervisor is not running; start it with `topology activate {name}`");
+        let unattended = format!(
+            "the topology's supervisor is not running; start it with `topology activate {name}`"
+        );
         Ok(Some(Deployment {
             goal: state.goal,
             is_changing: is_supervised && state.is_changing,
@@ -160,7 +161,10 @@ impl Platform for Host {
 
     fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>> {
         fetch(
-            worker.address.as_deref().ok_or_else(|| Error::fatal("it does not listen yet"))?,
+            worker
+                .address
+                .as_deref()
+                .ok_or_else(|| Error::fatal("the worker's HTTP server is not listening yet"))?,
             path,
             timeout,
         )
@@ -243,7 +247,7 @@ impl Platform for Host {
         // Rename the folder first, so that it disappears at once. Otherwise `logs --follow` could
         // mistake the remaining log files for new ones.
         let renamed = self.root.join(format!(".killed-{name}"));
-        drop(fs::remove_dir_all(&renamed));
+        _ = fs::remove_dir_all(&renamed);
         with_path(&folder.0, fs::rename(&folder.0, &renamed))?;
         with_path(&renamed, fs::remove_dir_all(&renamed))
     }

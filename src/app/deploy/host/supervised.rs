@@ -68,12 +68,12 @@ impl SupervisorLink {
     fn write(&self, report: SupervisedReport) {
         let json = serde_json::to_vec(&SupervisedReport { pid: std::process::id(), ..report })
             .unwrap_or_default();
-        drop(self.0.set_len(0).and_then(|()| self.0.write_all_at(&json, 0)));
+        _ = self.0.set_len(0).and_then(|()| self.0.write_all_at(&json, 0));
     }
 
     /// Returns when standard input closes, which means that the supervisor wants a stop or has
     /// died.
     pub async fn stop_requested(&self) {
-        drop(tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await);
+        _ = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await;
     }
 }

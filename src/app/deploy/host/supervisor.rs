@@ -151,10 +151,14 @@ fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<Superviso
                 Ok(SupervisorRequest { command: SupervisorCommand::Quit, .. }) => {
                     is_quitting.store(true, Relaxed)
                 }
-                Ok(SupervisorRequest { command, .. }) => drop(sender.send(command)),
+                Ok(SupervisorRequest { command, .. }) => {
+                    _ = sender.send(command);
+                }
                 // A newer program reads this supervisor's format from `state.json`, so it need
                 // never send a format that is unknown here.
-                Err(error) => drop(writeln!(std::io::stderr(), "{error}")),
+                Err(error) => {
+                    _ = writeln!(std::io::stderr(), "{error}");
+                }
             }
         }
     };
@@ -298,10 +302,10 @@ impl Supervisor {
         self.await_ready(goal, timeout, if wanted > 0 { STEADY_TIME } else { Duration::ZERO })
     }
 
-    /// Starts a worker in `slot`. If the slot has a worker that is waiting to restart, restarts it
-    /// now.
+    /// Starts a worker in `slot`, which is its number, or `None` for the trial worker. If the slot
+    /// has a worker that is waiting to restart, restarts it now.
     fn start(&mut self, slot: Option<u32>, launch: &Rc<LaunchSpec>) {
-        self.log.configure(&launch.version.operations);
+        self.log.configure(&launch.version.monitoring);
         match self.workers.iter_mut().find(|worker| worker.slot == slot) {
             Some(existing) => existing.skip_backoff(),
             None if self.is_quitting.load(Relaxed) => {}

@@ -45,6 +45,7 @@ pub(super) struct WorkerProcess {
     address: Option<SocketAddr>,
     /// When the process was started, or if none is running, when the next is due.
     start: Instant,
+    /// How many times the process has exited without being asked to, or has failed to start.
     pub exits: u32,
     /// The number of exits since the worker last ran for `HEALTHY_UPTIME`.
     quick_exits: u32,
@@ -57,7 +58,7 @@ pub(super) struct WorkerProcess {
 /// Returns the body that the worker at `address` serves at `path`.
 pub(crate) fn fetch(address: &str, path: &str, timeout: Duration) -> Result<Vec<u8>> {
     blocking_http::get(&format!("http://{address}{path}"), timeout)
-        .map_err(|error| Error::fatal(format!("it does not answer: {error}")))
+        .map_err(|error| Error::fatal(format!("the worker does not answer: {error}")))
 }
 
 impl WorkerProcess {
@@ -103,7 +104,7 @@ impl WorkerProcess {
 
     /// Asks the worker why it is not ready. Returns `None` if it is ready.
     pub fn unready(&self) -> Option<String> {
-        let Some(address) = self.address else { return Some("it is starting".to_owned()) };
+        let Some(address) = self.address else { return Some("the process is starting".to_owned()) };
         let why = fetch_status(|path, timeout| fetch(&address.to_string(), path, timeout))
             .map_or_else(|error| Some(error.to_string()), |status| status.unready);
         self.launch.has_worked.update(|has| has || why.is_none());
@@ -140,9 +141,8 @@ impl WorkerProcess {
                 self.start = now;
                 match self.spawn(folder, log) {
                     Ok(child) => self.child = Some(child),
-                    Err(error) => {
-                        self.schedule_restart(format!("it cannot be started: {error}"), log)
-                    }
+                    Err(error) => self
+                        .schedule_restart(format!("the process cannot be started: {error}"), log),
                 }
             }
             return;
@@ -154,7 +154,7 @@ impl WorkerProcess {
                 format!("worker {id} has not stopped in {STOP_GRACE:?}, and is killed"),
             );
             // The child has not been reaped, so its process id cannot have been reused.
-            drop(child.kill());
+            _ = child.kill();
         }
         if exit_status.is_some() || self.address.is_none() {
             let report = SupervisedReport::read(&folder.report(&id), child.id());
@@ -168,7 +168,7 @@ impl WorkerProcess {
                     log.write_own("INFO", format!("worker {id} has stopped"))
                 }
                 Some(status) => self.schedule_restart(
-                    report.error.unwrap_or(format!("it ended with {status}")),
+                    report.error.unwrap_or(format!("the process ended with {status}")),
                     log,
                 ),
                 None => {}
@@ -199,11 +199,11 @@ impl WorkerProcess {
         let id = self.id();
         let LaunchSpec { version, environment, .. } = &*self.launch;
         let mut http = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        if let (Some(first), Some(slot)) = (version.operations.http, self.slot) {
+        if let (Some(first), Some(slot)) = (version.monitoring.http, self.slot) {
             let port = if first.port() == 0 { 0 } else { u32::from(first.port()) + slot };
             http = SocketAddr::new(
                 first.ip(),
-                port.try_into().map_err(|_| io::Error::other("its port is over 65535"))?,
+                port.try_into().map_err(|_| io::Error::other("the worker's port is over 65535"))?,
             );
         }
         let settings = folder.version(version.number);

@@ -1,5 +1,8 @@
 //! Runs `kubectl`, through which all calls to a cluster go. Using it instead of a client library
-//! gives support for every kind of kubeconfig and credentials.
+//! supports every kind of kubeconfig and credentials.
+//!
+//! `run`, `get` and `fetch` kill `kubectl` after a timeout. A bare `command` has no timeout, which
+//! `topology logs --follow` needs.
 
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, Output, Stdio};
@@ -10,6 +13,7 @@ use serde_json::Value;
 
 use crate::base::{Error, Result};
 
+/// The timeout of `run` and `get`.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Extra time for `kubectl` to start and authenticate.
 const STARTUP_ALLOWANCE: Duration = Duration::from_secs(10);
@@ -24,19 +28,21 @@ pub(super) fn spawn_error(error: io::Error) -> Error {
     Error::fatal(format!("kubectl cannot be run: {error}. Install it, or name it in KUBECTL"))
 }
 
-/// Collects the output of `child`, and kills it after `deadline`. `kubectl --request-timeout` is
+/// Collects the output of `child`, and kills it after `timeout`. `kubectl --request-timeout` is
 /// not used, because it disables the in-cluster credentials of a Pod that has no kubeconfig.
-fn wait_for_output(mut child: Child, deadline: Duration) -> Result<Output> {
+fn wait_for_output(mut child: Child, timeout: Duration) -> Result<Output> {
     fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
         std::thread::Builder::new().spawn(|| {
             let mut bytes = Vec::new();
-            drop(pipe.map(|mut pipe| pipe.read_to_end(&mut bytes)));
+            if let Some(mut pipe) = pipe {
+                _ = pipe.read_to_end(&mut bytes);
+            }
             bytes
         })
     }
     let began = Instant::now();
     let readers = [read(child.stdout.take())?, read(child.stderr.take())?];
-    while began.elapsed() < deadline {
+    while began.elapsed() < timeout {
         if let Some(status) = child.try_wait()? {
             let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
             return Ok(Output { status, stdout, stderr });
@@ -44,12 +50,11 @@ fn wait_for_output(mut child: Child, deadline: Duration) -> Result<Output> {
         std::thread::sleep(Duration::from_millis(10));
     }
     child.kill().and_then(|()| child.wait())?;
-    Err(Error::fatal(format!(
-        "kubectl has not answered in {deadline:?}; is the cluster reachable?"
-    )))
+    Err(Error::fatal(format!("kubectl has not answered in {timeout:?}; is the cluster reachable?")))
 }
 
 impl Kubectl {
+    /// Returns a `kubectl` command with the namespace and the context set, and no timeout.
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(std::env::var_os("KUBECTL").unwrap_or("kubectl".into()));
         command.args(self.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
@@ -71,7 +76,8 @@ impl Kubectl {
     }
 
     /// Returns what the API server serves at `path`. The query string is removed from errors,
-    /// because it may hold a ticket.
+    /// because it may hold a credential: the signed, single-use substitute for `worker.token` that
+    /// `ui::access` creates.
     pub(super) fn fetch(&self, path: &str, timeout: Duration) -> Result<Vec<u8>> {
         let query = path.split_once('?').map(|(_, query)| format!("?{query}"));
         let remove_query = |error: Error| {
@@ -88,7 +94,7 @@ impl Kubectl {
 
     fn run_within(
         &self,
-        deadline: Duration,
+        timeout: Duration,
         arguments: &[&str],
         input: Option<&Value>,
     ) -> Result<Vec<u8>> {
@@ -102,9 +108,9 @@ impl Kubectl {
             .map_err(spawn_error)?;
         if let (Some(mut stdin), Some(input)) = (child.stdin.take(), input) {
             // A write error means that `kubectl` has exited, and its standard error says why.
-            drop(stdin.write_all(input.to_string().as_bytes()));
+            _ = stdin.write_all(input.to_string().as_bytes());
         }
-        let output = wait_for_output(child, deadline)?;
+        let output = wait_for_output(child, timeout)?;
         if output.status.success() {
             return Ok(output.stdout);
         }

@@ -103,7 +103,7 @@ pub(super) fn scale(goal: Goal, current_replicas: u32) -> Value {
 /// Keeps the count that an autoscaler has chosen, within the goal's bounds. An autoscaler ignores a
 /// Deployment with zero replicas, so a deactivated topology stays stopped.
 fn replicas(goal: Goal, current_replicas: u32) -> u32 {
-    if goal.active { current_replicas.min(goal.most_workers()).max(goal.workers) } else { 0 }
+    if goal.active { current_replicas.min(goal.max_workers()).max(goal.workers) } else { 0 }
 }
 
 pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
@@ -125,10 +125,10 @@ pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
         "spec": {
             "scaleTargetRef": { "apiVersion": "apps/v1", "kind": "Deployment", "name": version.name },
             "minReplicas": goal.workers,
-            "maxReplicas": scale.most,
+            "maxReplicas": scale.max,
             "metrics": [metric],
-            // Scale slowly, because each change rolls files, moves state, and briefly adds to the
-            // lag.
+            // Scale slowly, because each change closes the open files, moves state, and briefly
+            // adds to the lag.
             "behavior": {
                 "scaleUp": { "stabilizationWindowSeconds": 60, "policies": [{ "type": "Percent", "value": 100, "periodSeconds": 120 }] },
                 "scaleDown": { "stabilizationWindowSeconds": 900, "policies": [{ "type": "Percent", "value": 20, "periodSeconds": 300 }] },
@@ -139,7 +139,7 @@ pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
 
 /// Returns the Deployment's Pod template.
 fn pod(version: &Version) -> Value {
-    let configured = version.operations.http.filter(|address| address.port() != 0);
+    let configured = version.monitoring.http.filter(|address| address.port() != 0);
     // The kubelet's probes come from outside the Pod.
     let host = if configured.is_some_and(|address| address.is_ipv6()) { "[::]" } else { "0.0.0.0" };
     let port = configured.map_or(9100, |address| address.port());

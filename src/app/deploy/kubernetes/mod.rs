@@ -1,5 +1,5 @@
-//! The platform that runs topologies on Kubernetes. All of a topology's records are in the cluster,
-//! so any machine with access can control it.
+//! The platform that runs topologies on Kubernetes. A topology's versions and goal are stored in
+//! the cluster, so any machine with access can control it.
 //!
 //! This file applies a goal, waits for the rollout, and rolls back if that fails.
 //!
@@ -50,7 +50,7 @@ impl Kubernetes {
     /// cluster.
     pub fn manifests(&self, version: &Version, goal: Goal) -> Result<String> {
         check_name(&version.name)?;
-        version.check_workers(goal.most_workers())?;
+        version.check_workers(goal.max_workers())?;
         let workload = manifests::workload(version, goal, 0)
             .into_iter()
             .chain(manifests::autoscaler(version, goal));
@@ -173,7 +173,7 @@ impl Kubernetes {
             if let Some(WorkerState { id, error, .. }) = workers.iter().find(has_failed) {
                 return Ok(RolloutResult::Failed(Error::fatal(format!(
                     "{id}: {}",
-                    error.as_deref().unwrap_or("it ended")
+                    error.as_deref().unwrap_or("the container ended")
                 ))));
             }
             if objects.is_available() {
@@ -197,7 +197,8 @@ impl Kubernetes {
     /// Explains why a rollout has not finished.
     fn delay_reason(&self, objects: &ClusterObjects) -> String {
         let Some(worker) = objects.unready() else {
-            return objects.stall_reason().unwrap_or("its Pods are not all there").to_owned();
+            let unavailable = "the Deployment does not have the expected number of available Pods";
+            return objects.stall_reason().unwrap_or(unavailable).to_owned();
         };
         let why = super::fetch_status(|path, timeout| self.fetch(&worker, path, timeout))
             .ok()
@@ -298,7 +299,8 @@ impl Platform for Kubernetes {
     }
 
     fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>> {
-        let address = worker.address.as_ref().ok_or_else(|| Error::fatal("it is not running"))?;
+        let address =
+            worker.address.as_ref().ok_or_else(|| Error::fatal("the Pod is not running"))?;
         self.0.fetch(&format!("{address}{path}"), timeout)
     }
 

@@ -174,7 +174,7 @@ fn exit_reason(termination: &Value) -> String {
         .or_else(|| log.lines().rev().find_map(stderr))
         .unwrap_or_else(|| {
             format!(
-                "it ended with status {} ({})",
+                "the container ended with status {} ({})",
                 termination["exitCode"],
                 termination["reason"].as_str().unwrap_or("no reason")
             )

@@ -26,7 +26,7 @@ const OVERVIEW_TTL: Duration = Duration::from_millis(800);
 /// Forwards API queries to workers, and combines their responses.
 pub(crate) struct Relay {
     location: WorkerLocation,
-    /// The token from `RAINBAND_TOKEN`, which signs the tickets sent to workers.
+    /// The token from `RAINBAND_TOKEN`, which signs the tickets sent to workers; see `ui::access`.
     pub token: Option<String>,
     /// The cached overview of each topology, and when it was gathered.
     overviews: Mutex<BTreeMap<String, (Instant, Overview)>>,

@@ -101,8 +101,8 @@ export const empty = (title, ...hint) =>
 export const card = (title, tools, ...body) =>
   h("section.card", {}, h("div.head", {}, h("h2", {}, title), h("div.tools", {}, tools)), body);
 
-/** @param {"good" | "slow" | "bad" | "plain"} mood @param {string} text */
-export const badge = (mood, text) => h(`span.badge.${mood}`, {}, text);
+/** @param {"good" | "slow" | "bad" | "plain"} health @param {string} text */
+export const badge = (health, text) => h(`span.badge.${health}`, {}, text);
 
 /** @param {number} share from 0 to 1 */
 export const meter = share =>

@@ -8,10 +8,10 @@ import { h, svg } from "./dom.js";
 import { NODE, layout } from "./layout.js";
 
 /**
- * @typedef {{mood?: string, tag?: string, body: any, label: string, pick?: () => void}} NodeLook
+ * @typedef {{cssClass?: string, tag?: string, body: any, label: string, pick?: () => void}} NodeLook
  */
 /**
- * @typedef {{mood?: string, weight?: number, text?: string, label?: string, pick?: () => void}} EdgeLook
+ * @typedef {{cssClass?: string, weight?: number, text?: string, label?: string, pick?: () => void}} EdgeLook
  */
 
 /** The graph shrinks to fit, down to this scale. Beyond that it scrolls, to keep text legible. */
@@ -37,7 +37,7 @@ export function graph(components, nodeLook, edgeLook) {
   const line = ({ path, look, repartition }) =>
     svg("path", {
       d: path,
-      class: `edge ${look.mood ?? ""} ${repartition ? "repartition" : ""}`,
+      class: `edge ${look.cssClass ?? ""} ${repartition ? "repartition" : ""}`,
       "stroke-width": look.weight ?? 1.5,
       "marker-end": "url(#arrow)",
     });
@@ -49,14 +49,14 @@ export function graph(components, nodeLook, edgeLook) {
       look.text,
     );
   const node = component => {
-    const { mood = "", tag = component.kind, body, label, pick } = nodeLook(component);
+    const { cssClass = "", tag = component.kind, body, label, pick } = nodeLook(component);
     const style = {
       ...at(nodes.get(component.name)),
       width: `${NODE.width}px`,
       height: `${NODE.height}px`,
     };
     const attributes = {
-      class: `node ${component.kind} ${mood}`,
+      class: `node ${component.kind} ${cssClass}`,
       style,
       onclick: pick,
       title: label,

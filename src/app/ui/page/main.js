@@ -4,7 +4,7 @@
 import { get } from "./api.js";
 import { empty, h, prose, show } from "./dom.js";
 import { clock } from "./format.js";
-import { brief, headline, verdict } from "./verdict.js";
+import { brief, headline, healthSummary } from "./health.js";
 import audit from "./views/audit.js";
 import files from "./views/files.js";
 import flow from "./views/flow.js";
@@ -172,7 +172,7 @@ function draw() {
         "The page keeps trying.",
       ],
   );
-  show(element("verdict"), name && overview && !isUnknown && verdict(page));
+  show(element("health"), name && overview && !isUnknown && healthSummary(page));
   show(
     element("view"),
     isUnknown

@@ -24,12 +24,12 @@ const label = fate => fate.replace("_", " ");
 const total = tally => FATES.reduce((sum, fate) => sum + tally[fate], 0);
 
 /**
- * Draws a partition's offsets by fate, scaled to `most`. Even one offset in a billion gets a
+ * Draws a partition's offsets by fate, scaled to `maxTotal`. Even one offset in a billion gets a
  * visible sliver.
  * @param {any} tally
- * @param {number} most
+ * @param {number} maxTotal
  */
-function bar(tally, most) {
+function bar(tally, maxTotal) {
   const fates = FATES.filter(fate => tally[fate] > 0);
   const words = fate => `${whole(tally[fate])} ${label(fate)}`;
   return h(
@@ -37,7 +37,7 @@ function bar(tally, most) {
     {
       role: "img",
       "aria-label": fates.map(words).join(", ") || "no offsets",
-      style: { width: `${(100 * total(tally)) / most}%` },
+      style: { width: `${(100 * total(tally)) / maxTotal}%` },
     },
     fates.map(fate =>
       h(`i.fate.${fate}`, { title: words(fate), style: { flexGrow: tally[fate] } }),
@@ -63,11 +63,11 @@ export default function audit(page) {
         partitions.map(tally => ({ name: `${topic}:${tally.partition}`, ...tally })),
       )
       .sort((a, b) => isWrong(b) - isWrong(a));
-    const most = all.reduce((most, tally) => Math.max(most, total(tally)), 1);
+    const maxTotal = all.reduce((max, tally) => Math.max(max, total(tally)), 1);
     const row = tally => [
       h("code", {}, tally.name),
       whole(tally.start),
-      bar(tally, most),
+      bar(tally, maxTotal),
       whole(tally.position),
       whole(tally.end),
     ];

@@ -65,7 +65,7 @@ export default function flow(page) {
     const amount = isFinished() ? `${whole(c.received)} in` : `${short(c.received_per_second)}/s`;
     const latency = !isFinished() && c.latency_seconds != null && duration(c.latency_seconds);
     return {
-      mood: bottleneck && (bottleneck.broken ? "bad" : "slow"),
+      cssClass: bottleneck && (bottleneck.broken ? "bad" : "slow"),
       tag: bottleneck ? (bottleneck.broken ? "stuck" : "slowest") : c.kind,
       label: [
         `${c.name}, ${c.kind}`,
@@ -95,7 +95,7 @@ export default function flow(page) {
     const amount = isFinished() ? tuples : tuples_per_second;
     const text = isFinished() ? whole(amount) : `${short(amount)}/s`;
     return {
-      mood: amount > 0 ? (isFinished() ? "taken" : "flowing") : "",
+      cssClass: amount > 0 ? (isFinished() ? "taken" : "flowing") : "",
       weight: 1.5 + Math.min(2, Math.log10(1 + amount) / 2.5),
       text: output ? `${output} ${text}` : text,
       label: `Sample the stream from ${from} to ${to}: ${[output, text, grouping].filter(Boolean).join(", ")}`,

@@ -8,7 +8,7 @@ import { counted, duration, whole } from "../format.js";
 const LAGGING_SECONDS = 10;
 
 /**
- * Returns the mood and the label of a partition's badge.
+ * Returns the health and the label of a partition's badge.
  * @param {any} partition
  * @returns {[any, string]}
  */

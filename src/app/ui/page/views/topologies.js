@@ -3,17 +3,17 @@
 
 import { badge, card, command, empty, h, prose, table } from "../dom.js";
 import { duration, short } from "../format.js";
-import { headline } from "../verdict.js";
+import { headline } from "../health.js";
 
 const URGENCY = ["bad", "slow", "plain", "good"];
 
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
 export default function topologies(page) {
   const row = topology => {
-    const { mood, text } = headline(topology);
+    const { health, text } = headline(topology);
     return [
       h("a.name", { href: `#/${encodeURIComponent(topology.name)}` }, topology.name),
-      badge(mood, text),
+      badge(health, text),
       prose(topology.error ?? topology.holdups[0]?.reason ?? ""),
       short(topology.records_per_second),
       duration(topology.lag_seconds),
@@ -29,7 +29,7 @@ export default function topologies(page) {
     },
 
     render() {
-      const urgency = topology => URGENCY.indexOf(headline(topology).mood);
+      const urgency = topology => URGENCY.indexOf(headline(topology).health);
       const all = page.overview.topologies.toSorted((a, b) => urgency(a) - urgency(b));
       return card(
         "Submitted here",

@@ -6,7 +6,7 @@ import { badge, card, empty, form, h, prose } from "../dom.js";
 import { clock } from "../format.js";
 import { graph } from "../graph.js";
 
-/** The mood and the description of each fate that the API reports. */
+/** The health and the description of each fate that the API reports. */
 const FATES = {
   delivered: ["good", "It was delivered"],
   dropped: ["plain", "It was dropped on purpose"],
@@ -23,7 +23,7 @@ const FATES = {
 };
 
 /**
- * Lists where the record ended, as [component, mood, description].
+ * Lists where the record ended, as [component, health, description].
  * @param {any} trace
  * @returns {[string, any, string][]}
  */
@@ -73,13 +73,13 @@ export default function trace(page) {
           .forEach(input => passed.add(input.component));
     }
     const nodeLook = ({ name }) => {
-      const [mood, text] =
+      const [health, text] =
         ends.get(name) ??
         (passed.has(name)
           ? ["taken", name === found.spout ? "read" : "passed"]
           : ["faded", "not on its path"]);
       return {
-        mood,
+        cssClass: health,
         label: `${name}: ${text}`,
         body: h("span.ending", {}, text.replace(/ of \S+$/, " of its file")),
       };
@@ -122,7 +122,9 @@ export default function trace(page) {
       ),
       components.length > 0 &&
         graph(components, nodeLook, ({ from, to }) =>
-          passed.has(from) && passed.has(to) ? { mood: "taken", weight: 3 } : { mood: "faded" },
+          passed.has(from) && passed.has(to)
+            ? { cssClass: "taken", weight: 3 }
+            : { cssClass: "faded" },
         ),
     );
   }

@@ -5,19 +5,17 @@ import { badge, card, empty, h, prose, table } from "../dom.js";
 import { clock, duration, short, whole } from "../format.js";
 
 /**
- * Returns the mood and the label of a worker's badge.
+ * Returns the health and the label of a worker's badge.
  * @param {any} worker
  * @returns {[any, string]}
  */
 function stateOf({ state, status, unready }) {
   if (["starting", "stopping"].includes(state)) return ["plain", state];
   if (!status) return unready ? ["bad", "gone"] : ["plain", "unreachable"];
-  if (status.holdups.some(bottleneck => bottleneck.broken)) return ["bad", "stuck"];
-  return unready
-    ? ["plain", "not ready"]
-    : status.holdups.length
-      ? ["slow", "lagging"]
-      : ["good", "running"];
+  const { holdups: bottlenecks } = status;
+  if (bottlenecks.some(bottleneck => bottleneck.broken)) return ["bad", "stuck"];
+  if (unready) return ["plain", "not ready"];
+  return bottlenecks.length ? ["slow", "lagging"] : ["good", "running"];
 }
 
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
@@ -25,9 +23,10 @@ export default function workers(page) {
   const row = worker => {
     const { id, status, unready, unreachable, error, restarts } = worker;
     const isFinished = page.overview.state === "finished";
-    const reasons = status?.holdups.length
-      ? status.holdups.map(bottleneck => bottleneck.reason)
-      : [unready ?? unreachable ?? (error && `it last exited with: ${error}`)];
+    const bottlenecks = status?.holdups ?? [];
+    const reasons = bottlenecks.length
+      ? bottlenecks.map(bottleneck => bottleneck.reason)
+      : [unready ?? unreachable ?? (error && `the process last exited with: ${error}`)];
     return [
       status ? h("a.name", { href: page.link("flow", id) }, id) : id,
       isFinished ? badge("good", "finished") : badge(...stateOf(worker)),

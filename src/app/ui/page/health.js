@@ -13,57 +13,59 @@ const MAX_REASONS = 3;
 export const brief = text => text.replace(/(\w+:\/\/[^/\s]+)\/\S*(?=: )/g, "$1");
 
 /**
- * Sums up a topology in a few words. `mood` is the CSS class that colours them.
+ * Sums up a topology in a few words. `health` is also the CSS class that colours them. The API's
+ * name for bottlenecks is `holdups`.
  * @param {any} overview
- * @returns {{mood: "good" | "slow" | "bad" | "plain", text: string}}
+ * @returns {{health: "good" | "slow" | "bad" | "plain", text: string}}
  */
-export function headline({ state, holdups = [], keeping_up, lag_seconds }) {
+export function headline({ state, holdups: bottlenecks = [], keeping_up, lag_seconds }) {
   const cause =
-    holdups.find(bottleneck => bottleneck.broken && bottleneck.component) ??
-    holdups.find(bottleneck => bottleneck.broken) ??
-    holdups[0];
+    bottlenecks.find(bottleneck => bottleneck.broken && bottleneck.component) ??
+    bottlenecks.find(bottleneck => bottleneck.broken) ??
+    bottlenecks[0];
   const where = cause?.component ? ` at ${cause.component}` : "";
-  if (state === "finished") return { mood: "good", text: "Finished" };
-  if (state === "deactivated") return { mood: "plain", text: "Deactivated" };
-  if (state === "changing") return { mood: "plain", text: "Being updated" };
+  if (state === "finished") return { health: "good", text: "Finished" };
+  if (state === "deactivated") return { health: "plain", text: "Deactivated" };
+  if (state === "changing") return { health: "plain", text: "Being updated" };
   if (state === "degraded" || (where && cause.broken))
-    return { mood: "bad", text: where ? `Stuck${where}` : "Partly down" };
+    return { health: "bad", text: where ? `Stuck${where}` : "Partly down" };
   if (state !== "running")
-    return { mood: "bad", text: { down: "Down", failed: "Failed" }[state] ?? "Unknown" };
+    return { health: "bad", text: { down: "Down", failed: "Failed" }[state] ?? "Unknown" };
   if (keeping_up === false)
     return {
-      mood: "slow",
+      health: "slow",
       text: `Lagging by ${duration(lag_seconds)}${where && `, bottleneck${where}`}`,
     };
   return keeping_up
-    ? { mood: "good", text: "Keeping up" }
-    : { mood: "plain", text: "Running, but unreachable" };
+    ? { health: "good", text: "Keeping up" }
+    : { health: "plain", text: "Running, but unreachable" };
 }
 
 /**
  * Returns the command that is most likely to help, if any.
  * @param {import("./main.js").Page} page
  */
-function advice({ name, overview: { state, holdups, submitted, wanted_workers, flags } }) {
+function advice({ name, overview }) {
+  const { state, holdups: bottlenecks, submitted, wanted_workers, flags } = overview;
   if (!submitted) return null;
   const run = (verb, ...more) => command("topology", verb, name, ...more, ...flags);
   if (state === "deactivated") return run("activate");
   if (state === "failed") return run("history");
-  if (holdups.some(bottleneck => bottleneck.broken)) return run("logs");
+  if (bottlenecks.some(bottleneck => bottleneck.broken)) return run("logs");
   return (
     state === "running" &&
-    holdups.length > 0 &&
+    bottlenecks.length > 0 &&
     run("rebalance", "--workers", String(wanted_workers + 1))
   );
 }
 
 /** @param {import("./main.js").Page} page */
-export function verdict(page) {
+export function healthSummary(page) {
   const { overview, link, gone } = page;
-  const { holdups, last_error, components } = overview;
-  const { mood, text } = headline(overview);
+  const { holdups: bottlenecks, last_error, components } = overview;
+  const { health, text } = headline(overview);
   // Every worker reports the same outage with a different URL path, so group by the shortened text.
-  const sorted = holdups.toSorted(
+  const sorted = bottlenecks.toSorted(
     (a, b) => b.broken - a.broken || Boolean(b.component) - Boolean(a.component),
   );
   const reasons = [...Map.groupBy(sorted, bottleneck => brief(bottleneck.reason))];
@@ -74,7 +76,7 @@ export function verdict(page) {
     .filter(component => component.inputs.length === 0)
     .reduce((sum, spout) => sum + spout.received, 0);
   return h(
-    `div.verdict.${mood}`,
+    `div.health.${health}`,
     {},
     h(
       "div.words",
