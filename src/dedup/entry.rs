@@ -1,8 +1,14 @@
-//! The stored format of a key log. Each message is a version byte, followed by a [`LogMessage`]
-//! encoded with postcard. The key log's task writes messages, and each replica applies them.
+//! The stored format of a key log. A key log is one partition of a Kafka topic, to which workers
+//! append the hashes of their records' keys. The order of the log decides which copy of a record is
+//! kept, and which copies are duplicates. The [`dedup`](super) module describes the protocol.
+//!
+//! Each message is a version byte, followed by a [`LogMessage`] encoded with postcard. postcard
+//! stores no names, so fields and variants may be renamed but not reordered. The key log's task
+//! writes messages, and each worker applies them to its replica, which is its local copy of the
+//! log.
 //!
 //! An append that gets no answer is retried, so any message may be in the log twice. Applying a
-//! message a second time changes nothing.
+//! message a second time adds no claim and no key.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -41,13 +47,13 @@ pub(crate) enum KeyLogEntry {
     Resolved { token: u64, resolution: Resolution },
     /// Ends a session that has unresolved claims, and withdraws those claims.
     Evicted { token: u64 },
-    /// All keys of an import are in the log.
+    /// All keys of an [import](SessionWriter::Import) are in the log.
     Imported { token: u64 },
     /// The messages below this offset have expired. The entry is written before they are deleted,
     /// so that readers can distinguish the deletion from a loss.
     Trimmed { before: i64 },
-    /// The uncommitted keys of this writer's earlier sessions stop counting, because this session
-    /// has read their records again or may treat them differently.
+    /// The uncommitted keys of this writer's earlier sessions stop making other records duplicates,
+    /// because the session `token` has read their records again or may treat them differently.
     Superseded { token: u64 },
 }
 
@@ -57,9 +63,9 @@ pub(crate) enum KeyLogEntry {
 pub(crate) struct Session {
     /// A random id. Checkpoints refer to the session by this token.
     pub token: u64,
-    /// The end offset of the log when the session began. A session with a higher number ends the
-    /// same writer's earlier sessions of the partition.
-    pub number: i64,
+    /// The end offset of the key log when the session began. A session with a higher offset ends
+    /// the same writer's earlier sessions of the partition.
+    pub start_offset: i64,
     pub source: SourcePartition,
     pub writer: SessionWriter,
     /// The checkpoint that the session loaded: an earlier session's token, and how many of that
@@ -67,31 +73,42 @@ pub(crate) struct Session {
     pub resumes: Option<(u64, u64)>,
     /// The count of seeks, if a seek has just emptied the partition's state.
     pub emptied_by_seek: Option<u32>,
-    /// A hash of the settings and the count of seeks. After a change, a record that was kept but
-    /// not committed may be skipped, filtered out or rejected.
-    pub epoch: u32,
+    /// A hash of the settings and of the count of seeks. If it differs from the previous session's,
+    /// a record that was kept but not committed may be skipped, filtered out or rejected. The
+    /// new session then appends [`KeyLogEntry::Superseded`] at once.
+    pub settings_hash: u32,
 }
 
 /// The partition that a session reads.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SourcePartition {
-    /// A hash of the topic's name, and the partition's number.
-    pub partition: (u64, i32),
+    pub topic_partition: TopicPartitionId,
     /// A hash of the topic's id, which distinguishes the topic from a deleted topic of the same
     /// name.
     pub topic_id: u64,
 }
 
+/// Identifies a source partition by its topic's name and its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TopicPartitionId {
+    topic_name_hash: u64,
+    partition: i32,
+}
+
 impl SourcePartition {
     pub fn new(topic: &str, topic_id: &str, partition: i32) -> Self {
-        let topic_id = xxh3_64(topic_id.as_bytes());
-        Self { partition: (xxh3_64(topic.as_bytes()), partition), topic_id }
+        let topic_name_hash = xxh3_64(topic.as_bytes());
+        Self {
+            topic_partition: TopicPartitionId { topic_name_hash, partition },
+            topic_id: xxh3_64(topic_id.as_bytes()),
+        }
     }
 
     /// Whether the two topics have the same name but different ids, because the topic was deleted
     /// and created again.
     pub(super) fn is_recreated(self, other: Self) -> bool {
-        self.partition.0 == other.partition.0 && self.topic_id != other.topic_id
+        self.topic_partition.topic_name_hash == other.topic_partition.topic_name_hash
+            && self.topic_id != other.topic_id
     }
 }
 
@@ -111,11 +128,15 @@ pub(crate) enum SessionWriter {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Claim {
     pub key: DedupKey,
-    /// The number of the record's message among those that the session has read.
+    /// The record's root: the number of its source message among those that the session has read.
     pub root: u64,
-    /// Whether the record belongs in the partition's other key log. A partition that has messages
-    /// both with and without Kafka keys claims each record in both logs. A secondary claim is
-    /// compared only with the claims of its own partition.
+    /// Whether the claim is a copy of a claim in another key log.
+    ///
+    /// With the scope `auto`, a message that has a Kafka key is claimed in its partition's own key
+    /// log, and a message without a key in the log that the whole topic shares. A partition that
+    /// has recently had both kinds also claims each record in the other of those two logs, so that
+    /// copies with and without a key are compared. That second claim is secondary, and is compared
+    /// only with the claims of its own partition.
     pub is_secondary: bool,
 }
 
@@ -129,7 +150,6 @@ pub(crate) struct Resolution {
     pub not_kept: Vec<u64>,
     /// The [markers](DedupKey::dead_letter_marker) of dead letters that keep their keys, each with
     /// its root.
-    #[serde(rename = "letters")]
     pub markers: Vec<(DedupKey, u64)>,
 }
 
@@ -145,11 +165,11 @@ impl LogMessage {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let damaged = || Error::fatal("a message of its key log is damaged");
+        let damaged = || Error::fatal("a message in the key log is damaged");
         match bytes {
             [VERSION, body @ ..] => postcard::from_bytes(body).map_err(|_| damaged()),
             [version, ..] if *version > VERSION => {
-                Err(versioned::newer("its key log", (*version).into()))
+                Err(versioned::newer("a message in the key log", (*version).into()))
             }
             _ => Err(damaged()),
         }
@@ -205,12 +225,12 @@ fn a_message_of_format_1_opens_whole_and_a_newer_one_is_refused() {
     let key = |byte, time_ms| DedupKey { hash: KeyHash([byte; 12]), time_ms };
     let session = |writer| Session {
         token: 7,
-        number: 40,
+        start_offset: 40,
         source: SourcePartition::new("in", "a1", 3),
         writer,
         resumes: Some((6, 1000)),
         emptied_by_seek: Some(2),
-        epoch: 9,
+        settings_hash: 9,
     };
     let claims = vec![
         Claim { key: key(1, 1_900_000_000_000), root: 5, is_secondary: false },

@@ -1,8 +1,8 @@
-//! Decides when a key may be forgotten: once every partition that could bring a copy is committed a
-//! whole window past the key's arrival.
+//! Decides when dedup may forget a key: once every partition that could bring a copy is committed a
+//! whole window past the key's arrival in its [key log](super).
 //!
 //! `engine::key_logs` looks up each partition's progress. The key log's task combines that progress
-//! into a [`ExpiryHorizon`], and passes it to the replica.
+//! into an [`ExpiryHorizon`], and passes it to the replica, which is the worker's copy of the log.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! A record's key as dedup stores it: a 96-bit hash and the record's timestamp.
 //!
-//! The dedup bolt hashes each record's key with a [`KeyDefinition`]. The hashes are stored in key
-//! logs, so they must never change.
+//! The dedup bolt hashes each record's key with a [`KeyDefinition`]. The hashes are stored in
+//! Kafka, in the [key logs](super) by which workers find duplicates, so they must never change.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -56,7 +56,7 @@ impl KeyDefinition {
     /// stored key is a 128-bit XXH3 hash and a time in microseconds, both little-endian.
     pub fn adopt(self, changes: &[u8]) -> Result<impl Iterator<Item = DedupKey>> {
         let (stored, []) = changes.as_chunks::<24>() else {
-            return Err(Error::fatal("its stored state is not that of a dedup"));
+            return Err(Error::fatal("the stored state under this name is not that of a dedup"));
         };
         Ok(stored.iter().map(move |stored| {
             let (mut hash, mut time) = stored.split_at(16);
@@ -75,7 +75,7 @@ pub(crate) struct DedupKey {
 }
 
 impl DedupKey {
-    /// Returns the marker of the dead letter at `place`, which is a partition and an offset.
+    /// Returns the marker of the dead letter of the message at a partition and an offset.
     ///
     /// A marker is stored for a dead letter that keeps its key because another sink stored the
     /// record. A replay of the dead letter finds the marker, and so knows that the stored key is
@@ -83,10 +83,9 @@ impl DedupKey {
     pub fn dead_letter_marker(
         topic: &str,
         topic_id: &str,
-        place: (i32, i64),
+        (partition, offset): (i32, i64),
         time_ms: i64,
     ) -> Self {
-        let (partition, offset) = place;
         let name = format!("\0letter/{topic}/{topic_id}/{partition}/{offset}");
         Self { hash: KeyHash::truncating(xxh3_128(name.as_bytes())), time_ms }
     }

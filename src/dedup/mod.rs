@@ -18,6 +18,9 @@
 //! others wait for and that stays silent is **evicted**, which withdraws its unresolved claims.
 //! `docs/architecture.md` explains why waiting cannot deadlock.
 //!
+//! A **root** is one source message with all tuples that derive from it. A session numbers its
+//! roots in the order in which it reads them.
+//!
 //! - [`key`]: the hash of a record's key.
 //! - [`entry`]: the stored format of a key log.
 //! - [`verdicts`]: the partition task's side, which holds tuples until their verdicts arrive.
@@ -41,6 +44,6 @@ pub(crate) mod verdicts;
 #[cfg(test)]
 pub(crate) use replica::fuzz;
 
-/// The maximum space that a key takes on the local disk, including its part of the filter and the
-/// page index.
+/// The approximate space that a key takes on the local disk, including its part of the filter and
+/// the page index.
 pub(crate) const DISK_BYTES_PER_KEY: u64 = 30;

@@ -1,4 +1,5 @@
-//! The sessions that have written to a key log, as a replica knows them.
+//! The sessions that have written to a key log, as one worker's replica of that log knows them. A
+//! [`Session`] is one period in which a writer reads a source partition.
 //!
 //! Each stored key records the session that claimed it. When a claim is judged,
 //! [`Sessions::is_visible`] decides whether a stored key counts against that claim.
@@ -7,25 +8,23 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Session, SessionWriter};
+use super::entry::{Session, SessionWriter, TopicPartitionId};
 use super::index::{KeyOrigin, SessionId};
 use crate::base::scheduler::rule::SafetyRule;
 
-/// See [`SourcePartition::partition`](super::entry::SourcePartition::partition).
-type PartitionId = (u64, i32);
-
-/// All sessions whose messages are still in the log. This table is stored on disk with the runs.
+/// The sessions that have a message in the untrimmed part of the log, or are open on this worker.
+/// This table is stored on disk with the runs.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sessions {
     by_id: BTreeMap<SessionId, SessionState>,
     ids_by_token: BTreeMap<u64, SessionId>,
-    /// For each partition and writer, the number and the token of the newest session.
-    newest: BTreeMap<(PartitionId, SessionWriter), (i64, u64)>,
-    /// For each partition and writer, the number and the ancestors of the last session that
-    /// superseded its predecessors.
-    superseding: BTreeMap<(PartitionId, SessionWriter), (i64, Ancestors)>,
-    partitions: BTreeMap<PartitionId, PartitionHistory>,
-    /// The number of sessions introduced, from which the next [`SessionId`] is derived.
+    /// For each partition and writer, the start offset and the token of the newest session.
+    newest: BTreeMap<(TopicPartitionId, SessionWriter), (i64, u64)>,
+    /// For each partition and writer, the start offset and the ancestors of the last session
+    /// that superseded its predecessors.
+    superseding: BTreeMap<(TopicPartitionId, SessionWriter), (i64, Ancestors)>,
+    partitions: BTreeMap<TopicPartitionId, PartitionHistory>,
+    /// The number of sessions ever registered, from which the next [`SessionId`] is derived.
     sessions_so_far: u32,
 }
 
@@ -55,9 +54,11 @@ impl SessionState {
 /// What the log has recorded about one source partition, across its sessions.
 #[derive(Default, Serialize, Deserialize)]
 struct PartitionHistory {
-    /// The count of seeks when the partition's state was last emptied, and the number of the
-    /// session that followed that seek.
-    emptied: (u32, i64),
+    /// The count of seeks when the partition's state was last emptied.
+    seeks_when_emptied: u32,
+    /// The start offset of the session that followed that seek. The keys of earlier sessions do not
+    /// count against other writers.
+    emptied_at_offset: i64,
     /// The arrival time of the partition's latest claim that was not secondary.
     arrival_ms: Option<i64>,
 }
@@ -86,8 +87,9 @@ impl Sessions {
 
         let id = SessionId::nth(self.sessions_so_far);
         self.sessions_so_far = self.sessions_so_far.wrapping_add(1);
-        let rank = (session.number, session.token);
-        let newest = self.newest.entry((session.source.partition, session.writer)).or_insert(rank);
+        let rank = (session.start_offset, session.token);
+        let newest =
+            self.newest.entry((session.source.topic_partition, session.writer)).or_insert(rank);
         let is_over = *newest > rank;
         let mut replaced_token = None;
         if *newest < rank {
@@ -101,15 +103,18 @@ impl Sessions {
             claimed: 0,
             resolved: 0,
             is_over,
-            last_offset: session.number,
+            last_offset: session.start_offset,
             last_clock_ms: 0,
         };
         self.by_id.insert(id, state);
         self.ids_by_token.insert(session.token, id);
 
-        let partition = self.partitions.entry(session.source.partition).or_default();
-        if let Some(seeks) = session.emptied_by_seek.filter(|&seeks| seeks > partition.emptied.0) {
-            partition.emptied = (seeks, session.number);
+        let partition = self.partitions.entry(session.source.topic_partition).or_default();
+        if let Some(seeks) =
+            session.emptied_by_seek.filter(|&seeks| seeks > partition.seeks_when_emptied)
+        {
+            partition.seeks_when_emptied = seeks;
+            partition.emptied_at_offset = session.start_offset;
         }
 
         let replaced = self.get_mut(replaced_token?)?;
@@ -136,34 +141,38 @@ impl Sessions {
     /// Returns the earlier sessions of the same writer and partition.
     pub fn before(&self, session: &Session) -> impl Iterator<Item = &Session> {
         self.all().map(|state| &state.session).filter(move |other| {
-            (other.source.partition, other.writer) == (session.source.partition, session.writer)
-                && other.number < session.number
+            (other.source.topic_partition, other.writer)
+                == (session.source.topic_partition, session.writer)
+                && other.start_offset < session.start_offset
         })
     }
 
     /// Records that the uncommitted keys of the sessions before `session` stop counting.
     pub fn supersede_before(&mut self, session: &Session) {
-        let superseding = (session.number, self.ancestors(session));
-        self.superseding.insert((session.source.partition, session.writer), superseding);
+        let superseding = (session.start_offset, self.ancestors(session));
+        self.superseding.insert((session.source.topic_partition, session.writer), superseding);
     }
 
     /// Whether a key is uncommitted, and a later session has superseded its session `owner`.
     fn is_superseded(&self, owner: &Session, origin: KeyOrigin) -> bool {
-        self.superseding.get(&(owner.source.partition, owner.writer)).is_some_and(
-            |(number, ancestors)| owner.number < *number && !is_committed(owner, origin, ancestors),
+        self.superseding.get(&(owner.source.topic_partition, owner.writer)).is_some_and(
+            |(start_offset, ancestors)| {
+                owner.start_offset < *start_offset && !is_committed(owner, origin, ancestors)
+            },
         )
     }
 
+    /// Returns how many source partitions have ever had a session in this replica.
     pub fn partition_count(&self) -> usize {
         self.partitions.len()
     }
 
-    pub fn note_arrival(&mut self, partition: PartitionId, arrival_ms: i64) {
+    pub fn note_arrival(&mut self, partition: TopicPartitionId, arrival_ms: i64) {
         let known = &mut self.partitions.entry(partition).or_default().arrival_ms;
         *known = (*known).max(Some(arrival_ms));
     }
 
-    pub fn latest_arrival_ms(&self, partition: PartitionId) -> Option<i64> {
+    pub fn latest_arrival_ms(&self, partition: TopicPartitionId) -> Option<i64> {
         self.partitions.get(&partition)?.arrival_ms
     }
 
@@ -188,15 +197,18 @@ impl Sessions {
             return false;
         };
         let own = claimant.session;
-        let is_same_partition = owner.source.partition == own.source.partition;
+        let is_same_partition = owner.source.topic_partition == own.source.topic_partition;
         if is_same_partition && owner.writer == own.writer {
             return owner.token == own.token
                 || is_committed(owner, origin, claimant.ancestors)
                 || !SafetyRule::Uncommitted.holds();
         }
 
-        let emptied_at = self.partitions.get(&owner.source.partition).map_or(0, |p| p.emptied.1);
-        let is_void = owner.number < emptied_at
+        let emptied_at = self
+            .partitions
+            .get(&owner.source.topic_partition)
+            .map_or(0, |history| history.emptied_at_offset);
+        let is_void = owner.start_offset < emptied_at
             || self.is_superseded(owner, origin)
             || own.writer == SessionWriter::Live && own.source.is_recreated(owner.source);
         // Visibility must be symmetric: two records see each other, or neither sees the other.
@@ -217,7 +229,7 @@ impl Sessions {
         origin: KeyOrigin,
         replay: &Session,
     ) -> bool {
-        if owner.source.partition != replay.source.partition {
+        if owner.source.topic_partition != replay.source.topic_partition {
             return false;
         }
         match owner.writer {
@@ -225,7 +237,7 @@ impl Sessions {
             SessionWriter::Import(_) => true,
             // The record may have been kept before a crash, and rejected when it was read again.
             SessionWriter::Live => {
-                let newest = self.newest.get(&(owner.source.partition, SessionWriter::Live));
+                let newest = self.newest.get(&(owner.source.topic_partition, SessionWriter::Live));
                 newest.and_then(|&(_, token)| self.get(token)).is_some_and(|newest| {
                     newest.session.token != owner.token
                         && !is_committed(owner, origin, &self.ancestors(&newest.session))

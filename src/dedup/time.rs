@@ -22,10 +22,10 @@ pub(crate) fn record_time_ms(message: &Message, now_ms: i64) -> i64 {
     }
 }
 
-/// A slow partition's sample ends after this long, provided that it has [`SMALLEST_SAMPLE`]
+/// A slow partition's sample ends after this long, provided that it has [`MIN_SAMPLE_SIZE`]
 /// records.
-const LONGEST_SAMPLE_MS: i64 = 60_000;
-const SMALLEST_SAMPLE: usize = 16;
+const MAX_SAMPLE_MS: i64 = 60_000;
+const MIN_SAMPLE_SIZE: usize = 16;
 /// A partition that has had no new message for this long counts as idle.
 const IDLE_MS: i64 = 1000;
 
@@ -47,7 +47,8 @@ pub(crate) struct PartitionTime {
     sample_began_ms: i64,
     /// The highest timestamp of the last full sample, and of the current sample.
     highest_ms: [i64; 2],
-    /// Each unsettled root that completed a sample, with the partition's time after that sample.
+    /// Each root that completed a sample and is not settled (fully processed) yet, with the
+    /// partition's time after that sample.
     steps: VecDeque<(u64, i64)>,
 }
 
@@ -87,8 +88,7 @@ impl PartitionTime {
         self.sample.push(timestamp_ms);
         self.highest_ms[1] = self.highest_ms[1].max(timestamp_ms);
         let count = self.sample.len();
-        let is_overdue =
-            count >= SMALLEST_SAMPLE && now_ms - self.sample_began_ms >= LONGEST_SAMPLE_MS;
+        let is_overdue = count >= MIN_SAMPLE_SIZE && now_ms - self.sample_began_ms >= MAX_SAMPLE_MS;
         if count == self.sample_size || is_overdue {
             let (_, &mut median, _) = self.sample.select_nth_unstable(count / 2 - 1);
             self.time_ms = median.min(now_ms);

@@ -4,6 +4,9 @@
 //! Tuples are numbered in the order of their roots. A tuple has a claim in one key log, or in two
 //! if its partition mixes messages with and without Kafka keys. The tuple passes only if every log
 //! says to keep it. A `log` argument is an index into the partition's key logs.
+//!
+//! A claim asks to keep a record's key, a verdict says whether the record is a duplicate, and a
+//! resolution records the outcome in the key log. [`crate::dedup`] describes the protocol.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -155,7 +158,9 @@ impl Verdicts {
             }
             match verdict {
                 Verdict::Keep => {}
-                Verdict::Drop => drop(self.not_kept.insert(tuple)),
+                Verdict::Drop => {
+                    self.not_kept.insert(tuple);
+                }
                 Verdict::Wait(earlier) => {
                     let earlier_tuple = earlier.and_then(|claim| claims.tuple_of(claim));
                     self.waiting.insert((tuple, log), earlier_tuple);
@@ -258,7 +263,9 @@ impl Verdicts {
     /// only if it has a marker.
     pub fn note_rejected(&mut self, root: u64, marker: Option<DedupKey>) {
         match marker {
-            Some(marker) => drop(self.markers.insert(root, marker)),
+            Some(marker) => {
+                self.markers.insert(root, marker);
+            }
             None => self.not_kept.extend(self.tuple_from(root)..self.tuple_from(root + 1)),
         }
     }

@@ -1,4 +1,5 @@
-//! A blocked Bloom filter. Each run has one, so that most look-ups need not read the run's file.
+//! A blocked Bloom filter. Each run (a file of dedup's sorted keys) has a filter, so that most
+//! look-ups need not read the file.
 //!
 //! All bits of a key are in one block, so a look-up touches one cache line. The filter can be
 //! halved when memory is short.

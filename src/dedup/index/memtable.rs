@@ -3,6 +3,8 @@
 //! Each claim takes a **slot**, and the slots of one log entry form a **batch**. The replica adds,
 //! resolves and looks up claims here. When memory is short, it flushes the kept keys to a run, and
 //! only the unresolved claims stay.
+//!
+//! [`crate::dedup`] defines claims, resolutions and kept keys, and [`index`](super) defines runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -325,12 +327,12 @@ impl Memtable {
         self.resolve(session, u64::MAX, |_| false);
     }
 
-    /// Forgets the oldest kept keys until `most` are left. Calls `evicted` for each batch, with its
-    /// extent and the number of keys that it lost.
-    pub fn evict_beyond(&mut self, most: usize, mut evicted: impl FnMut(LogExtent, usize)) {
-        while self.kept > most {
+    /// Forgets the oldest kept keys until `max_keys` are left. Calls `evicted` for each batch, with
+    /// its extent and the number of keys that it lost.
+    pub fn evict_beyond(&mut self, max_keys: usize, mut evicted: impl FnMut(LogExtent, usize)) {
+        while self.kept > max_keys {
             let ClaimBatch { slots, kept, extent, .. } = self.batches[self.oldest_batch].clone();
-            let count = kept.min(self.kept - most);
+            let count = kept.min(self.kept - max_keys);
             let oldest = slots.filter(|&slot| self.slots[slot].is_kept()).take(count);
             Vec::from_iter(oldest).into_iter().for_each(|slot| self.discard(slot));
             self.kept -= count;

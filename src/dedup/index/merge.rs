@@ -1,4 +1,5 @@
-//! Merges several sorted runs into one, so that a look-up has fewer filters to check.
+//! Merges several runs (files of dedup's sorted keys) into one, so that a look-up has fewer Bloom
+//! filters to check.
 //!
 //! `Runs::plan_merge` chooses the inputs, the key log's task spawns the merge, and
 //! `Runs::finish_merge` replaces the inputs with the result.
@@ -60,7 +61,9 @@ pub(super) async fn merge(
                     *key = next;
                     *sort_key = next.sort_key();
                 }
-                None => drop(PeekMut::pop(lowest)),
+                None => {
+                    PeekMut::pop(lowest);
+                }
             }
         }
         yield_now().await;

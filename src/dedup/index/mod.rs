@@ -1,6 +1,6 @@
-//! The index in which a replica looks up keys. It is a small log-structured merge tree: the newest
-//! keys are in a **memtable**, and the others are on the local disk in sorted files called
-//! **runs**.
+//! The index in which a replica, a worker's copy of a [key log](crate::dedup), looks up keys. The
+//! index is a small log-structured merge tree: the newest keys are in a **memtable**, and the
+//! others are on the local disk in sorted files called **runs**.
 //!
 //! A kept key never changes, and keys expire in the order of their arrival. So nothing within a run
 //! is ever updated or deleted, and a run expires as a whole.

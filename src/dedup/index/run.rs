@@ -205,7 +205,9 @@ struct UnfinishedFile(Option<PathBuf>);
 
 impl Drop for UnfinishedFile {
     fn drop(&mut self) {
-        self.0.iter().for_each(|path| drop(fs::remove_file(path)));
+        if let Some(path) = &self.0 {
+            _ = fs::remove_file(path);
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! All runs of one key log, in a folder of the state directory.
+//! All runs (immutable files of sorted keys) of one [key log](crate::dedup), in a folder of the
+//! state directory.
 //!
 //! The replica adds a run at each flush, searches the runs when it judges claims, and removes runs
 //! that have expired. A **manifest** file lists the runs, so that a restarted worker can reuse them
@@ -28,7 +29,7 @@ const MANIFEST: &str = "manifest-1";
 const FAN_IN: usize = 8;
 /// The maximum number of keys in a merge. A merge temporarily doubles the disk space and the filter
 /// memory of its runs.
-const LARGEST_MERGE: usize = 32 << 20;
+const MAX_MERGE_KEYS: usize = 32 << 20;
 /// With more runs than this, fast look-ups matter more than prompt expiry, so runs are merged
 /// however far apart they arrived.
 const MANY_RUNS: usize = 32;
@@ -99,7 +100,7 @@ impl Runs {
         self.checkpoint.clear();
         self.memory.set(0);
         if let Some(folder) = self.folder.take() {
-            drop(folder.clear(|_| false));
+            _ = folder.clear(|_| false);
         }
     }
 
@@ -206,7 +207,9 @@ impl Runs {
     fn finish_change(&mut self, gone: &[String]) {
         self.fit_filters();
         let Some(folder) = &self.folder else { return };
-        gone.iter().for_each(|name| drop(fs::remove_file(folder.path.join(name))));
+        for name in gone {
+            _ = fs::remove_file(folder.path.join(name));
+        }
         let runs = self.runs.iter().map(|run| run.info.clone()).collect();
         let write = || {
             let manifest = Manifest { runs, checkpoint: self.checkpoint.clone() };
@@ -241,14 +244,14 @@ impl Runs {
     pub fn plan_merge(
         &self,
         window_ms: i64,
-        most_keys: usize,
+        max_run_keys: usize,
     ) -> Option<impl Future<Output = io::Result<MergedRun>> + Send + use<>> {
         let is_due = |runs: &&[Run]| {
             let arrival = |index: usize| runs[index].info.extent.arrival.partition_ms;
             let is_short = arrival(FAN_IN - 1).saturating_sub(arrival(0)) <= window_ms / 2;
             let keys: usize = runs.iter().map(|run| run.info.keys).sum();
             runs.iter().all(|run| run.info.level == runs[0].info.level)
-                && keys <= most_keys.min(LARGEST_MERGE)
+                && keys <= max_run_keys.min(MAX_MERGE_KEYS)
                 && (is_short || self.runs.len() > MANY_RUNS)
         };
         let inputs = self.runs.windows(FAN_IN).find(is_due)?.iter().map(|run| run.info.clone());

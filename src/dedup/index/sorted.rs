@@ -36,7 +36,12 @@ impl<'a> SortedKeys<'a> {
         });
 
         // Turn the sizes into starts, and put each key into its bucket.
-        bounds.iter_mut().fold(0, |start, bound| start + std::mem::replace(bound, start));
+        let mut next_start = 0;
+        for bound in &mut bounds {
+            let size = *bound;
+            *bound = next_start;
+            next_start += size;
+        }
         let mut order = vec![0; count];
         kept().for_each(|(index, slot)| {
             let next = &mut bounds[bucket_of(slot)];

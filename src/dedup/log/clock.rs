@@ -1,5 +1,6 @@
-//! Estimates the clock of a key log's server from the timestamps of appends. The key log's task
-//! uses this clock because it is the same for all workers, however wrong their own clocks are.
+//! Estimates the clock of the broker that stores a [key log](crate::dedup), from the timestamps of
+//! appends. The key log's task uses this clock because it is the same for all workers, however
+//! wrong their own clocks are.
 
 use std::time::Duration;
 

@@ -2,6 +2,8 @@
 //!
 //! The key log's task has one append in flight, and entries collect here in the meantime. Sizes are
 //! measured as **weight**, where one claim weighs 1.
+//!
+//! A key log is the Kafka partition where workers claim their records' keys: see [`crate::dedup`].
 
 use std::collections::VecDeque;
 

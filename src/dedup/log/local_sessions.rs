@@ -3,6 +3,9 @@
 //! The key log's task calls [`LocalSessions`] as it applies each message. The sessions judge their
 //! claims against the replica, send the verdicts to their partitions, and track how long they have
 //! waited for other sessions.
+//!
+//! A session is one period in which a source partition is read, and the replica is this worker's
+//! copy of the key log. [`crate::dedup`] describes the protocol.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -128,7 +131,7 @@ impl LocalSession {
                 replica.discard_claim(self.session.token, number);
                 Verdict::Drop
             }
-            Finding::Behind { token, claim: earlier } => {
+            Finding::DependsOn { token, claim: earlier } => {
                 let waiting =
                     WaitingClaim { claim, earlier_session: token, earlier_claim: earlier };
                 self.waiting.insert(number, waiting);
@@ -173,7 +176,7 @@ impl LocalSessions {
         listener: SessionListener,
         replica: &Replica,
     ) {
-        let latest_arrival_ms = replica.sessions.latest_arrival_ms(session.source.partition);
+        let latest_arrival_ms = replica.sessions.latest_arrival_ms(session.source.topic_partition);
         listener(SessionEvent::Opened { latest_arrival_ms });
         let local = LocalSession {
             session,
@@ -288,15 +291,15 @@ impl LocalSessions {
     /// sessions to evict. `elapsed` must be time in which the log was read to its end.
     pub fn overdue_sessions(&mut self, elapsed: Duration, replica: &Replica) -> Vec<u64> {
         // For each session that is waited for, the shortest timeout among its waiters.
-        let mut resolution_timeout = BTreeMap::new();
+        let mut timeouts = BTreeMap::new();
         for (&token, local) in &self.by_token {
             let others = local.waiting.values().map(|waiting| waiting.earlier_session);
             for other in others.filter(|&other| other != token) {
-                let least = resolution_timeout.entry(other).or_insert(Duration::MAX);
+                let least = timeouts.entry(other).or_insert(Duration::MAX);
                 *least = local.resolution_timeout.unwrap_or(Duration::MAX).min(*least);
             }
         }
-        self.waits.retain(|token, _| resolution_timeout.contains_key(token));
+        self.waits.retain(|token, _| timeouts.contains_key(token));
 
         let is_overdue = |&(token, resolution_timeout): &(u64, Duration)| {
             let Some(state) = replica.sessions.get(token) else { return false };
@@ -316,6 +319,6 @@ impl LocalSessions {
             SafetyRule::Eviction.holds()
                 && (is_silent || wait.since_last_resolution >= resolution_timeout)
         };
-        resolution_timeout.into_iter().filter(is_overdue).map(|(token, _)| token).collect()
+        timeouts.into_iter().filter(is_overdue).map(|(token, _)| token).collect()
     }
 }

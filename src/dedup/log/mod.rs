@@ -1,4 +1,5 @@
-//! The interface between partitions and a key log.
+//! The interface between partitions and a key log, which is the Kafka partition where workers claim
+//! the keys of their records. [`dedup`](super) defines claims, resolutions and sessions.
 //!
 //! A worker runs one task for each key log that it uses, and all of its partitions share that task.
 //! A partition opens a session through [`KeyLog`], sends claims and resolutions through
@@ -56,7 +57,7 @@ pub(crate) struct KeyLogSpec {
 
 /// A partition's request to begin a session.
 pub(crate) struct SessionRequest {
-    /// The new session. The task fills in its `number`.
+    /// The new session. The task fills in its `start_offset`.
     pub session: Session,
     /// Whether the resumed session wrote to this log. If so, a log that does not know that session
     /// has lost messages.

@@ -1,6 +1,8 @@
 //! Judges claims: looks for an earlier claim or a kept key that a claim repeats, in the memtable
 //! and in the runs on disk. `log::local_sessions` calls this for the worker's own claims, and turns
 //! each [`Finding`] into a verdict.
+//!
+//! A claim is a record's request to be the copy of its key that is kept: see [`crate::dedup`].
 
 use std::io;
 
@@ -19,7 +21,7 @@ pub(in crate::dedup) enum Finding {
     /// The key is already kept, or another tuple of the same message has claimed it.
     Duplicate,
     /// The verdict depends on an unresolved claim: number `claim` of the session `token`.
-    Behind { token: u64, claim: u64 },
+    DependsOn { token: u64, claim: u64 },
 }
 
 impl Replica {
@@ -54,7 +56,7 @@ impl Replica {
         Ok(findings)
     }
 
-    /// Judges a claim that was waiting [behind](Finding::Behind) another. A third copy may have
+    /// Judges a claim that [depended on](Finding::DependsOn) another. A third copy may have
     /// been kept and flushed to disk in the meantime, so the runs are searched again.
     pub fn judge_again(
         &self,
@@ -93,7 +95,7 @@ impl Replica {
                 // for.
                 let is_sibling = token == claimant().session.token
                     && origin == KeyOrigin::new(origin.session(), root, origin.is_secondary());
-                if is_sibling { Finding::Duplicate } else { Finding::Behind { token, claim } }
+                if is_sibling { Finding::Duplicate } else { Finding::DependsOn { token, claim } }
             }
             Some(_) => Finding::Duplicate,
         }

@@ -1,4 +1,5 @@
-//! One worker's copy of a key log: the result of applying the log's messages in order.
+//! One worker's copy of a key log, which is the Kafka partition where workers claim their records'
+//! keys (see [`crate::dedup`]). The copy is the result of applying the log's messages in order.
 //!
 //! The key log's task applies each entry here, and then asks for verdicts on its own claims.
 //! Replicas need not agree on which keys have expired, because a claim is judged only by the worker
@@ -37,7 +38,7 @@ pub(super) struct LogPosition {
 #[derive(Clone, Copy)]
 pub(super) struct ReplicaLimits {
     pub window_ms: i64,
-    /// The maximum number of keys for each partition that uses the log.
+    /// The maximum number of keys for each partition that has written to the log.
     pub max_keys: Option<usize>,
 }
 
@@ -124,7 +125,7 @@ impl Replica {
                 self.memtable.add_claims(state.id, *first, extent, claims);
                 if claims.iter().any(|claim| !claim.is_secondary) {
                     self.sessions
-                        .note_arrival(session.source.partition, extent.arrival.partition_ms);
+                        .note_arrival(session.source.topic_partition, extent.arrival.partition_ms);
                 }
             }
             KeyLogEntry::Resolved { resolution, .. } if resolution.end > state.resolved => {
@@ -168,8 +169,8 @@ impl Replica {
     /// Those claims were resolved in the trimmed messages, and have since expired. Returns the
     /// tokens of their sessions.
     pub fn skip_trimmed_messages(&mut self) -> Vec<u64> {
-        let behind = self.sessions.all().filter(|state| state.has_unresolved_claims());
-        let tokens = Vec::from_iter(behind.map(|state| state.session.token));
+        let unresolved = self.sessions.all().filter(|state| state.has_unresolved_claims());
+        let tokens = Vec::from_iter(unresolved.map(|state| state.session.token));
         for &token in &tokens {
             if let Some(state) = self.sessions.get_mut(token) {
                 state.resolved = state.claimed;

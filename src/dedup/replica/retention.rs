@@ -1,5 +1,6 @@
-//! Keeps a replica within its limits. The key log's task calls these methods to flush the memtable
-//! to disk, to merge runs, and to forget keys that have expired or exceed `max_keys`.
+//! Keeps a replica, which is a worker's copy of a [key log](crate::dedup), within its limits. The
+//! key log's task calls these methods to flush the keys in memory (the memtable) to a sorted file
+//! (a run), to merge runs, and to forget keys that have expired or exceed `max_keys`.
 
 use std::io;
 
@@ -16,7 +17,7 @@ impl Replica {
     /// still within their window at `arrival_ms`.
     pub fn evict(&mut self, arrival_ms: i64) -> u64 {
         let Some(max_keys) = self.limits.max_keys else { return 0 };
-        let most = max_keys.saturating_mul(self.sessions.partition_count());
+        let max_total = max_keys.saturating_mul(self.sessions.partition_count());
         let mut total = self.runs.keys() + self.memtable.kept();
         let window_ms = self.limits.window_ms;
 
@@ -27,10 +28,10 @@ impl Replica {
             self.has_forgotten = true;
         };
 
-        // Runs are removed whole, oldest first, for as long as at least `most` keys remain.
+        // Runs are removed whole, oldest first, for as long as at least `max_total` keys remain.
         let mut is_oldest = true;
         self.runs.remove(|extent, keys| {
-            is_oldest &= total - keys >= most;
+            is_oldest &= total - keys >= max_total;
             if is_oldest {
                 total -= keys;
                 count_evicted(extent, keys);
@@ -38,7 +39,7 @@ impl Replica {
             is_oldest
         });
         if self.runs.keys() == 0 {
-            self.memtable.evict_beyond(most, count_evicted);
+            self.memtable.evict_beyond(max_total, count_evicted);
         }
         early
     }
@@ -76,8 +77,8 @@ impl Replica {
     /// Returns a merge of runs for the caller to spawn, if one is due.
     pub fn plan_merge(&self) -> Option<impl Future<Output = io::Result<MergedRun>> + Send + use<>> {
         // Keys are evicted by whole runs, so a run must stay small compared with `max_keys`.
-        let most_keys = self.limits.max_keys.map_or(usize::MAX, |max_keys| max_keys / 4);
-        self.runs.plan_merge(self.limits.window_ms, most_keys)
+        let max_run_keys = self.limits.max_keys.map_or(usize::MAX, |max_keys| max_keys / 4);
+        self.runs.plan_merge(self.limits.window_ms, max_run_keys)
     }
 
     pub fn finish_merge(&mut self, merged: MergedRun) {

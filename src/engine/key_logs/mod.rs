@@ -171,14 +171,14 @@ impl KeyLogs {
         let settings = &self.engine.options.writer_info.settings;
         Session {
             token: xxh3_64(self.engine.scheduler.unique_id().as_bytes()),
-            number: 0,
+            start_offset: 0,
             source: entry::SourcePartition::new(&log.topic, topic_id, log.partition),
             writer: replay.map_or(SessionWriter::Live, |job| {
                 SessionWriter::Replay(xxh3_64(format!("{}/{}", job.name, job.id).as_bytes()))
             }),
             resumes: checkpoint.keys.map(|mark| (mark.session, mark.roots)),
             emptied_by_seek: Some(checkpoint.seeks).filter(|&seeks| seeks > 0 && is_empty),
-            epoch: xxh3_64(format!("{settings}/{}", checkpoint.seeks).as_bytes()) as u32,
+            settings_hash: xxh3_64(format!("{settings}/{}", checkpoint.seeks).as_bytes()) as u32,
         }
     }
 

@@ -1,5 +1,8 @@
 //! Appends to a key log, reads what other workers have appended, and applies both to the replica in
 //! offset order. The task's main loop calls these methods.
+//!
+//! A key log is the Kafka partition where workers claim their records' keys, and the replica is
+//! this worker's copy of it. [`crate::dedup`] describes the protocol and its sessions.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -125,7 +128,9 @@ impl LogTask<'_> {
                         (self.spec.count_evictions)(self.replica.evict(local.arrival_ms));
                     }
                     // The worker that owns the session counts these evicted keys.
-                    None => drop(self.replica.evict(0)),
+                    None => {
+                        self.replica.evict(0);
+                    }
                 }
             }
             KeyLogEntry::Trimmed { before } => {

@@ -1,8 +1,10 @@
-//! The task that serves one key log for all of a worker's partitions.
+//! The task that serves one key log for all of a worker's partitions. A key log is the Kafka
+//! partition where workers claim their records' keys, and the replica is this worker's copy of it.
+//! [`crate::dedup`] describes the protocol.
 //!
 //! The task has one append in flight. Before it applies its own message to the replica, it reads
 //! and applies whatever other workers appended in between. So a worker that is the log's only
-//! writer never has to read the log.
+//! writer has nothing to read once its replica is loaded.
 //!
 //! - This file: the main loop, and the handling of requests.
 //! - [`open`]: loads the replica, and begins sessions.
@@ -49,9 +51,9 @@ pub(super) async fn serve(spec: KeyLogSpec, mut requests: Mailbox<KeyLogRequest>
         task.requested.push((*request, listener));
         if let Err(error) = task.run(&mut requests).await {
             task.local_sessions.fail_all(&error);
-            task.requested
-                .iter()
-                .for_each(|(_, listener)| listener(SessionEvent::Failed(error.clone())));
+            for (_, listener) in &task.requested {
+                listener(SessionEvent::Failed(error.clone()));
+            }
         }
     }
 }
@@ -155,8 +157,8 @@ impl<'a> LogTask<'a> {
                 let poll = must_watch.then(|| self.caught_up + self.poll_interval);
                 let times = [poll, self.local_sessions.next_heartbeat(&self.replica)];
                 let until = times.into_iter().flatten().fold(self.next_upkeep, Duration::min);
-                let is_due = !self.expiry_requests.is_empty();
-                let until = if is_due { now } else { until };
+                let is_expiry_requested = !self.expiry_requests.is_empty();
+                let until = if is_expiry_requested { now } else { until };
                 if let Some(wakeup) =
                     scheduler.before(Some(until), self.next_wakeup(requests)).await
                 {

@@ -1,5 +1,8 @@
 //! Loads a key log's replica, checks that the log has lost no messages, and begins the sessions
 //! that partitions have requested. The task's main loop calls these methods.
+//!
+//! A key log is the Kafka partition where workers claim their records' keys, and the replica is
+//! this worker's copy of it. [`crate::dedup`] describes the protocol and its sessions.
 
 use futures::future::join_all;
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,7 +21,7 @@ impl LogTask<'_> {
     pub(super) async fn load_from_disk(&mut self) -> Result<()> {
         if let Err(error) = self.replica.load() {
             tracing::warn!(
-                "{}: its copy on disk is damaged ({error}), so it is read again",
+                "the local copy of {} is damaged ({error}), so the log is read again",
                 self.name
             );
             self.replica.discard();
@@ -81,8 +84,9 @@ impl LogTask<'_> {
     /// Appends the requested sessions to the log, and opens those whose checkpoints are still the
     /// latest.
     async fn begin_sessions(&mut self) -> Result<()> {
-        let number = self.replica.position.next_offset;
-        self.requested.iter_mut().for_each(|(request, _)| request.session.number = number);
+        for (request, _) in &mut self.requested {
+            request.session.start_offset = self.replica.position.next_offset;
+        }
         let sessions = Vec::from_iter(self.requested.iter().map(|(request, _)| request.session));
         for sessions in sessions.chunks(SESSIONS_PER_MESSAGE) {
             self.append(sessions.iter().copied().map(KeyLogEntry::Alive).collect()).await?;
@@ -98,8 +102,9 @@ impl LogTask<'_> {
                 continue;
             }
             let SessionRequest { session, resolution_timeout, .. } = request;
-            let last = self.replica.sessions.before(&session).max_by_key(|earlier| earlier.number);
-            if last.is_some_and(|last| last.epoch != session.epoch) {
+            let last =
+                self.replica.sessions.before(&session).max_by_key(|earlier| earlier.start_offset);
+            if last.is_some_and(|last| last.settings_hash != session.settings_hash) {
                 self.send(KeyLogEntry::Superseded { token: session.token });
             }
             self.local_sessions.add(session, resolution_timeout, listener, &self.replica);
@@ -140,12 +145,12 @@ impl LogTask<'_> {
             let writer = SessionWriter::Import(token);
             let session = Session {
                 token,
-                number: 0,
+                start_offset: 0,
                 source,
                 writer,
                 resumes: None,
                 emptied_by_seek: None,
-                epoch: 0,
+                settings_hash: 0,
             };
             let mut first = 0;
             for keys in keys.chunks(self.spec.claims_per_message) {

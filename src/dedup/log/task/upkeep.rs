@@ -1,5 +1,8 @@
 //! Keeps a key log and its replica within their limits: flushes keys to disk, merges runs, expires
 //! keys, and trims the log. The task calls `make_room` after each message, and `upkeep` on a timer.
+//!
+//! A key log is the Kafka partition where workers claim their records' keys, and the replica is
+//! this worker's copy of it. [`crate::dedup`] describes the protocol and its sessions.
 
 use std::io;
 use std::ops::RangeInclusive;
