@@ -1,5 +1,5 @@
-//! Expands the references in the values of settings. [`Config`](super::Config) does this after it has
-//! applied overrides.
+//! Expands the references in the values of settings. [`Config`](super::Config) does this after it
+//! has applied overrides.
 //!
 //! - `${VAR}` is an environment variable, which must be set.
 //! - `${VAR:-default}` uses the default if the variable is unset or empty.

@@ -1,6 +1,6 @@
-//! Reads the settings that apply to all components into [`FieldRules`]: `[times]`, and the keys that
-//! say how message keys and dead letters are treated. [`Config`] does this once, when it is created, and
-//! each of its sections carries the result.
+//! Reads the settings that apply to all components into [`FieldRules`]: `[times]`, and the keys
+//! that say how message keys and dead letters are treated. [`Config`] does this once, when it is
+//! created, and each of its sections carries the result.
 
 use jiff::tz::TimeZone;
 

@@ -62,8 +62,8 @@ pub(crate) struct SectionSpec {
     pub purpose: &'static str,
     /// The keys that the section's component reads.
     pub tables: &'static [Keys],
-    /// Whether the section also takes `when`. The TOML topology reads that key, and removes it before
-    /// the sink sees the section.
+    /// Whether the section also takes `when`. The TOML topology reads that key, and removes it
+    /// before the sink sees the section.
     takes_when: bool,
 }
 

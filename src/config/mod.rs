@@ -1,7 +1,8 @@
-//! The settings: a TOML file with variables and overrides, and errors that name the line and the fix.
+//! The settings: a TOML file with variables and overrides, and errors that name the line and the
+//! fix.
 //!
-//! A [`Config`] is one file, and each component reads its own [`Section`] of it. This module knows no
-//! connector's keys: each component declares its own.
+//! A [`Config`] is one file, and each component reads its own [`Section`] of it. This module knows
+//! no connector's keys: each component declares its own.
 //!
 //! - [`tree`] parses the TOML and applies `--set` overrides. [`expand`] then replaces `${...}`.
 //! - [`section`] has the typed getters, and [`units`] parses durations, sizes and addresses.
@@ -87,8 +88,9 @@ impl Config {
             has_retired_repartition: false,
         };
         config.root.rules = Arc::new(field_rules::read(&config)?);
-        // Reading the field rules requested `[times]`. Forget that request if the section is absent, so
-        // that a topology's own `[time]` or `[timer]` is not reported as a misspelling of it.
+        // Reading the field rules requested `[times]`. Forget that request if the section is
+        // absent, so that a topology's own `[time]` or `[timer]` is not reported as a misspelling
+        // of it.
         config.requested.lock().retain(|name| config.root.has(name));
         Ok(config)
     }
@@ -195,7 +197,8 @@ impl Config {
             _ if self.root.node("name").is_some_and(|name| std::ptr::eq(name, node)) => {
                 Some(self.root.node("renamed_from").unwrap_or(node).clone())
             }
-            // A schema file's content is hashed, because each submitted version has it at another path.
+            // A schema file's content is hashed, because each submitted version has it at another
+            // path.
             SettingValue::Text(path)
                 if stored::is_schema(key)
                     && let Ok(schema) = text::read(&self.root.resolve(path)) =>

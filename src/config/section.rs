@@ -1,7 +1,8 @@
 //! [`Section`]: one table of the settings, with typed getters.
 //!
-//! A component gets its section from [`Config`](super::Config), refuses unknown keys, and then reads
-//! each value. Every error names the file, the line and the key.
+//! A component gets its section from [`Config`](super::Config), refuses unknown keys, and then
+//! reads each value. An error names the key, and the file and line or the `--set` that the value
+//! came from.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -229,7 +230,8 @@ impl Section {
         Ok(self.get(key)?.map(|path| self.watch(key, path)))
     }
 
-    /// Registers a field path of the setting `key`, so that the worker reports it if it matches no record.
+    /// Registers a field path of the setting `key`, so that the worker reports it if it matches no
+    /// record.
     pub(crate) fn watch(&self, key: &str, path: FieldPath) -> FieldPath {
         self.rules.watch(&self.setting_name(key), path)
     }
@@ -286,8 +288,8 @@ impl Section {
     /// Returns the error for an invalid value. The error quotes the value, unless it may contain a
     /// secret.
     fn invalid(&self, key: &str, text: &str, why: impl Display) -> Error {
-        // An invalid URL may be a connection string with credentials. Any address may have a password
-        // before an `@`, or a token after a `?`.
+        // An invalid URL may be a connection string with credentials. Any address may have a
+        // password before an `@`, or a token after a `?`.
         if is_secret(key)
             || ["url", "uploads", "registry"].contains(&key)
             || text.contains(['@', '?'])

@@ -1,8 +1,9 @@
 //! The form in which `submit` stores settings, and from which workers load them.
 //!
-//! Overrides are applied, but `${...}` references are not expanded. A secret must be such a reference,
-//! so no secret is ever stored. Schema files are stored with the settings, so that a later edit of a
-//! file does not change a submitted version.
+//! Overrides are applied, but `${...}` references are not expanded. A value must be such a
+//! reference if its key names a secret, and so must the password in a URL. A secret under any other
+//! key is not detected. Schema files are stored with the settings, so that a later edit of a file
+//! does not change a submitted version.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

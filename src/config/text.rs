@@ -1,7 +1,8 @@
 //! Reads text files with any byte order mark (UTF-8 or UTF-16) and any kind of line end.
 //!
-//! [`read`] loads a small file, such as settings or a schema. [`LineStream`] reads a large file line by
-//! line, for local mode and the file listeners. The HTTP listener uses [`decode`] and [`lines`].
+//! [`read`] loads a small file, such as settings or a schema. [`LineStream`] reads a large file
+//! line by line, for local mode and the file listeners. The HTTP listener uses [`decode`] and
+//! [`lines`].
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -18,11 +19,13 @@ pub(crate) const GZIP: [u8; 2] = [0x1f, 0x8b];
 /// unchanged.
 pub(crate) fn decode(mut bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     match Encoding::for_bom(&bytes) {
-        Some((encoding, mark_length)) if encoding == UTF_8 => drop(bytes.drain(..mark_length)),
+        Some((encoding, mark_length)) if encoding == UTF_8 => {
+            bytes.drain(..mark_length);
+        }
         Some((encoding, mark_length)) => {
             let text =
                 encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_length..]);
-            let invalid = || format!("it is not valid {}; save it as UTF-8", encoding.name());
+            let invalid = || format!("the text is not valid {}; save it as UTF-8", encoding.name());
             return text.map(|text| Cow::into_owned(text).into_bytes()).ok_or_else(invalid);
         }
         None => {}
@@ -58,7 +61,10 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     }
     String::from_utf8(bytes).map_err(|error| {
         let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
-        Error::settings(format!("{}:{line}: this is not UTF-8; save it as UTF-8", path.display()))
+        Error::settings(format!(
+            "{}:{line}: the file is not UTF-8; save it as UTF-8",
+            path.display()
+        ))
     })
 }
 
@@ -115,10 +121,10 @@ impl LineStream {
     }
 
     /// Returns the next line without its line end, and whether it had a line end. A line of more
-    /// than `longest` bytes is returned in pieces.
-    pub fn line(&mut self, longest: u64) -> io::Result<Option<(Vec<u8>, bool)>> {
+    /// than `max_bytes` bytes is returned in pieces.
+    pub fn line(&mut self, max_bytes: u64) -> io::Result<Option<(Vec<u8>, bool)>> {
         let mut line = Vec::new();
-        if self.text.by_ref().take(longest).read_until(self.end, &mut line)? == 0 {
+        if self.text.by_ref().take(max_bytes).read_until(self.end, &mut line)? == 0 {
             return Ok(None);
         }
         let has_end = line.pop_if(|last| *last == self.end).is_some();

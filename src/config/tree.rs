@@ -1,4 +1,5 @@
-//! The settings as a tree in which each value records where it was written, so that errors can name the line.
+//! The settings as a tree in which each value records where it was written, so that errors can name
+//! the line.
 //!
 //! [`parse`] builds the tree from TOML, and [`set`] applies a `--set` override to it.
 //! [`Section`](super::Section) reads the tree.
@@ -60,7 +61,10 @@ impl SettingNode {
     ) {
         out.push('(');
         match &self.value {
-            SettingValue::Text(text) => drop(write!(out, "{}:{text}", text.len())),
+            SettingValue::Text(text) => {
+                // Writing to a `String` cannot fail.
+                _ = write!(out, "{}:{text}", text.len());
+            }
             SettingValue::List(nodes) => {
                 nodes.iter().for_each(|node| node.write_canonical(out, substitute))
             }
@@ -79,7 +83,8 @@ impl SettingNode {
 /// Parses TOML. `file` is used only in errors.
 pub(super) fn parse(text: &str, file: &Path) -> Result<SettingNode> {
     let origin = |position| SettingOrigin::Line(line_at(text.as_bytes(), position));
-    // The parser's full error is not used, because it quotes the line, which may contain a password.
+    // The parser's full error is not used, because it quotes the line, which may contain a
+    // password.
     let table = DeTable::parse(text).map_err(|error| {
         let origin = error.span().map_or(SettingOrigin::File, |span| origin(span.start));
         let line =
@@ -97,9 +102,11 @@ pub(super) fn parse(text: &str, file: &Path) -> Result<SettingNode> {
 /// that is pasted from a web page or a document often has such characters.
 fn explain_lookalike(line: &str) -> Option<&'static str> {
     line.split('#').next()?.chars().find_map(|c| match c {
-        '“' | '”' | '„' | '‘' | '’' => Some("it has curly quotes; write straight ones"),
+        '“' | '”' | '„' | '‘' | '’' => {
+            Some("the line has curly quotes; write straight ones")
+        }
         c if c.is_whitespace() && !c.is_ascii() || c == '\u{200b}' => {
-            Some("it has a space that is not a plain one; retype it")
+            Some("the line has a space that is not a plain one; retype it")
         }
         _ => None,
     })

@@ -13,7 +13,8 @@ use crate::api::{Context, Emitter};
 use crate::base::Result;
 use crate::tuple::{Record, Tuple};
 
-/// A bolt with keyed state, which sees each record once and in offset order.
+/// A bolt with keyed state. Records arrive in offset order, and each changes the state once, even
+/// if it is handled again after a failure.
 ///
 /// State belongs to a partition. After a crash, or when the partition moves to another worker, the
 /// state is restored as it was at the committed offset. If a call fails, every change that the same
@@ -117,7 +118,7 @@ pub trait StatefulBolt<In>: Send + 'static {
     }
 }
 
-/// A record that the stock bolts can keep in their state. Every record that implements `Clone`,
+/// A record that the built-in bolts can keep in their state. Every record that implements `Clone`,
 /// `Serialize` and `Deserialize` is `Storable`.
 pub trait Storable: Record + Clone + Serialize + DeserializeOwned {}
 

@@ -1,5 +1,6 @@
 //! Buffers a bolt's encoded state changes until the partition task writes them to the changelog.
-//! Changes are grouped by root, because a write must contain only whole roots.
+//! Changes are grouped by root, which is the source message that caused them, because a write must
+//! contain all of a message's changes or none.
 
 use std::collections::VecDeque;
 

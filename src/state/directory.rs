@@ -85,7 +85,8 @@ impl StateDir {
                 if changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
                     && let Ok(Some(_lock)) = try_lock(&slot)
                 {
-                    drop(fs::remove_dir_all(&slot).and_then(|()| fs::remove_dir(&cache)));
+                    // Removing the cache's own folder fails while it has other slots.
+                    _ = fs::remove_dir_all(&slot).and_then(|()| fs::remove_dir(&cache));
                 }
             }
         }
@@ -94,15 +95,15 @@ impl StateDir {
     /// Converts a failed write into an `unavailable` error, so that the partition waits and
     /// retries.
     pub fn write_error(&self, error: &io::Error) -> Error {
-        let place = match self {
+        let folder = match self {
             Self::At(path) => path.clone(),
             Self::Temporary(_) => std::env::temp_dir(),
         };
-        let place = place.display();
+        let folder = folder.display();
         Error::unavailable(if is_full(error) {
-            format!("the disk of {place} is full. Free space, or set another `worker.state_dir`")
+            format!("the disk of {folder} is full. Free space, or set another `worker.state_dir`")
         } else {
-            format!("state cannot be written to {place}: {error}. Check `worker.state_dir`")
+            format!("state cannot be written to {folder}: {error}. Check `worker.state_dir`")
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Divides `worker.state_memory` and the state directory among their users.
 //!
-//! A worker has one [`LocalState`], which all of its stateful bolts and dedup replicas share.
+//! A worker has one [`LocalState`], which all of its stateful bolts and dedups share.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -33,7 +33,8 @@ pub(crate) struct LocalState {
 }
 
 impl LocalState {
-    /// Creates the pools. Dedup may use `memory` bytes, and stateful bolts may use as much again.
+    /// Creates the pools. Dedup gets seven eighths of `memory`, and stateful bolts get five eighths
+    /// of it in addition, so a topology that has both can use more than `memory` bytes.
     pub fn new(directory: Option<PathBuf>, memory: usize) -> Arc<Self> {
         Arc::new(Self {
             directory: StateDir::new(directory),

@@ -1,5 +1,6 @@
-//! Records which changelog message follows which, so that a chain can be followed backwards without
-//! keeping its messages in memory. `PartitionChangelog` builds the links as it scans.
+//! Records which changelog message follows which, so that a [chain](super) of one writer's messages
+//! can be followed backwards without keeping them in memory. `PartitionChangelog` builds the links
+//! as it scans.
 
 use std::ops::RangeInclusive;
 
@@ -62,7 +63,7 @@ impl MessageLinks {
     pub fn refuse_newer(&self) -> Result<()> {
         match self.newest_version {
             ..=VERSION => Ok(()),
-            version => Err(versioned::newer("its changelog", version.into())),
+            version => Err(versioned::newer("the partition's changelog", version.into())),
         }
     }
 }

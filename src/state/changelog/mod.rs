@@ -1,8 +1,9 @@
 //! Writes a partition's state to its changelog, and loads it again. The partition task calls
 //! [`PartitionChangelog`], which stores messages through the connector's [`Changelog`].
 //!
-//! - A **write** holds the changes of many roots. It is a list of **sections**, each with a bolt's
-//!   name and that bolt's changes. A large write is split over several messages.
+//! - A **write** holds the changes that many source messages made. It is a list of **sections**,
+//!   each with a bolt's name and that bolt's changes. A large write is split over several
+//!   messages.
 //! - Each message names the offset of its predecessor, so the messages of one writer form a
 //!   **chain**. Following the chain back from a committed checkpoint skips whatever crashed or
 //!   paused workers appended.
@@ -66,7 +67,7 @@ impl PartitionChangelog {
     pub fn lost_messages_error(&self, changelog_topic: &str) -> Error {
         let Self { topic, partition, .. } = self;
         Error::fatal(format!(
-            "its state cannot be loaded, because messages are missing from the changelog topic \
+            "the partition's state cannot be loaded, because messages are missing from the changelog topic \
              `{changelog_topic}`. Restore that topic. To continue from the committed offset with \
              empty state, run `seek --topic {topic} --partition {partition} --empty-state`"
         ))
@@ -221,7 +222,9 @@ impl PartitionChangelog {
                 apply(bolt, changes)?;
             }
             if part.ends_write && !rest.is_empty() {
-                return Err(Error::fatal(format!("message {offset} of its changelog is damaged")));
+                return Err(Error::fatal(format!(
+                    "message {offset} of the partition's changelog is damaged"
+                )));
             }
             content.advance(content.len() - rest.len());
             yield_now().await;

@@ -20,7 +20,7 @@ use crate::state::directory::CacheFolder;
 use crate::state::local::LocalState;
 
 /// fjall takes keys of up to 65,535 bytes, and the hash needs 16 of them.
-const LONGEST_PREFIX: usize = 65_000;
+const MAX_PREFIX_BYTES: usize = 65_000;
 
 /// A key, encoded as bytes that sort in the order of the key's derived `Ord`.
 ///
@@ -34,7 +34,7 @@ impl DiskKey {
     pub fn of(key: &(impl Serialize + ?Sized)) -> Option<Self> {
         // memcomparable panics on an enum with over 256 variants.
         let mut bytes = catch_panic(|| memcomparable::to_vec(&key)).ok()?.ok()?;
-        bytes.truncate(LONGEST_PREFIX);
+        bytes.truncate(MAX_PREFIX_BYTES);
         let prefix = bytes.len();
         ciborium::into_writer(key, &mut bytes).ok()?;
         let hash = xxh3_128(&bytes[prefix..]);
@@ -157,7 +157,7 @@ impl DiskEntries {
 
 impl Drop for DiskEntries {
     fn drop(&mut self) {
-        drop(self.database.fjall.delete_keyspace(self.keyspace.clone()));
+        _ = self.database.fjall.delete_keyspace(self.keyspace.clone());
     }
 }
 

@@ -147,13 +147,19 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
             let mut is_replaced = false;
             while let Some((earlier, recent)) = recent.next_if(|(other, _)| **other <= key) {
                 is_replaced = *earlier == key;
-                recent.value.iter().for_each(|value| visit(earlier, value));
+                if let Some(value) = &recent.value {
+                    visit(earlier, value);
+                }
             }
             if !is_replaced {
                 visit(&key, &value);
             }
         }
-        recent.for_each(|(key, recent)| recent.value.iter().for_each(|value| visit(key, value)));
+        for (key, recent) in recent {
+            if let Some(value) = &recent.value {
+                visit(key, value);
+            }
+        }
     }
 
     /// Decodes an entry that was read from disk. Records a failure as damage, and returns `None`.

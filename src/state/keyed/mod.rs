@@ -1,8 +1,9 @@
 //! [`State`], the sorted map that a stateful bolt reads and changes.
 //!
 //! Each change is applied at once, encoded for the changelog, and recorded in an undo log. When the
-//! bolt has handled a root, `topology::stateful` calls `commit` to keep the changes or `roll_back`
-//! to undo them. In this module, "commit" means only that, and not an offset commit.
+//! bolt has handled a root (all tuples from one source message), `topology::stateful` calls
+//! `commit` to keep the changes or `roll_back` to undo them. In this module, "commit" means only
+//! that, and not an offset commit.
 //!
 //! - [`entries`]: the map itself, in memory and on disk.
 //! - [`disk`]: the fjall database that holds spilled entries.
@@ -30,7 +31,7 @@ use super::{Chunks, PartitionState, UnwrittenChanges};
 use crate::base::{Error, Result, cbor};
 
 /// The maximum size of an encoded key, in bytes.
-const LONGEST_KEY: usize = 64 << 10;
+const MAX_KEY_BYTES: usize = 64 << 10;
 /// The first byte of a CBOR array with one element, which is how a removal is encoded.
 const REMOVAL: u8 = 0x81;
 
@@ -46,8 +47,8 @@ pub struct State<K, V> {
     /// The encoded changes since the last commit. Each is a CBOR array: `[key, value]` sets a key,
     /// and `[key]` removes it.
     changes: Vec<u8>,
-    /// The total size and the number of all changes so far. Their average estimates the size of an
-    /// entry in a snapshot.
+    /// The total size and the number of all changes that were made or restored, including those
+    /// that were undone. Their average estimates the size of an entry in a snapshot.
     encoded_bytes: usize,
     encoded_count: usize,
 }
@@ -86,7 +87,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         if !exists {
             if self.entries.len() >= self.max_keys {
                 return Err(Error::fatal(format!(
-                    "its state has reached {} keys in one partition. Remove old keys, or raise the \
+                    "the bolt's state has reached {} keys in one partition. Remove old keys, or raise the \
                      bolt's `max_keys`",
                     self.max_keys
                 )));
@@ -167,12 +168,14 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
     /// Rejects a key that is too long. Uses the end of `changes` as scratch space.
     fn check_length(&mut self, key: &K) -> Result<()> {
         let before = self.changes.len();
-        let length = encode(key, &mut self.changes).map(|()| self.changes.len() - before);
+        let encoded = encode(key, &mut self.changes);
+        let length = self.changes.len() - before;
         self.changes.truncate(before);
-        match length? {
-            ..=LONGEST_KEY => Ok(()),
-            length => Err(Error::reject(format!(
-                "a key of its state has {length} bytes, and the limit is {LONGEST_KEY}"
+        encoded?;
+        match length {
+            ..=MAX_KEY_BYTES => Ok(()),
+            _ => Err(Error::reject(format!(
+                "a key of the bolt's state has {length} bytes, and the limit is {MAX_KEY_BYTES}"
             ))),
         }
     }
@@ -207,7 +210,7 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
 
 fn encode(change: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
     ciborium::into_writer(change, out)
-        .map_err(|error| Error::fatal(format!("its state cannot be stored: {error}")))
+        .map_err(|error| Error::fatal(format!("the bolt's state cannot be stored: {error}")))
 }
 
 impl<K, V> PartitionState for State<K, V>
@@ -226,7 +229,7 @@ where
     fn restore(&mut self, changes: &[u8]) -> Result<()> {
         let mismatch = |error| {
             Error::fatal(format!(
-                "its stored state does not fit its key and value types ({error}). Bring the old \
+                "the bolt's stored state does not fit its key and value types ({error}). Bring the old \
                  types back, or rename the bolt to start from empty state"
             ))
         };
