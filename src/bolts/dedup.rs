@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::base::{Error, call_tracker};
 use crate::dedup::key::{KeyDefinition, KeyHash};
 use crate::records::json::FieldPath;
-use crate::records::key::{KeyOf, WriteKey};
+use crate::records::key::{KeyWriterBuilder, WriteKey};
 use crate::topology::dedup::{DedupSpec, KeyHasher};
 use crate::topology::restartable_bolt::{BoltFactory, RestartableBolt};
 use crate::topology::{
@@ -18,7 +18,7 @@ use crate::topology::{
 use crate::tuple::Record;
 use crate::tuple::batch::{Batch, Item};
 
-const KEY: KeyOf = KeyOf("dedup");
+const KEY: KeyWriterBuilder = KeyWriterBuilder("dedup");
 
 /// Drops duplicate records. A record is a duplicate if a kept record has the same key, and their
 /// timestamps are less than a window apart.
@@ -160,11 +160,11 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     {
         let Dedup { write_key, fields, version, window, scope, max_keys } = dedup;
         let definition = KeyDefinition::new(&fields, version);
-        let recipe = Arc::new(BoltFactory::without_hooks(move || write_key.clone()));
+        let factory = Arc::new(BoltFactory::without_hooks(move || write_key.clone()));
         let spec = DedupSpec {
             hasher: Arc::new(move |context| {
                 Box::new(TypedKeyHasher {
-                    write_key: RestartableBolt::new(&recipe, context),
+                    write_key: RestartableBolt::new(&factory, context),
                     definition,
                 })
             }),

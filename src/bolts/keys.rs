@@ -1,5 +1,5 @@
-//! The sections that configure the stock bolts of a TOML topology. `Shape` reads `[shape]` itself.
-//! `setup::toml_topology` reads the other sections and builds their bolts.
+//! The sections that configure the built-in bolts of a TOML topology. `Shape` reads `[shape]`
+//! itself. `setup::toml_topology` reads the other sections and builds their bolts.
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SectionSpec, key};

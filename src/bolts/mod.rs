@@ -1,5 +1,5 @@
-//! The stock bolts that a topology can use. The parsers are in `formats`, and the sinks in `lake`
-//! and `connectors`.
+//! The built-in bolts that a topology can use. The parsers are in `formats`, and the sinks in
+//! `lake` and `connectors`.
 //!
 //! - `shaping`: [`Condition`] filters records and [`Shape`] changes their fields, both from
 //!   settings.

@@ -1,8 +1,9 @@
 //! Refuses field paths in the settings that no record can have.
 //!
-//! The check is possible only if a format knows the fields of its records in advance, as it does for
-//! text, or for Avro with a schema file. The format then returns [`FixedFields`], and the TOML topology
-//! runs the check. For other formats, the worker reports paths that have matched no record.
+//! The check is possible only if a format knows the fields of its records in advance, as it does
+//! for text, or for Avro with a schema file. The format then returns [`FixedFields`], and the TOML
+//! topology runs the check. For other formats, the worker reports paths that have matched no
+//! record.
 
 use std::sync::Arc;
 
@@ -28,7 +29,8 @@ pub(crate) struct FixedFields {
 }
 
 impl FixedFields {
-    /// Checks each field path that the components have read from `config`, so they must be built first.
+    /// Checks each field path that the components have read from `config`, so they must be built
+    /// first.
     pub fn check_paths(&self, config: &Config, shape: Option<&Shape>) -> Result<()> {
         let after_shape = |schema: &Arc<Schema>| {
             shape.and_then(|shape| shape.schema_after(schema)).unwrap_or(schema.clone())

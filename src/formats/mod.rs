@@ -6,10 +6,11 @@
 //!
 //! - [`json`], [`text`] and [`avro`] are the formats.
 //! - [`keys`] declares the `[parse]` section, from the keys of all formats.
-//! - [`fixed_fields`] checks the field paths in the settings, for formats whose fields are known in advance.
+//! - [`fixed_fields`] checks the field paths in the settings, for formats whose fields are known in
+//!   advance.
 //!
-//! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`]. [`text`] is
-//! the smallest example.
+//! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`]. [`text`]
+//! is the smallest example.
 
 pub(crate) mod avro;
 pub(crate) mod fixed_fields;
@@ -34,8 +35,9 @@ const FORMATS: &[&dyn InputFormat] = &[&json::JsonInput, &text::TextInput, &avro
 /// A format must turn each message into one of the two record types that all filters, dedup keys,
 /// `[shape]` and sinks can read. A new format therefore changes none of them.
 ///
-/// - A [`Json`] record is the text of a JSON object, made with [`Json::parse`]. It suits a format with
-///   no types of its own, such as CSV. Parquet and Avro files then need the sink's `schema` setting.
+/// - A [`Json`] record is the text of a JSON object, made with [`Json::parse`]. It suits a format
+///   with no types of its own, such as CSV. Parquet and Avro files then need the sink's `schema`
+///   setting.
 /// - An [`Avro`] record is Avro bytes with their schema. It suits a typed format, such as Protobuf.
 ///   Parquet and Avro files take their columns from the record's schema.
 ///
@@ -44,7 +46,8 @@ const FORMATS: &[&dyn InputFormat] = &[&json::JsonInput, &text::TextInput, &avro
 ///
 /// Dead letters and `$value` store the original message, not the record. So that `[shape]`'s masks
 /// apply to those too, a format other than JSON and text registers a
-/// [`ValueCodec`](crate::records::fields::ValueCodec) in [`parser`](Self::parser), as [`avro`] does.
+/// [`ValueCodec`](crate::records::fields::ValueCodec) in [`parser`](Self::parser), as [`avro`]
+/// does.
 pub(crate) trait InputFormat {
     /// The value of `parse.format` that selects this format.
     fn name(&self) -> &'static str;

@@ -13,16 +13,16 @@ use crate::records::json::{FieldPath, JsonValue, Lossless};
 use crate::tuple::{Record, Tuple};
 
 /// How deeply a key may nest.
-const DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// Appends the JSON of a tuple's key to a buffer, or rejects the record.
 pub(crate) type WriteKey<T> = Arc<dyn Fn(Tuple<'_, T>, &mut Vec<u8>) -> Result<()> + Send + Sync>;
 
 /// Builds a [`WriteKey`]. The field is what errors call the key, such as "dedup".
 #[derive(Clone, Copy)]
-pub(crate) struct KeyOf(pub &'static str);
+pub(crate) struct KeyWriterBuilder(pub &'static str);
 
-impl KeyOf {
+impl KeyWriterBuilder {
     /// Uses a part of the record as the key.
     pub fn part<T: Record, K: Serialize + ?Sized>(
         self,
@@ -75,7 +75,7 @@ impl KeyOf {
             None => Err(reject("is missing")),
             Some(value) if value.is_null() => Err(reject("is null")),
             Some(JsonValue::Json(field)) => field
-                .write_canonical(out, DEPTH)
+                .write_canonical(out, MAX_DEPTH)
                 .ok_or_else(|| reject("nests too deeply, or has an unpaired surrogate escape")),
             Some(JsonValue::Integer(number)) => self.write_json(&number, out),
             Some(JsonValue::Bytes(bytes) | JsonValue::Binary(bytes)) => {

@@ -9,12 +9,13 @@
 //!   type goes through serde.
 //! - [`FieldPath::find`](json::FieldPath::find) looks up a path such as `user.id` in that view.
 //!
-//! This is why a new input format touches no sink. Its parser, in `formats`, only has to emit a `Json`
-//! or an `Avro`, and every sink and bolt can read that through the view.
+//! This is why a new input format touches no sink. Its parser, in `formats`, only has to emit a
+//! `Json` or an `Avro`, and every sink and bolt can read that through the view.
 //!
 //! Three things go beyond the view:
 //!
-//! - Parquet and Avro files take their columns, and times their units, from the schema of an `Avro`.
+//! - Parquet and Avro files take their columns, and times their units, from the schema of an
+//!   `Avro`.
 //! - The `Shape` bolt changes records, and so is implemented for `Json` and for `Avro`.
 //! - To remove masked values from an original message, [`fields`] needs the format's
 //!   [`ValueCodec`](fields::ValueCodec), unless the message is JSON or text.

@@ -13,7 +13,7 @@ use super::filter::duplicate_filter;
 use super::stamp::OutboundTuple;
 use crate::base::{Error, Result, cbor};
 use crate::records::json::FieldPath;
-use crate::records::key::{KeyOf, WriteKey};
+use crate::records::key::{KeyWriterBuilder, WriteKey};
 use crate::spi::repartition::MAX_REPARTITIONED_BYTES;
 use crate::spi::source::{LogPoint, SpoutSpec, Start};
 use crate::topology::{Builder, KeepsPartitions, NodeKind, RepartitionSpec, Stream};
@@ -21,7 +21,7 @@ use crate::tuple::{Message, Record, Tuple};
 
 pub(crate) const DEFAULT_PARTITIONS: u32 = 12;
 
-const KEY: KeyOf = KeyOf("repartition");
+const KEY: KeyWriterBuilder = KeyWriterBuilder("repartition");
 const MOST_PARTITIONS: u32 = 10_000;
 
 /// Brings records with the same key into one partition, whichever workers have read them. The

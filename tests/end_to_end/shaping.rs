@@ -113,7 +113,7 @@ fn mistakes_in_shaping_and_formats_are_named_and_no_secret_is() {
     job.local("--set filter.keep=record.id", &[json!({ "id": 1 })]);
     assert_eq!(
         job.local_errors(),
-        ["`filter.keep` fails: it gives an int, not true or false, where `record.id` is 1"]
+        ["`filter.keep` fails: the result is an int, not true or false, where `record.id` is 1"]
     );
     let keys = json!({ "m": { "a": 1, "b": 2, "c": 3, "d": 4, "e": 5, "f": 6 } });
     job.local(

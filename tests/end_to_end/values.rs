@@ -82,15 +82,15 @@ fn expressions_keep_digits_and_compute_exactly() {
             ),
             (
                 "record.text < 1",
-                Err("it cannot compare a string with an int, where `record.text` is \"x\""),
+                Err("a string cannot be compared with an int, where `record.text` is \"x\""),
             ),
             (
                 "[math.round(record.n), -record.amount, [record.n, record.price].sort()]",
                 Ok("[20.0,-12345678901234567.89,[19.9,20.0]]"),
             ),
-            ("record.price / 0.0", Err("it divides by zero")),
+            ("record.price / 0.0", Err("the expression divides by zero")),
             ("sha256(record.n)", Err("sha256() takes a text or bytes, not an int")),
-            ("record.n / 0", Err("it divides by zero, where `record.n` is 20")),
+            ("record.n / 0", Err("the expression divides by zero, where `record.n` is 20")),
         ],
     );
 }

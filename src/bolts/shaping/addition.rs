@@ -66,7 +66,8 @@ impl Addition {
                 || Decimal::of(value).is_some();
             if is_number && matches!(kind, Type::Decimal { .. }) {
                 return Err(
-                    "it gives a number that does not fit the decimal that it copies".to_owned()
+                    "the result is a number that does not fit the decimal type of the copied field"
+                        .to_owned(),
                 );
             }
         }
@@ -80,7 +81,8 @@ impl Addition {
                 Ok(Type::Long)
             }
             Value::UInt(number) => {
-                let number = (*number).try_into().map_err(|_| "it gives more than a long holds")?;
+                let number =
+                    (*number).try_into().map_err(|_| "the result is too large for a long")?;
                 write_long(number, out);
                 Ok(Type::Long)
             }
@@ -157,8 +159,8 @@ fn widest_decimal(kinds: &[Type]) -> Option<Type> {
         match *kind {
             Type::BigDecimal => return Some(Type::BigDecimal),
             Type::Decimal { precision, scale, .. } => {
-                let (whole_digits, most_scale) = widest.unwrap_or_default();
-                widest = Some((whole_digits.max(precision - scale), most_scale.max(scale)));
+                let (whole_digits, max_scale) = widest.unwrap_or_default();
+                widest = Some((whole_digits.max(precision - scale), max_scale.max(scale)));
             }
             _ => {}
         }

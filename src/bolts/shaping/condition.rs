@@ -63,7 +63,7 @@ impl Condition {
     pub(crate) fn passes<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<bool> {
         self.expression.evaluate(tuple, |value| match value {
             Value::Bool(holds) => Ok(holds == self.passes_if),
-            other => Err(format!("it gives {}, not true or false", kind(&other))),
+            other => Err(format!("the result is {}, not true or false", kind(&other))),
         })
     }
 

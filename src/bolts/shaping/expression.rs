@@ -30,8 +30,9 @@ pub(super) struct Expression {
     pub name: String,
     tree: Arc<IdedExpr>,
     inputs: ExpressionInputs,
-    /// The masks, and below the drops, that apply within the objects that the expression copies.
+    /// The masks that apply within the objects that the expression copies.
     masked: Origins,
+    /// The drops that apply within the objects that the expression copies.
     dropped: Origins,
     rules: Arc<FieldRules>,
 }
@@ -43,18 +44,15 @@ impl Expression {
             return Err(format!("is over {MAX_TEXT_BYTES} bytes"));
         }
         let parsed = ENV.parser().max_recursion_depth(rewrite::MAX_DEPTH).parse(text);
-        let mut tree =
-            parsed.map_err(|errors| match errors.errors.first().map(|first| first.pos) {
-                Some((line @ 1.., column)) => {
-                    let there = text
-                        .lines()
-                        .nth(line as usize - 1)
-                        .and_then(|line| line.chars().nth((column - 1).max(0) as usize));
-                    let hint = if there == Some('=') { "; to compare, write `==`" } else { "" };
-                    format!("is not CEL: see line {line}, column {column}{hint}")
-                }
-                _ => "is not CEL, or nests too deeply".to_owned(),
-            })?;
+        let mut tree = parsed.map_err(|errors| {
+            let Some((line @ 1.., column)) = errors.errors.first().map(|first| first.pos) else {
+                return "is not CEL, or nests too deeply".to_owned();
+            };
+            let bad_line = text.lines().nth(line as usize - 1).unwrap_or_default();
+            let bad_character = bad_line.chars().nth((column - 1).max(0) as usize);
+            let hint = if bad_character == Some('=') { "; to compare, write `==`" } else { "" };
+            format!("is not CEL: see line {line}, column {column}{hint}")
+        })?;
         let inputs = rewrite::rewrite(&mut tree, text)?;
         Ok(Self {
             name,
@@ -66,7 +64,8 @@ impl Expression {
         })
     }
 
-    /// Registers the expression's field paths, so that the worker reports each one that matches no record.
+    /// Registers the expression's field paths, so that the worker reports each one that matches no
+    /// record.
     pub fn watched(mut self) -> Self {
         for field in &mut self.inputs.fields {
             field.path = field.path.take().map(|path| self.rules.watch(&self.name, path));
@@ -142,7 +141,7 @@ impl Expression {
             let context = TimeContext {
                 rules: self.rules.clone(),
                 schema,
-                sent_ms: tuple.message().timestamp(),
+                message_ms: tuple.message().timestamp(),
             };
             scope.add_variable_from_value(TIMES, Value::Opaque(Arc::new(context)));
         }

@@ -79,9 +79,9 @@ fn what_failed(error: &ExecutionError) -> String {
             format!("`{}` does not work on {} and {}", symbol(operator), kind(left), kind(right))
         }
         E::ValuesNotComparable(left, right) => {
-            format!("it cannot compare {} with {}", kind(left), kind(right))
+            format!("{} cannot be compared with {}", kind(left), kind(right))
         }
-        E::DivisionByZero(_) | E::RemainderByZero(_) => "it divides by zero".to_owned(),
+        E::DivisionByZero(_) | E::RemainderByZero(_) => "the expression divides by zero".to_owned(),
         E::Overflow(operator, ..) => {
             format!("the result of `{}` is out of range", symbol(operator))
         }
@@ -93,7 +93,7 @@ fn what_failed(error: &ExecutionError) -> String {
         }
         E::NotSupportedAsMethod { method, target } => format!("{} has no {method}()", kind(target)),
         E::UnsupportedTargetType { target } => format!("a function does not take {}", kind(target)),
-        _ => "CEL cannot evaluate it".to_owned(),
+        _ => "CEL cannot evaluate the expression".to_owned(),
     }
 }
 

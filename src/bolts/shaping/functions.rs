@@ -37,14 +37,17 @@ pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     let all: [fn(&mut Env) -> _; 3] = [extensions::strings, extensions::lists, extensions::math];
     // Adding fails only for a name that is declared twice, which the tests would catch.
-    all.into_iter().for_each(|extension| drop(env.add_extension(extension)));
+    for extension in all {
+        _ = env.add_extension(extension);
+    }
     Arc::new(env)
 });
 
 /// The root scope of every evaluation, which has all functions.
 pub(super) static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     let mut context = Context::with_env(ENV.clone());
-    drop([
+    // Adding fails only for a name that is declared twice, which the tests would catch.
+    let _results = [
         context.add_function("sha256", sha256),
         context.add_function(IN_ORDER, in_order),
         context.add_function(WITH_NAME, with_name),
@@ -60,7 +63,7 @@ pub(super) static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new
         context.add_function(DOUBLE, double),
         context.add_function(FOR_STRING, for_string),
         context.add_function(TIMESTAMP, timestamp),
-    ]);
+    ];
     context
 });
 
@@ -210,7 +213,7 @@ fn compare(left: Value, right: Value) -> Result<i64, ExecutionError> {
     };
     order
         .map(|order| order as i64)
-        .ok_or_else(|| failure(format!("it cannot compare {} with {}", kind(&left), kind(&right))))
+        .ok_or_else(|| failure(format!("{} cannot be compared with {}", kind(&left), kind(&right))))
 }
 
 /// Applies one of `+ - * / %`: exactly for numbers, and by CEL's rules for other values.

@@ -152,14 +152,15 @@ pub(super) fn compute(
         "+" => one.value + other.value,
         "-" => one.value - other.value,
         "*" => one.value * other.value,
-        _ if other.value.is_zero() => return Err("it divides by zero".to_owned()),
+        _ if other.value.is_zero() => return Err("the expression divides by zero".to_owned()),
         "%" => one.value % other.value,
         _ if is_whole => (&one.value - &one.value % &other.value) / &other.value,
         // This is refused because the same expression would drop the remainder for a record whose
         // number happens to be whole.
         _ if other.is_whole => {
             return Err(
-                "it divides a fraction by an int; write `2.0` for `2`, or double(...)".to_owned()
+                "the expression divides a fraction by an int; write `2.0` for `2`, or double(...)"
+                    .to_owned(),
             );
         }
         _ => return divide(&one.value, &other.value, may_round).map(Some),

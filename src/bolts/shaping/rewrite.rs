@@ -124,7 +124,8 @@ fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
         .filter_map(|token| Some((token.as_str().parse::<f64>().ok()?, token.as_str())));
     let numbers = Vec::from_iter(numbers);
     let long = Vec::from_iter(numbers.iter().filter(|(double, text)| !double_holds(*double, text)));
-    // The tree has only the double, so two numbers that round to the same double cannot be told apart.
+    // The tree has only the double, so two numbers that round to the same double cannot be told
+    // apart.
     let is_ambiguous = |(double, text): &&(f64, &str)| {
         numbers
             .iter()

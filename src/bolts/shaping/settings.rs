@@ -1,4 +1,4 @@
-//! Reads a `[shape]` section into the steps that [`Shape`](super::Shape) applies. It also works out
+//! Parses a `[shape]` section into the steps that [`Shape`](super::Shape) applies, and works out
 //! how masks, drops and time formats follow the fields that are renamed or copied.
 
 use super::addition::Addition;
@@ -9,102 +9,148 @@ use crate::config::Section;
 use crate::records::json::names::{is_index, is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath};
 
-/// The path of each renamed field, with its new name.
-type Renames = [(FieldPath, String)];
+/// A field's path, as the names that lead to it.
+type Names = Vec<String>;
+
+/// One entry of `shape.rename`.
+struct RenamedField {
+    old_path: FieldPath,
+    new_name: String,
+}
+
+impl RenamedField {
+    /// Returns the field's path after the rename. The field stays in the same object.
+    fn new_path(&self) -> Names {
+        let mut names = self.old_path.names().to_vec();
+        names.pop();
+        names.push(self.new_name.clone());
+        names
+    }
+}
 
 /// The steps of a shape, in the order in which they are applied.
 #[derive(Clone)]
-pub(super) struct Steps {
+pub(super) struct ShapeSteps {
     /// The masks, then the drops, then the renames.
     pub changes: Vec<(FieldPath, FieldChange)>,
     pub additions: Vec<Addition>,
-    /// The masks and drops that may cover a renamed or an added field, and are therefore applied again at the end.
+    /// The masks and drops that may cover a renamed or an added field, and are therefore applied
+    /// again at the end.
     pub late_changes: Vec<(FieldPath, FieldChange)>,
 }
 
-impl Steps {
-    /// Reads the steps. Also registers the masked and dropped paths, and the time formats of
+impl ShapeSteps {
+    /// Parses the steps. Also registers the masked and dropped paths, and the time formats of
     /// renamed and copied fields, with the topology's
     /// [`FieldRules`](crate::records::fields::FieldRules).
-    pub fn read(settings: &Section) -> Result<Self> {
+    pub fn from_section(settings: &Section) -> Result<Self> {
         settings.allow_declared(keys::SHAPE_SECTION.tables)?;
-        let mut changes = Vec::new();
-        for (key, change) in [("mask", FieldChange::Mask), ("drop", FieldChange::Drop)] {
-            let paths = settings.list(key, field_path)?.into_iter().flatten();
-            changes.extend(paths.map(|path| (settings.watch(key, path), change.clone())));
-        }
-        let renames = read_renames(settings)?;
-        let mut additions = read_additions(settings)?;
-        move_time_formats(settings, &renames, &additions)?;
+        let mut changes = parse_masks_and_drops(settings)?;
+        let renames = parse_renames(settings)?;
+        let mut additions = parse_additions(settings)?;
+        share_time_formats(settings, &renames, &additions)?;
+        let late_changes = late_changes(&changes, &renames, &additions);
 
-        let renamed_paths = renames.iter().map(|(old, new)| renamed(old, new));
-        let created = Vec::from_iter(
-            renamed_paths.chain(additions.iter().map(|addition| vec![addition.name.clone()])),
-        );
-        let late_changes =
-            Vec::from_iter(changes.iter().filter(|change| is_late(change, &created)).cloned());
-        // The paths in the incoming record whose values end up masked, or dropped.
-        let hidden = |wanted: FieldChange, additions: &[Addition]| {
-            let own = changes.iter().filter(|(_, change)| *change == wanted);
-            let late = late_changes.iter().filter(|(_, change)| *change == wanted);
-            let sources = late.flat_map(|(path, _)| sources(path.names(), &renames, additions));
-            Vec::from_iter(own.map(|(path, _)| path.names().to_vec()).chain(sources))
+        // Returns the paths in the incoming record whose values end up masked, or dropped.
+        let hidden_paths = |wanted: FieldChange, additions: &[Addition]| {
+            let mut paths = Vec::new();
+            for (path, change) in &changes {
+                if *change == wanted {
+                    paths.push(path.names().to_vec());
+                }
+            }
+            for (path, change) in &late_changes {
+                if *change == wanted {
+                    paths.extend(source_paths(path.names(), &renames, additions));
+                }
+            }
+            paths
         };
-        settings.rules.register_hidden_paths(
-            hidden(FieldChange::Mask, &additions),
-            hidden(FieldChange::Drop, &additions),
-        );
+
+        // Errors and dead letters also hide the fields from which a hidden addition is computed.
+        let masked = hidden_paths(FieldChange::Mask, &additions);
+        let dropped = hidden_paths(FieldChange::Drop, &additions);
+        settings.rules.register_hidden_paths(masked, dropped);
+
+        // The inputs of a hidden addition stay visible in the output, and so also in an object that
+        // another addition copies.
+        let masked_in_copies = hidden_paths(FieldChange::Mask, &[]);
+        let dropped_in_copies = hidden_paths(FieldChange::Drop, &[]);
         for addition in &mut additions {
             addition.inner_changes.clone_from(&late_changes);
-            addition
-                .expression
-                .hide_in_copies(hidden(FieldChange::Mask, &[]), hidden(FieldChange::Drop, &[]));
+            addition.expression.hide_in_copies(masked_in_copies.clone(), dropped_in_copies.clone());
         }
-        changes.extend(renames.into_iter().map(|(path, new)| (path, FieldChange::Rename(new))));
+
+        for RenamedField { old_path, new_name } in renames {
+            changes.push((old_path, FieldChange::Rename(new_name)));
+        }
         Ok(Self { changes, additions, late_changes })
     }
 }
 
-/// Whether a mask or a drop may reach a field that a rename or an addition has `created`, and so
-/// must be applied again at the end. A drop of the created field itself is not repeated: dropping
-/// `email` and adding `email` is how a value is replaced by its hash.
-fn is_late((path, change): &(FieldPath, FieldChange), created: &[Vec<String>]) -> bool {
-    let path = path.names();
-    match change {
-        FieldChange::Drop => {
-            created.iter().any(|new| is_within(path, new) && !is_within(new, path))
-        }
-        // A renamed parent changes the start of a path, so only the last names are compared.
-        _ => {
-            let new_parts =
-                || created.iter().filter_map(|new| new.last()).flat_map(|new| new.split('.'));
-            path.iter()
-                .flat_map(|name| name.split('.'))
-                .any(|own| new_parts().any(|new| is_same_name(own, new)))
+/// Returns the masks and drops that may reach a field that a rename or an addition creates.
+fn late_changes(
+    masks_and_drops: &[(FieldPath, FieldChange)],
+    renames: &[RenamedField],
+    additions: &[Addition],
+) -> Vec<(FieldPath, FieldChange)> {
+    let mut created = Vec::from_iter(renames.iter().map(RenamedField::new_path));
+    created.extend(additions.iter().map(|addition| vec![addition.name.clone()]));
+
+    let mut late = Vec::new();
+    for (path, change) in masks_and_drops {
+        if created.iter().any(|created| may_reach(path.names(), change, created)) {
+            late.push((path.clone(), change.clone()));
         }
     }
+    late
+}
+
+/// Whether a mask or a drop of `path` must be applied again because of the `created` field.
+fn may_reach(path: &[String], change: &FieldChange, created: &[String]) -> bool {
+    if *change == FieldChange::Drop {
+        // A drop of the created field itself is not repeated: dropping `email` and adding `email`
+        // is how a value is replaced by its hash.
+        return is_within(path, created) && !is_within(created, path);
+    }
+
+    // A renamed parent changes the start of a path. So a mask is repeated if any part of its path
+    // is a part of the created field's own name.
+    let Some(created_name) = created.last() else { return false };
+    let mut masked_parts = path.iter().flat_map(|name| name.split('.'));
+    masked_parts.any(|masked| created_name.split('.').any(|part| is_same_name(masked, part)))
 }
 
 /// Shares time formats between the old and the new path of each renamed or copied field, so that
 /// one entry in `times.formats`, under either path, serves both.
-fn move_time_formats(settings: &Section, renames: &Renames, additions: &[Addition]) -> Result<()> {
+fn share_time_formats(
+    settings: &Section,
+    renames: &[RenamedField],
+    additions: &[Addition],
+) -> Result<()> {
     let times = &settings.rules.times;
     let share = |old: &[String], new: &[String]| {
         times.copy_formats(old, new);
         times.copy_formats(new, old);
     };
+
     for Addition { name, expression, .. } in additions {
-        let formats =
-            Vec::from_iter(expression.copied().iter().map(|path| times.format_of(&path.join("."))));
-        if times.format_of(name).is_none() && formats.iter().any(|format| *format != formats[0]) {
+        let copied = expression.copied();
+        let formats = Vec::from_iter(copied.iter().map(|path| times.format_of(&path.join("."))));
+        let formats_differ = formats.iter().any(|format| *format != formats[0]);
+        if formats_differ && times.format_of(name).is_none() {
             let why = format!(
                 "has `{name}`, which copies fields of different `times.formats`; write timestamp() around each"
             );
             return Err(settings.error("add", why));
         }
-        expression.copied().iter().for_each(|path| share(path, std::slice::from_ref(name)));
+        for path in copied {
+            share(path, std::slice::from_ref(name));
+        }
     }
-    renames.iter().for_each(|(old, new)| share(old.names(), &renamed(old, new)));
+    for rename in renames {
+        share(rename.old_path.names(), &rename.new_path());
+    }
     Ok(())
 }
 
@@ -113,82 +159,103 @@ fn field_path(text: &str) -> Result<FieldPath, String> {
     let path: FieldPath = text.parse()?;
     let (_, inner) = path.names().split_first().ok_or("write a field of the record")?;
     // `tags.0` would match nothing, and leave the value as it is.
-    match inner.iter().any(|name| is_index(name)) {
-        true => {
-            Err("leave out the number, since a path through an array applies to each of its items"
-                .to_owned())
-        }
-        false => Ok(path),
+    if inner.iter().any(|name| is_index(name)) {
+        let fix =
+            "leave out the number, since a path through an array applies to each of its items";
+        return Err(fix.to_owned());
     }
+    Ok(path)
 }
 
 /// Parses a single name. Returns `None` for a path of several names.
 fn single_name(text: &str) -> Option<String> {
-    if let [name] = field_path(text).ok()?.names() { Some(name.clone()) } else { None }
+    let path = field_path(text).ok()?;
+    let [name] = path.names() else { return None };
+    Some(name.clone())
 }
 
-/// Returns the path of a field after it is renamed.
-fn renamed(path: &FieldPath, new: &str) -> Vec<String> {
-    let mut names = path.names().to_vec();
-    names.pop();
-    names.push(new.to_owned());
-    names
+/// Parses `shape.mask`, and then `shape.drop`.
+fn parse_masks_and_drops(settings: &Section) -> Result<Vec<(FieldPath, FieldChange)>> {
+    let mut changes = Vec::new();
+    for (key, change) in [("mask", FieldChange::Mask), ("drop", FieldChange::Drop)] {
+        for path in settings.list(key, field_path)?.unwrap_or_default() {
+            changes.push((settings.watch(key, path), change.clone()));
+        }
+    }
+    Ok(changes)
 }
 
-/// Reads `shape.rename`. Deeper fields are sorted first, so that they are renamed before a parent's
-/// rename invalidates their paths.
-fn read_renames(settings: &Section) -> Result<Vec<(FieldPath, String)>> {
+/// Parses `shape.rename`. Deeper fields are sorted first, so that they are renamed before a
+/// parent's rename invalidates their paths.
+fn parse_renames(settings: &Section) -> Result<Vec<RenamedField>> {
     let mut renames = Vec::new();
     for (old, new) in settings.table("rename")? {
         let invalid = |why: &str| settings.error("rename", format!("has `{old}`; {why}"));
-        let path = field_path(&old).map_err(|why| invalid(&why))?;
-        let new = single_name(&new)
-            .ok_or_else(|| invalid("its new name must be a single name, with no dot"))?;
-        renames.push((settings.watch("rename", path), new));
+        let old_path = field_path(&old).map_err(|why| invalid(&why))?;
+        let Some(new_name) = single_name(&new) else {
+            return Err(invalid("its new name must be a single name, with no dot"));
+        };
+        renames.push(RenamedField { old_path: settings.watch("rename", old_path), new_name });
     }
-    for (path, new) in &renames {
-        if renames.iter().any(|(other, _)| other.names() == renamed(path, new)) {
-            return Err(
-                settings.error("rename", format!("has `{new}` as an old and as a new name"))
-            );
+
+    for rename in &renames {
+        let new_path = rename.new_path();
+        if renames.iter().any(|other| other.old_path.names() == new_path) {
+            let why = format!("has `{}` as an old and as a new name", rename.new_name);
+            return Err(settings.error("rename", why));
         }
     }
-    renames.sort_by_key(|(path, _)| std::cmp::Reverse(path.names().len()));
+    renames.sort_by_key(|rename| std::cmp::Reverse(rename.old_path.names().len()));
     Ok(renames)
 }
 
-fn read_additions(settings: &Section) -> Result<Vec<Addition>> {
-    let addition = |(name, text): (String, String)| {
-        let invalid = |why: &str| settings.error("add", format!("has `{name}`, which {why}"));
-        let own = single_name(&name)
-            .ok_or_else(|| invalid("is not a valid name for a top-level field"))?;
-        let expression =
-            Expression::compile(settings.full_name(&format!("add.{name}")), &text, &settings.rules);
-        Ok(Addition {
-            name: own,
-            expression: expression.map_err(|why| invalid(&why))?.watched(),
-            inner_changes: Vec::new(),
-        })
-    };
-    settings.table("add")?.into_iter().map(addition).collect()
+/// Parses `shape.add`, and compiles its expressions.
+fn parse_additions(settings: &Section) -> Result<Vec<Addition>> {
+    let mut additions = Vec::new();
+    for (key, text) in settings.table("add")? {
+        let invalid = |why: &str| settings.error("add", format!("has `{key}`, which {why}"));
+        let Some(name) = single_name(&key) else {
+            return Err(invalid("is not a valid name for a top-level field"));
+        };
+        let setting = settings.full_name(&format!("add.{key}"));
+        let compiled = Expression::compile(setting, &text, &settings.rules);
+        let expression = compiled.map_err(|why| invalid(&why))?.watched();
+        additions.push(Addition { name, expression, inner_changes: Vec::new() });
+    }
+    Ok(additions)
 }
 
 /// Returns the fields of the incoming record from which a rename or an addition creates the field
 /// at `hidden`.
-fn sources(hidden: &[String], renames: &Renames, additions: &[Addition]) -> Vec<Vec<String>> {
-    let mut before = hidden.to_vec();
-    for (old, new) in renames.iter().rev() {
-        if before.len() >= old.names().len() && is_within(&before, &renamed(old, new)) {
-            before.splice(..old.names().len(), old.names().iter().cloned());
+fn source_paths(hidden: &[String], renames: &[RenamedField], additions: &[Addition]) -> Vec<Names> {
+    let mut sources = Vec::new();
+
+    // An added field comes from each field that its expression reads. With
+    // `a = "{'b': record.c}"`, the hidden path `a.b.pin` comes from `c.pin`.
+    for addition in additions {
+        if !is_same_name(&addition.name, &hidden[0]) {
+            continue;
+        }
+        for field in addition.expression.fields() {
+            if !field.is_test {
+                let rest = hidden[1..].strip_prefix(&field.keys[..]).unwrap_or_default();
+                sources.push([field.names(), rest].concat());
+            }
         }
     }
-    let creators = additions.iter().filter(|addition| is_same_name(&addition.name, &hidden[0]));
-    let read = creators
-        .flat_map(|addition| addition.expression.fields())
-        .filter(|field| !field.is_test)
-        .map(|field| {
-            let rest = hidden[1..].strip_prefix(&field.keys[..]).unwrap_or_default();
-            [field.names(), rest].concat()
-        });
-    read.chain([before]).filter(|path| !path.is_empty()).collect()
+
+    // Undo the renames, last first.
+    let mut before_renames = hidden.to_vec();
+    for rename in renames.iter().rev() {
+        let old_path = rename.old_path.names();
+        if before_renames.len() >= old_path.len() && is_within(&before_renames, &rename.new_path())
+        {
+            before_renames[..old_path.len()].clone_from_slice(old_path);
+        }
+    }
+    sources.push(before_renames);
+
+    // An empty path would hide the whole record.
+    sources.retain(|path| !path.is_empty());
+    sources
 }

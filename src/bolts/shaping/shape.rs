@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::addition::Addition;
 use super::condition::Condition;
 use super::schema_cache::SchemaCache;
-use super::settings::Steps;
+use super::settings::ShapeSteps;
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::{Error, Result};
 use crate::config::Section;
@@ -28,7 +28,7 @@ use crate::tuple::{Record, Tuple};
 /// Masked and dropped values are kept out of the topology's errors and samples too.
 #[derive(Clone)]
 pub struct Shape {
-    steps: Steps,
+    steps: ShapeSteps,
     schemas: SchemaCache,
     rules: Arc<FieldRules>,
 }
@@ -37,7 +37,7 @@ impl Shape {
     /// Creates the bolt from a `[shape]` section.
     pub fn new(settings: Section) -> Result<Self> {
         Ok(Self {
-            steps: Steps::read(&settings)?,
+            steps: ShapeSteps::from_section(&settings)?,
             schemas: SchemaCache::default(),
             rules: settings.rules,
         })

@@ -192,6 +192,6 @@ fn write_json(value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
             out.write_all(decimal.text.as_bytes()).map_err(|error| error.to_string())
         }
         _ if let Some(binary) = NotText::of(value) => Err(binary.error_message()),
-        other => Err(format!("it gives a {}, which cannot be stored", other.type_of())),
+        other => Err(format!("the result is a {}, which cannot be stored", other.type_of())),
     }
 }

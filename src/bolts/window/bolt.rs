@@ -37,7 +37,7 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
         self.context.as_ref().map_or(0, |context| context.clock().now_ms())
     }
 
-    /// Returns a record's place in the window's measure: a time in milliseconds, or the record's
+    /// Returns a record's time in the window's measure: a time in milliseconds, or the record's
     /// number. `closed` is the time up to which windows are closed.
     fn time_of(
         &self,
@@ -108,19 +108,21 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
             let next_start = end + window.step - window.size;
             let mut values = BTreeMap::<K, V>::new();
             let mut expired = Vec::new();
-            for PanePart { slot, start, key, value } in
+            for PanePart { state_key, start, key, value } in
                 panes(state).take_while(|part| part.start < end)
             {
                 match values.get_mut(key) {
                     Some(earlier) => (self.aggregate.merge)(earlier, value),
-                    None => drop(values.insert(key.clone(), value.clone())),
+                    None => {
+                        values.insert(key.clone(), value.clone());
+                    }
                 }
                 if start < next_start {
-                    expired.push(slot.clone());
+                    expired.push(state_key.clone());
                 }
             }
             (self.aggregate.finish)((end - window.size).max(0), end, values, out);
-            expired.iter().try_for_each(|slot| state.remove(slot))?;
+            expired.iter().try_for_each(|state_key| state.remove(state_key))?;
             state.put(WindowKey::Closed, WindowValue::Mark(end))?;
         }
     }
@@ -198,7 +200,8 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> StatefulB
 
     fn tick_every(&self) -> Option<std::time::Duration> {
         let window = &self.spec.window;
-        // Without an `idle` time no tick is needed, but `Duration::MAX` makes the engine call `end`.
+        // Without an `idle` time no tick is needed, but `Duration::MAX` makes the engine call
+        // `end`.
         let fallback = (window.measure == Measure::RecordTime).then_some(std::time::Duration::MAX);
         window.tick_interval().or(fallback)
     }

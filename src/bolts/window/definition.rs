@@ -149,11 +149,11 @@ impl Window {
 
     /// Returns how often the bolt must check the clock, or `None` if only records close windows.
     pub(super) fn tick_interval(&self) -> Option<Duration> {
-        let most = match self.measure {
+        let interval = match self.measure {
             Measure::RecordTime => self.idle? / 2,
             Measure::Clock => Duration::from_millis(self.step as u64 / 4),
             Measure::Count => return None,
         };
-        Some(most.clamp(Duration::from_millis(10), Duration::from_secs(1)))
+        Some(interval.clamp(Duration::from_millis(10), Duration::from_secs(1)))
     }
 }

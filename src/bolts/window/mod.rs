@@ -102,7 +102,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 }
 
 impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
-    /// Keeps an aggregate for each key. If a key can be in several partitions, repartition by it first.
+    /// Keeps an aggregate for each key. If a key can be in several partitions, repartition by it
+    /// first.
     pub fn key<L>(self, key: impl Fn(&T) -> L + Send + Sync + 'static) -> Windowing<'a, T, L> {
         let Self { stream, name, spec } = self;
         let WindowSpec { window, is_behind_repartition, time, late, .. } = spec;

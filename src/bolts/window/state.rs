@@ -37,12 +37,12 @@ pub(super) enum WindowValue<V> {
 /// The state of the window bolt in one partition.
 pub(super) type WindowState<K, V> = State<WindowKey<K>, WindowValue<V>>;
 
-/// Returns the time or the count that is stored under `slot`.
+/// Returns the time or the count that is stored under `state_key`.
 pub(super) fn stored_number<K: Storable + Ord, V: Storable>(
     state: &WindowState<K, V>,
-    slot: &WindowKey<K>,
+    state_key: &WindowKey<K>,
 ) -> Option<i64> {
-    if let WindowValue::Mark(stored_number) = state.get(slot)? {
+    if let WindowValue::Mark(stored_number) = state.get(state_key)? {
         Some(*stored_number)
     } else {
         None
@@ -52,7 +52,7 @@ pub(super) fn stored_number<K: Storable + Ord, V: Storable>(
 /// One stored part of a pane's aggregate for one key.
 pub(super) struct PanePart<'a, K, V> {
     /// The key in the state.
-    pub slot: &'a WindowKey<K>,
+    pub state_key: &'a WindowKey<K>,
     pub start: i64,
     /// The key of the records.
     pub key: &'a K,
@@ -63,10 +63,10 @@ pub(super) struct PanePart<'a, K, V> {
 pub(super) fn panes<K: Storable + Ord, V: Storable>(
     state: &WindowState<K, V>,
 ) -> impl Iterator<Item = PanePart<'_, K, V>> {
-    state.range(WindowKey::Pane(i64::MIN, None, 0)..).filter_map(|(slot, content)| {
-        match (slot, content) {
+    state.range(WindowKey::Pane(i64::MIN, None, 0)..).filter_map(|(state_key, content)| {
+        match (state_key, content) {
             (WindowKey::Pane(start, Some((key,)), _), WindowValue::Part(value)) => {
-                Some(PanePart { slot, start: *start, key, value })
+                Some(PanePart { state_key, start: *start, key, value })
             }
             _ => None,
         }

@@ -1,9 +1,9 @@
 //! Finds the schema of an Avro value or key, and reads the bytes with it.
 //!
-//! The schema comes from the [registry](super::registry), by the id in the message's frame, or from a
-//! file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema id.
-//! The parse bolts use the decoder for values. Sinks, expressions and dead letters use it through
-//! [`KeyDecoder`] and [`ValueCodec`].
+//! The schema comes from the [registry](super::registry), by the id in the message's frame, or from
+//! a file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema
+//! id. The parse bolts use the decoder for values. Sinks, expressions and dead letters use it
+//! through [`KeyDecoder`] and [`ValueCodec`].
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -79,7 +79,7 @@ fn read_schema_file(settings: &Section, part: KeyOrValue) -> Result<Option<Write
 
 impl AvroDecoder {
     pub fn new(settings: &Section) -> Result<Self> {
-        let registry = RegistrySettings::read(settings)?.map(Registry::new);
+        let registry = RegistrySettings::from_section(settings)?.map(Registry::new);
         let value_file = read_schema_file(settings, KeyOrValue::Value)?;
         let framings =
             [("auto", Framing::Auto), ("confluent", Framing::Confluent), ("none", Framing::None)];
@@ -192,6 +192,10 @@ impl AvroDecoder {
 }
 
 impl ValueCodec for AvroDecoder {
+    fn has_binary_values(&self) -> bool {
+        true
+    }
+
     fn to_json(&self, topic: &str, value: &[u8]) -> Option<String> {
         serde_json::to_string(&self.decode(topic, value)?).ok()
     }
@@ -215,7 +219,8 @@ impl KeyDecoder for AvroDecoder {
             Some(DecodedKey { is_wrapped: writer.has_wrapped(&record), record })
         };
         let bytes = || Bytes::copy_from_slice(key);
-        // No schema has the id 0. A key that starts with five zero bytes is more likely a binary number.
+        // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
+        // number.
         match (schema_id(key).filter(|&id| id > 0), &self.key_file) {
             (Some(id), _) if self.uses_registry() => {
                 let writer = self.fetch(topic, KeyOrValue::Key, id)?;

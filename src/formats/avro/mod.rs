@@ -1,4 +1,5 @@
-//! The Avro format: each message is one Avro record, whose schema is in a Schema Registry or in a file.
+//! The Avro format: each message is one Avro record, whose schema is in a Schema Registry or in a
+//! file.
 //!
 //! - [`keys`] declares the settings.
 //! - [`bolts`] has the parse bolts. The TOML topology uses [`CheckAvro`].

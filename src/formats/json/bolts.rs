@@ -1,4 +1,5 @@
-//! The bolts that parse JSON messages: [`CheckJson`] keeps the text, and [`ParseJson`] deserializes it.
+//! The bolts that parse JSON messages: [`CheckJson`] keeps the text, and [`ParseJson`] deserializes
+//! it.
 //!
 //! `CheckJson` runs for every message of a JSON topology in TOML, so it is on the hot path.
 

@@ -1,7 +1,8 @@
 //! The text format: each message is any UTF-8 text. It has no keys of its own.
 //!
-//! The TOML topology wraps each text in the JSON record `{"value": "..."}`, so that filters and sinks
-//! treat it like any other record. A Rust topology uses [`ParseText`] to get a `String` instead.
+//! The TOML topology wraps each text in the JSON record `{"value": "..."}`, so that filters and
+//! sinks treat it like any other record. A Rust topology uses [`ParseText`] to get a `String`
+//! instead.
 
 use super::fixed_fields::FixedFields;
 use super::{InputFormat, MessageParser, ParseStep};
@@ -47,7 +48,8 @@ fn wrap_text(message: &Message) -> Result<Json> {
 pub struct ParseText;
 
 impl ParseText {
-    /// Creates the bolt. Pass `ParseText::new` to [`Stream::bolt`](crate::Stream::bolt) as the factory.
+    /// Creates the bolt. Pass `ParseText::new` to [`Stream::bolt`](crate::Stream::bolt) as the
+    /// factory.
     pub fn new() -> Self {
         Self
     }

@@ -27,7 +27,7 @@ pub(crate) struct AvroReader<'a>(pub &'a [u8]);
 
 #[cold]
 fn truncated_error() -> SchemaMismatch {
-    SchemaMismatch::new("is cut short")
+    SchemaMismatch::new("is truncated")
 }
 
 impl<'a> AvroReader<'a> {
@@ -142,7 +142,9 @@ impl<'a> AvroReader<'a> {
     pub fn skip(&mut self, schema: &Schema, id: Id) -> AvroResult<&'a [u8]> {
         let before = self.0;
         match &schema[id] {
-            Type::String => drop(self.bytes()?),
+            Type::String => {
+                self.bytes()?;
+            }
             Type::Array(of) => self.items(|items, _| items.skip(schema, *of).map(drop))?,
             Type::Map(of) => {
                 self.items(|map, _| map.bytes().and(map.skip(schema, *of)).map(drop))?
@@ -154,7 +156,9 @@ impl<'a> AvroReader<'a> {
             Type::Record { fields, .. } => {
                 fields.iter().try_for_each(|field| self.skip(schema, field.kind).map(drop))?
             }
-            scalar => drop(self.value(scalar)?),
+            scalar => {
+                self.value(scalar)?;
+            }
         }
         Ok(&before[..before.len() - self.0.len()])
     }

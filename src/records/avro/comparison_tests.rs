@@ -1,6 +1,7 @@
 //! Compares this implementation of Avro with the apache-avro crate, which is called the reference
-//! here. Both must accept the same schemas, and decode each other's bytes to the same values. No type
-//! or encoding is left out. The tests of `lake::encoders` check whole Avro files in the same way.
+//! here. Both must accept the same schemas, and decode each other's bytes to the same values. No
+//! type or encoding is left out. The tests of `lake::encoders` check whole Avro files in the same
+//! way.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -124,7 +125,8 @@ fn assert_same_values(schema: &Schema, reference: &apache_avro::Schema, ours: &[
     assert_eq!(value, expected, "{text}");
     assert!(unread.is_empty(), "{text}");
 
-    // The reference divides arrays and maps into other blocks, and reorders maps, so its bytes differ.
+    // The reference divides arrays and maps into other blocks, and reorders maps, so its bytes
+    // differ.
     let writer = GenericDatumWriter::builder(reference).build().unwrap();
     let theirs =
         writer.write_value_to_vec(value).unwrap_or_else(|error| panic!("{error} in {text}"));

@@ -43,7 +43,8 @@ pub(super) fn accepted_forms(kind: &Type) -> String {
 pub(crate) fn write_json_form(kind: &Type, json: &str, out: &mut Vec<u8>) -> Option<()> {
     let json = JsonField(json);
     match kind {
-        // The text has an offset exactly if the type has a zone, so the topology's zone is not needed.
+        // The text has an offset exactly if the type has a zone, so the topology's zone is not
+        // needed.
         Type::Date | Type::Time(_) | Type::Timestamp { .. } if json.is_string() => {
             write_time(kind, &json.text()?, Times::default().reader(), out).ok()
         }

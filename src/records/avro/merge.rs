@@ -13,18 +13,35 @@ impl Schema {
     pub fn merge(&self, other: &Self, absent: Absent) -> Option<Self> {
         let mut merger =
             Merger { sides: [self, other], absent, types: Vec::new(), done: BTreeMap::new() };
-        let root = merger.merge([(0, self.root), (1, other.root)])?;
-        let merged = Self::new(merger.types, root);
+        let left_root = SideType { side: 0, id: self.root };
+        let right_root = SideType { side: 1, id: other.root };
+        let root = merger.merge(left_root, right_root)?;
+        let mut merged = Self::new(merger.types, root);
+
         // If the result equals either version, keep that version's text, which has its
         // documentation.
         let same = [self, other].into_iter().find(|side| side.fingerprint == merged.fingerprint);
-        Some(Self { text: same.map_or(merged.text, |side| side.text.clone()), ..merged })
+        if let Some(same) = same {
+            merged.text.clone_from(&same.text);
+        }
+        Some(merged)
     }
 }
 
-/// A type in one of the two schemas: the index in [`Merger::sides`], and the type's id in that
-/// schema.
-type SideType = (usize, Id);
+/// A type in one of the two schemas.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SideType {
+    /// The schema's index in [`Merger::sides`].
+    side: usize,
+    id: Id,
+}
+
+impl SideType {
+    /// Returns another type of the same schema, such as the type of a field of this record.
+    fn with_id(self, id: Id) -> Self {
+        Self { side: self.side, id }
+    }
+}
 
 /// The state of merging two schemas, which are called sides.
 struct Merger<'a> {
@@ -32,101 +49,144 @@ struct Merger<'a> {
     absent: Absent,
     /// The types of the merged schema.
     types: Vec<Type>,
-    /// The merged type for each pair that has been visited.
-    done: BTreeMap<[SideType; 2], Id>,
+    /// The merged type for each pair of types, other than unions, that has been visited.
+    done: BTreeMap<(SideType, SideType), Id>,
 }
 
-impl Merger<'_> {
+impl<'a> Merger<'a> {
+    fn schema_of(&self, kind: SideType) -> &'a Schema {
+        self.sides[kind.side]
+    }
+
     /// Returns the merged type of a pair. Merging a type with itself copies it.
-    fn merge(&mut self, pair: [SideType; 2]) -> Option<Id> {
-        if let Some(&id) = self.done.get(&pair) {
+    fn merge(&mut self, left: SideType, right: SideType) -> Option<Id> {
+        if let Some(&id) = self.done.get(&(left, right)) {
             return Some(id);
         }
-        let [(left, one), (right, other)] = pair.map(|(side, id)| (side, &self.sides[side][id]));
-        if [one, other].iter().any(|kind| matches!(kind, Type::Union(_))) {
-            let branches = self.branches(pair)?;
+        let left_type = &self.schema_of(left)[left.id];
+        let right_type = &self.schema_of(right)[right.id];
+        if matches!(left_type, Type::Union(_)) || matches!(right_type, Type::Union(_)) {
+            let branches = self.merge_branches(left, right)?;
             return Some(add(&mut self.types, Type::Union(branches)));
         }
+
         // The id is reserved before the parts are merged, since a record may contain itself.
-        let id = add(&mut self.types, one.clone());
-        self.done.insert(pair, id);
-        self.types[id] = match (one, other) {
-            (Type::Array(a), Type::Array(b)) => Type::Array(self.merge([(left, *a), (right, *b)])?),
-            (Type::Map(a), Type::Map(b)) => Type::Map(self.merge([(left, *a), (right, *b)])?),
-            (Type::Record { name, fields: a }, Type::Record { name: same, fields: b })
-                if name == same =>
-            {
-                Type::Record { name: name.clone(), fields: self.fields([(left, a), (right, b)])? }
+        let id = add(&mut self.types, left_type.clone());
+        self.done.insert((left, right), id);
+        self.types[id] = match (left_type, right_type) {
+            (Type::Array(left_items), Type::Array(right_items)) => {
+                Type::Array(self.merge(left.with_id(*left_items), right.with_id(*right_items))?)
+            }
+            (Type::Map(left_values), Type::Map(right_values)) => {
+                Type::Map(self.merge(left.with_id(*left_values), right.with_id(*right_values))?)
+            }
+            (
+                Type::Record { name, fields: left_fields },
+                Type::Record { name: right_name, fields: right_fields },
+            ) if name == right_name => {
+                let fields = self.merge_fields(left, left_fields, right, right_fields)?;
+                Type::Record { name: name.clone(), fields }
             }
             (Type::Record { .. } | Type::Array(_) | Type::Map(_), _) => return None,
-            _ => wider(one, other)?,
+            _ => wider(left_type, right_type)?,
         };
         Some(id)
     }
 
-    /// Merges a pair in which at least one type is a union. The side with more branches must have a
-    /// counterpart for each branch of the other side, except null.
-    fn branches(&mut self, pair: [SideType; 2]) -> Option<Vec<Id>> {
-        let sides = self.sides;
-        let count = |&(side, id): &SideType| {
-            let branches = sides[side].branches(&id).len();
-            (branches - usize::from(sides[side].is_nullable(id)), branches)
-        };
-        let [(many, wide), (few, narrow)] =
-            if count(&pair[1]) > count(&pair[0]) { [pair[1], pair[0]] } else { pair };
-        let own = sides[many].branches(&wide);
-        let mut partners = BTreeMap::new();
+    /// Returns the number of a type's branches without null, and then with null. A type that is not
+    /// a union counts as one branch.
+    fn branch_counts(&self, kind: SideType) -> (usize, usize) {
+        let schema = self.schema_of(kind);
+        let all = schema.branches(&kind.id).len();
+        let nulls = usize::from(schema.is_nullable(kind.id));
+        (all - nulls, all)
+    }
+
+    /// Merges a pair in which at least one type is a union. The type with more branches must have a
+    /// counterpart for each branch of the other type, except null.
+    fn merge_branches(&mut self, left: SideType, right: SideType) -> Option<Vec<Id>> {
+        let is_right_wider = self.branch_counts(right) > self.branch_counts(left);
+        let wide = if is_right_wider { right } else { left };
+        let narrow = if is_right_wider { left } else { right };
+        let wide_schema = self.schema_of(wide);
+        let narrow_schema = self.schema_of(narrow);
+
         let mut merged = Vec::new();
-        for &branch in sides[few].branches(&narrow) {
-            match counterpart((sides[few], narrow), branch, (sides[many], wide)) {
-                Some(index) => drop(partners.insert(index, (few, branch))),
-                None if sides[few][branch] == Type::Null => {
-                    merged.push(add(&mut self.types, Type::Null))
-                }
-                None => return None,
+        // The narrow type's branches, keyed by the index of their counterpart in the wide type.
+        let mut partners = BTreeMap::new();
+        for &branch in narrow_schema.branches(&narrow.id) {
+            if let Some(index) = counterpart(narrow_schema, narrow.id, branch, wide_schema, wide.id)
+            {
+                partners.insert(index, narrow.with_id(branch));
+            } else if narrow_schema[branch] == Type::Null {
+                merged.push(add(&mut self.types, Type::Null));
+            } else {
+                return None;
             }
         }
-        for (index, &branch) in own.iter().enumerate() {
-            let mut pair = [(many, branch), *partners.get(&index).unwrap_or(&(many, branch))];
-            pair.sort();
-            merged.push(self.merge(pair)?);
+
+        for (index, &branch) in wide_schema.branches(&wide.id).iter().enumerate() {
+            let branch = wide.with_id(branch);
+            // A branch without a partner is copied.
+            let partner = partners.get(&index).copied().unwrap_or(branch);
+            // The left schema's type comes first, as in every other pair.
+            merged.push(self.merge(branch.min(partner), branch.max(partner))?);
         }
         Some(merged)
     }
 
-    /// Merges the fields of two records, in the order of the record that has more.
-    fn fields(&mut self, [(left, a), (right, b)]: [(usize, &[Field]); 2]) -> Option<Vec<Field>> {
-        let (first, second) = if b.len() > a.len() { (b, a) } else { (a, b) };
-        let others = second.iter().filter(|field| named(first, &field.name).is_none());
-        // Spark and Hive would see two names that differ only in case as a duplicate column.
-        let differs_only_in_case =
-            |new: &Field| first.iter().any(|old| old.name.eq_ignore_ascii_case(&new.name));
-        if others.clone().any(differs_only_in_case) {
-            return None;
+    /// Merges the fields of the records `left` and `right`, in the order of the record that has
+    /// more.
+    fn merge_fields(
+        &mut self,
+        left: SideType,
+        left_fields: &[Field],
+        right: SideType,
+        right_fields: &[Field],
+    ) -> Option<Vec<Field>> {
+        let is_right_longer = right_fields.len() > left_fields.len();
+        let longer = if is_right_longer { right_fields } else { left_fields };
+        let shorter = if is_right_longer { left_fields } else { right_fields };
+
+        let mut all_fields = Vec::from_iter(longer);
+        for field in shorter {
+            if named(longer, &field.name).is_some() {
+                continue;
+            }
+            // Spark and Hive would see two names that differ only in case as a duplicate column.
+            if longer.iter().any(|other| other.name.eq_ignore_ascii_case(&field.name)) {
+                return None;
+            }
+            all_fields.push(field);
         }
+
         let mut merged = Vec::new();
-        for field in first.iter().chain(others) {
-            let (kind, default) = match (named(a, &field.name), named(b, &field.name)) {
-                (Some(a), Some(b)) => {
-                    let default = b.default.as_ref().or(a.default.as_ref());
-                    (self.merge([(left, a.kind), (right, b.kind)])?, default.cloned())
-                }
-                (Some(_), None) => self.optional(left, field)?,
-                (None, _) => self.optional(right, field)?,
-            };
-            merged.push(Field { name: field.name.clone(), kind, default });
+        for field in all_fields {
+            let in_left = named(left_fields, &field.name);
+            let in_right = named(right_fields, &field.name);
+            merged.push(match (in_left, in_right) {
+                (Some(in_left), Some(in_right)) => Field {
+                    name: field.name.clone(),
+                    kind: self.merge(left.with_id(in_left.kind), right.with_id(in_right.kind))?,
+                    default: in_right.default.as_ref().or(in_left.default.as_ref()).cloned(),
+                },
+                (Some(_), None) => self.optional_field(left, field)?,
+                (None, _) => self.optional_field(right, field)?,
+            });
         }
         Some(merged)
     }
 
-    /// Returns the type and the default for a field that only one side has. The type becomes
-    /// nullable if nothing else can fill the field.
-    fn optional(&mut self, side: usize, field: &Field) -> Option<(Id, Option<serde_json::Value>)> {
-        let kind = self.merge([(side, field.kind); 2])?;
-        Some(match self.absent.filler(self.sides[side], field) {
-            Some(_) => (kind, field.default.clone()),
-            None => (add_nullable(&mut self.types, kind), Some(serde_json::Value::Null)),
-        })
+    /// Copies a field that only `record` has. The copy becomes nullable if nothing else can fill it
+    /// in the records of the other side.
+    fn optional_field(&mut self, record: SideType, field: &Field) -> Option<Field> {
+        let field_type = record.with_id(field.kind);
+        let mut copy = Field { kind: self.merge(field_type, field_type)?, ..field.clone() };
+        if self.absent.filler(self.schema_of(record), field).is_none() {
+            copy.kind = add_nullable(&mut self.types, copy.kind);
+            copy.default = Some(serde_json::Value::Null);
+        }
+        Some(copy)
     }
 }
 
@@ -141,15 +201,17 @@ pub(super) fn wider(one: &Type, other: &Type) -> Option<Type> {
         (Type::Int, Type::Long) | (Type::Long, Type::Int) => Type::Long,
         (Type::Float, Type::Double) | (Type::Double, Type::Float) => Type::Double,
         (
-            Type::Decimal { precision: a, scale, fixed },
-            Type::Decimal { precision: b, scale: same_scale, fixed: same_fixed },
-        ) if (scale, fixed) == (same_scale, same_fixed) => {
-            Type::Decimal { precision: *a.max(b), scale: *scale, fixed: fixed.clone() }
-        }
-        (Type::Enum { name, symbols }, Type::Enum { name: same, symbols: more })
-            if name == same =>
+            Type::Decimal { precision, scale, fixed },
+            Type::Decimal { precision: other_precision, scale: other_scale, fixed: other_fixed },
+        ) if scale == other_scale && fixed == other_fixed => Type::Decimal {
+            precision: *precision.max(other_precision),
+            scale: *scale,
+            fixed: fixed.clone(),
+        },
+        (Type::Enum { name, symbols }, Type::Enum { name: other_name, symbols: other_symbols })
+            if name == other_name =>
         {
-            let new = more.iter().filter(|symbol| !symbols.contains(symbol));
+            let new = other_symbols.iter().filter(|symbol| !symbols.contains(symbol));
             Type::Enum { name: name.clone(), symbols: symbols.iter().chain(new).cloned().collect() }
         }
         _ => return None,

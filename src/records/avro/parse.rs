@@ -47,8 +47,8 @@ impl SchemaParser {
     /// Parses one schema, and returns its root. The schema may refer to the types of those parsed
     /// earlier.
     pub fn parse_text(&mut self, text: &str) -> ParseResult<Id> {
-        let json =
-            serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+        let json = serde_json::from_str(text)
+            .map_err(|error| format!("the schema is not JSON: {error}"))?;
         self.parse(&json, "")
     }
 

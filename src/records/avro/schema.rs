@@ -15,8 +15,8 @@ use super::print::print;
 pub(crate) type Id = usize;
 
 /// An Avro schema. Its root is always a record.
-// Threads change the reference count of its `Arc` for each record. The alignment keeps the fields off
-// that cache line, so that reading them does not stall.
+// Threads change the reference count of its `Arc` for each record. The alignment keeps the fields
+// off that cache line, so that reading them does not stall.
 #[repr(align(128))]
 #[derive(Debug)]
 pub(crate) struct Schema {
@@ -61,7 +61,8 @@ pub(crate) enum Type {
         is_local: bool,
     },
     Duration(Fixed),
-    /// An `int` or a `long` that a `connect.name` declares to be a date or a time. Its JSON form is the number.
+    /// An `int` or a `long` that a `connect.name` declares to be a date or a time. Its JSON form is
+    /// the number.
     Connect(&'static ConnectTime),
     Array(Id),
     Map(Id),

@@ -34,46 +34,74 @@ pub(crate) struct Translation {
     steps: Vec<TranslationStep>,
 }
 
-/// How one value is rewritten. A `usize` is the index of another step.
+/// The index of a step in [`Translation::steps`].
+type StepIndex = usize;
+
+/// How one value is rewritten.
 enum TranslationStep {
     /// Copies the bytes of a value of this type.
     Copy(Id),
     FloatToDouble,
     /// Renumbers an enum. The list has the new index of each old symbol.
     Symbols(Vec<i64>),
-    Array(usize),
-    Map(usize),
+    /// Runs a step for each item of an array, or for each value of a map.
+    Items {
+        step: StepIndex,
+        has_keys: bool,
+    },
     /// Reads a union's index, and runs the step for that branch.
-    FromUnion(Vec<usize>),
-    /// Writes this index of a union's branch, and runs the step for the value.
-    IntoUnion(i64, usize),
-    /// Writes each field of the new record. The second part is the types of the old fields, and is
-    /// present only if their order changes, so that they must be split up first.
-    Record(Vec<FieldSource>, Option<Vec<Id>>),
+    FromUnion(Vec<StepIndex>),
+    /// Writes the index of a union's branch, and runs the step for the value.
+    IntoUnion {
+        branch: i64,
+        step: StepIndex,
+    },
+    /// Writes each field of a new record, in which the old fields keep their order.
+    Record(Vec<FieldSource>),
+    /// Writes each field of a new record, in which the old fields have another order. The old
+    /// record is first split into its fields, which have the types `old_types`.
+    ReorderedRecord {
+        sources: Vec<FieldSource>,
+        old_types: Vec<Id>,
+    },
 }
 
 /// Where a field of the new record comes from.
 enum FieldSource {
     /// The old record's field at `index`, rewritten by `step`.
-    Field { index: usize, step: usize },
+    Field { index: usize, step: StepIndex },
     /// These bytes, since the old record lacks the field.
     Filler(Vec<u8>),
 }
 
-/// Returns the index of the branch in `other` that corresponds to `branch` of `own`. If both have
-/// only one branch besides null, those correspond. Otherwise branches correspond by [`Type::key`].
-pub(super) fn counterpart(own: (&Schema, Id), branch: Id, other: (&Schema, Id)) -> Option<usize> {
-    let values = |(schema, id): (&Schema, Id)| {
-        let branches = schema.branches(&id).iter().enumerate();
-        Vec::from_iter(branches.filter(|(_, b)| schema[**b] != Type::Null).map(|(index, _)| index))
-    };
-    let kind = &own.0[branch];
-    let branches = other.0.branches(&other.1);
-    let same = branches.iter().position(|&id| other.0[id].key() == kind.key());
-    match (&values(own)[..], &values(other)[..]) {
-        ([_], &[only]) if *kind != Type::Null => Some(only),
-        _ => same,
+/// Returns the index of the branch of the type `to` that corresponds to `branch` of the type
+/// `from`. A type that is not a union counts as its own only branch.
+///
+/// If both types have only one branch besides null, those correspond, so that a nullable `int` can
+/// become a nullable `long`. Otherwise branches correspond by [`Type::key`].
+pub(super) fn counterpart(
+    from_schema: &Schema,
+    from: Id,
+    branch: Id,
+    to_schema: &Schema,
+    to: Id,
+) -> Option<usize> {
+    let kind = &from_schema[branch];
+    if *kind != Type::Null
+        && only_non_null_branch(from_schema, from).is_some()
+        && let Some(index) = only_non_null_branch(to_schema, to)
+    {
+        return Some(index);
     }
+    to_schema.branches(&to).iter().position(|&other| to_schema[other].key() == kind.key())
+}
+
+/// Returns the index of the branch that is not null, if the type has exactly one such branch.
+fn only_non_null_branch(schema: &Schema, id: Id) -> Option<usize> {
+    let branches = schema.branches(&id);
+    let mut non_null = (0..branches.len()).filter(|&index| schema[branches[index]] != Type::Null);
+    let first = non_null.next()?;
+    non_null.next().is_none().then_some(first)
 }
 
 impl Translation {
@@ -98,41 +126,64 @@ impl Translation {
         Ok(scratch)
     }
 
-    fn run(&self, step: usize, reader: &mut AvroReader<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
+    /// Reads one value from `reader`, and appends it to `out` as `step` rewrites it.
+    fn run(
+        &self,
+        step: StepIndex,
+        reader: &mut AvroReader<'_>,
+        out: &mut Vec<u8>,
+    ) -> AvroResult<()> {
         match &self.steps[step] {
             TranslationStep::Copy(id) => out.extend_from_slice(reader.skip(&self.from, *id)?),
             TranslationStep::FloatToDouble => {
-                out.extend(f64::from(f32::from_le_bytes(reader.array()?)).to_le_bytes())
+                let float = f32::from_le_bytes(reader.array()?);
+                out.extend(f64::from(float).to_le_bytes());
             }
-            TranslationStep::Symbols(indexes) => write_long(*reader.choice(indexes)?.1, out),
-            TranslationStep::FromUnion(steps) => self.run(*reader.choice(steps)?.1, reader, out)?,
-            TranslationStep::IntoUnion(index, step) => {
-                write_long(*index, out);
+            TranslationStep::Symbols(new_indexes) => {
+                let (_, &new_index) = reader.choice(new_indexes)?;
+                write_long(new_index, out);
+            }
+            TranslationStep::FromUnion(steps) => {
+                let (_, &step) = reader.choice(steps)?;
+                self.run(step, reader, out)?;
+            }
+            TranslationStep::IntoUnion { branch, step } => {
+                write_long(*branch, out);
                 self.run(*step, reader, out)?;
             }
-            kind @ (TranslationStep::Array(step) | TranslationStep::Map(step)) => loop {
+            TranslationStep::Items { step, has_keys } => loop {
+                // Items come in blocks, and an empty block marks the end.
                 let count = reader.block()?;
                 write_long(count as i64, out);
                 if count == 0 {
                     break;
                 }
                 for _ in 0..count {
-                    if matches!(kind, TranslationStep::Map(_)) {
+                    if *has_keys {
                         write_bytes(reader.bytes()?, out);
                     }
                     self.run(*step, reader, out)?;
                 }
             },
-            TranslationStep::Record(parts, shuffled) => {
-                let fields = shuffled.iter().flatten().map(|&id| reader.skip(&self.from, id));
-                let fields = fields.collect::<AvroResult<Vec<_>>>()?;
-                for part in parts {
-                    match part {
+            TranslationStep::Record(sources) => {
+                for source in sources {
+                    match source {
                         FieldSource::Filler(bytes) => out.extend_from_slice(bytes),
-                        FieldSource::Field { index, step } => match fields.get(*index) {
-                            Some(bytes) => self.run(*step, &mut AvroReader(bytes), out)?,
-                            None => self.run(*step, reader, out)?,
-                        },
+                        FieldSource::Field { step, .. } => self.run(*step, reader, out)?,
+                    }
+                }
+            }
+            TranslationStep::ReorderedRecord { sources, old_types } => {
+                let mut old_fields = Vec::with_capacity(old_types.len());
+                for &id in old_types {
+                    old_fields.push(reader.skip(&self.from, id)?);
+                }
+                for source in sources {
+                    match source {
+                        FieldSource::Filler(bytes) => out.extend_from_slice(bytes),
+                        FieldSource::Field { index, step } => {
+                            self.run(*step, &mut AvroReader(old_fields[*index]), out)?;
+                        }
                     }
                 }
             }
@@ -141,7 +192,8 @@ impl Translation {
     }
 }
 
-/// The state of planning a [`Translation`].
+/// The state of planning a [`Translation`]. Each method returns `None` if some value of the old
+/// type would not fit the new type.
 struct Planner<'a> {
     from: &'a Schema,
     to: &'a Schema,
@@ -149,67 +201,108 @@ struct Planner<'a> {
     steps: Vec<TranslationStep>,
     /// The step for each pair of types that has been visited, which ends the recursion for
     /// recursive types.
-    done: BTreeMap<(Id, Id), usize>,
+    done: BTreeMap<(Id, Id), StepIndex>,
 }
 
 impl Planner<'_> {
     /// Plans the step from one type to another, and returns its index.
-    fn plan(&mut self, from: Id, to: Id) -> Option<usize> {
+    fn plan(&mut self, from: Id, to: Id) -> Option<StepIndex> {
         if let Some(&index) = self.done.get(&(from, to)) {
             return Some(index);
         }
+
+        // A placeholder reserves the index, since a record may contain itself.
         let index = self.push(TranslationStep::Copy(from));
         self.done.insert((from, to), index);
         self.steps[index] = match (&self.from[from], &self.to[to]) {
             (Type::Union(branches), _) => {
-                let mut plan = |&branch| self.branch(from, branch, to).map(|step| self.push(step));
-                TranslationStep::FromUnion(branches.iter().map(&mut plan).collect::<Option<_>>()?)
+                let mut steps = Vec::new();
+                for &branch in branches {
+                    let step = self.plan_branch(from, branch, to)?;
+                    steps.push(self.push(step));
+                }
+                TranslationStep::FromUnion(steps)
             }
-            (_, Type::Union(_)) => self.branch(from, from, to)?,
-            (Type::Array(a), Type::Array(b)) => TranslationStep::Array(self.plan(*a, *b)?),
-            (Type::Map(a), Type::Map(b)) => TranslationStep::Map(self.plan(*a, *b)?),
-            (Type::Record { name, fields: a }, Type::Record { name: same, fields: b })
-                if name == same =>
-            {
-                self.record(a, b)?
+            (_, Type::Union(_)) => self.plan_branch(from, from, to)?,
+            (Type::Array(old_items), Type::Array(new_items)) => {
+                TranslationStep::Items { step: self.plan(*old_items, *new_items)?, has_keys: false }
             }
+            (Type::Map(old_values), Type::Map(new_values)) => TranslationStep::Items {
+                step: self.plan(*old_values, *new_values)?,
+                has_keys: true,
+            },
+            (
+                Type::Record { name: old_name, fields: old_fields },
+                Type::Record { name: new_name, fields: new_fields },
+            ) if old_name == new_name => self.plan_record(old_fields, new_fields)?,
             (Type::Record { .. } | Type::Array(_) | Type::Map(_), _) => return None,
-            (narrow, wide) if wider(wide, narrow)? != *wide => return None,
-            (Type::Float, Type::Double) => TranslationStep::FloatToDouble,
-            (Type::Enum { symbols, .. }, Type::Enum { symbols: all, .. }) => {
-                let index = |symbol| all.iter().position(|same| same == symbol).map(|at| at as i64);
-                TranslationStep::Symbols(symbols.iter().map(index).collect::<Option<_>>()?)
-            }
-            _ => TranslationStep::Copy(from),
+            (old, new) => plan_scalar(from, old, new)?,
         };
         Some(index)
     }
 
-    fn push(&mut self, step: TranslationStep) -> usize {
+    fn push(&mut self, step: TranslationStep) -> StepIndex {
         self.steps.push(step);
         self.steps.len() - 1
     }
 
-    fn branch(&mut self, from: Id, branch: Id, to: Id) -> Option<TranslationStep> {
-        let Type::Union(branches) = &self.to[to] else { return None };
-        let index = counterpart((self.from, from), branch, (self.to, to))?;
-        Some(TranslationStep::IntoUnion(index as i64, self.plan(branch, branches[index])?))
+    /// Plans how one `branch` of the type `from` is written into the union `to`.
+    fn plan_branch(&mut self, from: Id, branch: Id, to: Id) -> Option<TranslationStep> {
+        let Type::Union(new_branches) = &self.to[to] else { return None };
+        let index = counterpart(self.from, from, branch, self.to, to)?;
+        let step = self.plan(branch, new_branches[index])?;
+        Some(TranslationStep::IntoUnion { branch: index as i64, step })
     }
 
-    fn record(&mut self, from: &[Field], to: &[Field]) -> Option<TranslationStep> {
-        let mut parts = Vec::new();
-        let mut order = Vec::new();
-        for field in to {
-            parts.push(match from.iter().position(|own| own.name == field.name) {
+    /// Matches the fields of two records by name.
+    fn plan_record(
+        &mut self,
+        old_fields: &[Field],
+        new_fields: &[Field],
+    ) -> Option<TranslationStep> {
+        let mut sources = Vec::new();
+        // The indexes of the old fields, in the order of the new record.
+        let mut old_indexes = Vec::new();
+        for field in new_fields {
+            match old_fields.iter().position(|old| old.name == field.name) {
                 Some(index) => {
-                    order.push(index);
-                    FieldSource::Field { index, step: self.plan(from[index].kind, field.kind)? }
+                    let step = self.plan(old_fields[index].kind, field.kind)?;
+                    sources.push(FieldSource::Field { index, step });
+                    old_indexes.push(index);
                 }
-                None => FieldSource::Filler(self.absent.filler(self.to, field)?),
-            });
+                None => sources.push(FieldSource::Filler(self.absent.filler(self.to, field)?)),
+            }
         }
-        let shuffled = (!order.is_sorted()).then(|| from.iter().map(|field| field.kind).collect());
-        // Every old field must have a place in the new record.
-        (order.len() == from.len()).then_some(TranslationStep::Record(parts, shuffled))
+
+        // An old field that the new record lacks would be lost.
+        if old_indexes.len() != old_fields.len() {
+            return None;
+        }
+        if old_indexes.is_sorted() {
+            return Some(TranslationStep::Record(sources));
+        }
+        let old_types = old_fields.iter().map(|field| field.kind).collect();
+        Some(TranslationStep::ReorderedRecord { sources, old_types })
     }
+}
+
+/// Plans the step from the scalar type `old`, whose id is `old_id`, to the type `new`. Returns
+/// `None` unless `new` holds all values of `old`.
+fn plan_scalar(old_id: Id, old: &Type, new: &Type) -> Option<TranslationStep> {
+    if wider(new, old)? != *new {
+        return None;
+    }
+    Some(match (old, new) {
+        (Type::Float, Type::Double) => TranslationStep::FloatToDouble,
+        (Type::Enum { symbols: old_symbols, .. }, Type::Enum { symbols: new_symbols, .. }) => {
+            let mut new_indexes = Vec::new();
+            for symbol in old_symbols {
+                let index = new_symbols.iter().position(|new| new == symbol)?;
+                new_indexes.push(index as i64);
+            }
+            TranslationStep::Symbols(new_indexes)
+        }
+        // The other widenings, such as from `int` to `long`, keep the encoding.
+        _ => TranslationStep::Copy(old_id),
+    })
 }

@@ -28,7 +28,9 @@ impl WriterSchema {
     /// that it uses itself.
     pub fn parse(text: &str, references: &[String]) -> Result<Self, String> {
         let mut parser = SchemaParser::default();
-        references.iter().try_for_each(|reference| parser.parse_text(reference).map(drop))?;
+        for reference in references {
+            parser.parse_text(reference)?;
+        }
         let root = parser.parse_text(text)?;
         let types = parser.types;
         let top = types[root].clone();
@@ -55,8 +57,8 @@ impl WriterSchema {
         Ok(Avro { schema: schema.clone(), bytes })
     }
 
-    /// Reads the bytes that follow the magic byte and the schema id. Confluent's serializers write a top-level
-    /// `bytes` value with no length in front.
+    /// Reads the bytes that follow the magic byte and the schema id. Confluent's serializers write
+    /// a top-level `bytes` value with no length in front.
     #[inline]
     pub fn read_framed(&self, bytes: Bytes) -> AvroResult<Avro> {
         if !matches!(self.top, Type::Bytes | Type::Decimal { fixed: None, .. } | Type::BigDecimal) {

@@ -79,8 +79,8 @@ impl FieldRules {
             && self.key_decoder.get().is_some_and(|decoder| decoder.may_miss_avro_keys())
     }
 
-    /// Classifies a key, and decodes it if it is Avro. Fails only if the schema registry is
-    /// unavailable.
+    /// Classifies a key, and decodes it if it is Avro. Fails only if the schema registry cannot be
+    /// asked, for example because it is down or refuses the credentials.
     pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<MessageKey<'a>> {
         let decoder = self.key_decoder.get().filter(|_| !self.keys_are_text);
         Ok(match decoder.map_or(Ok(None), |decoder| decoder.key(topic, key)) {
@@ -105,8 +105,8 @@ impl FieldRules {
     }
 
     /// Converts the value that `path` has `found` to what a sink may store. An Avro key is decoded,
-    /// binary data is marked as binary, and `$value` loses its hidden values. A field of the record
-    /// is returned unchanged. The result may borrow from `scratch`.
+    /// binary data is marked as binary, and `$value` loses its masked and dropped values. A field
+    /// of the record is returned unchanged. The result may borrow from `scratch`.
     #[inline]
     pub fn storable<'a, T>(
         &self,
@@ -126,10 +126,9 @@ impl FieldRules {
                     }
                     None => bytes,
                 };
-                if self.value_codec.get().is_some() {
-                    JsonValue::Binary(bytes)
-                } else {
-                    JsonValue::Bytes(bytes)
+                match self.values_are_binary.get() {
+                    Some(true) => JsonValue::Binary(bytes),
+                    Some(false) | None => JsonValue::Bytes(bytes),
                 }
             }
             (_, StoredAs::Bytes) => JsonValue::Bytes(bytes),

@@ -52,6 +52,9 @@ pub(crate) struct FieldRules {
     key_decoder: OnceLock<Arc<dyn KeyDecoder>>,
     /// Set by an input format whose values are neither JSON nor plain text.
     value_codec: OnceLock<Arc<dyn ValueCodec>>,
+    /// The codec's [`has_binary_values`](ValueCodec::has_binary_values), so that the codec need not
+    /// be asked for each record.
+    values_are_binary: OnceLock<bool>,
     hidden: RwLock<hidden_paths::HiddenFields>,
     /// The field paths that [`watch`](Self::watch) has registered.
     paths: Mutex<Vec<FieldPath>>,
@@ -65,7 +68,8 @@ impl FieldRules {
 
     /// Sets the codec for values. Only the first call has an effect.
     pub fn set_value_codec(&self, codec: Arc<dyn ValueCodec>) {
-        self.value_codec.get_or_init(|| codec);
+        let codec = self.value_codec.get_or_init(|| codec);
+        self.values_are_binary.get_or_init(|| codec.has_binary_values());
     }
 
     /// Returns a reader for the times in a tuple's record. It knows the record's Avro schema, if
@@ -73,7 +77,7 @@ impl FieldRules {
     pub fn time_reader<'a, T: Any>(&'a self, tuple: Tuple<'a, T>) -> TimeReader<'a> {
         let avro = (tuple.record() as &dyn Any).downcast_ref::<Avro>();
         let schema = avro.map(|avro| &*avro.schema as &dyn DeclaredUnits);
-        TimeReader { schema, sent_ms: tuple.message().timestamp(), ..self.times.reader() }
+        TimeReader { schema, message_ms: tuple.message().timestamp(), ..self.times.reader() }
     }
 
     /// Registers a field path from `setting`, and returns a copy that records whether it ever

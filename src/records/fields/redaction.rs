@@ -1,6 +1,7 @@
 //! Removes [masked or dropped values](super::hidden_paths) from a message that is about to be
-//! stored, either as a dead letter or through the path `$value`. The value keeps its format, so that
-//! a replay can parse it again. JSON and text are handled here, and other formats by their [`ValueCodec`].
+//! stored, either as a dead letter or through the path `$value`. The value keeps its format, so
+//! that a replay can parse it again. JSON and text are handled here, and other formats by their
+//! [`ValueCodec`].
 
 use bytes::Bytes;
 
@@ -14,12 +15,18 @@ use crate::tuple::message::OwnedMessage;
 
 /// Reads and rewrites the values of messages in one input format, so that masks also apply to dead
 /// letters, samples and `$value`. A format registers it with [`FieldRules::set_value_codec`].
+///
+/// A value that is a valid JSON object is redacted as JSON, without the codec.
 pub(crate) trait ValueCodec: Send + Sync {
+    /// Whether the format's values are binary, as in Avro, and not text, as in CSV. Sinks never
+    /// store a binary `$value` as text, even if its bytes happen to be valid UTF-8.
+    fn has_binary_values(&self) -> bool;
+
     /// Returns the record in `value` as JSON, or `None` if `value` is malformed.
     fn to_json(&self, topic: &str, value: &[u8]) -> Option<String>;
 
-    /// Returns `value` in the same format, without the values that `paths` removes. Returns `None` if
-    /// the format cannot express that.
+    /// Returns `value` in the same format, without the values that `paths` removes. Returns `None`
+    /// if the format cannot express that.
     fn redact(&self, topic: &str, value: &[u8], paths: &RedactionPaths<'_>) -> Option<Vec<u8>>;
 }
 
@@ -29,7 +36,8 @@ pub(crate) struct DeadLetterContent {
     /// The message's value without the hidden values that no step reads. `None` if nothing was
     /// removed.
     pub value: Option<Bytes>,
-    /// The paths that were hidden and those that were read, as JSON. Not set for a value that cannot be parsed.
+    /// The paths that were hidden and those that were read, as JSON. Not set for a value that
+    /// cannot be parsed.
     pub redacted_paths: Option<String>,
     /// Whether the dead letter may still contain a masked or dropped value.
     pub has_hidden_values: bool,
@@ -68,7 +76,8 @@ pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
 }
 
 impl FieldRules {
-    /// Parses a message's value as text, as JSON or with the codec. Returns `None` if it is malformed.
+    /// Parses a message's value as text, as JSON or with the codec. Returns `None` if it is
+    /// malformed.
     pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<ParsedValue> {
         if self.values_are_text {
             let json = serde_json::json!({ "value": str::from_utf8(value).ok()? }).to_string();
@@ -115,8 +124,8 @@ impl FieldRules {
             ValueFormat::Text => Some(MASK.into()),
             ValueFormat::Other => {
                 let bytes = self.value_codec.get()?.redact(topic, value, paths)?;
-                // A replay must be able to parse the result. For example, Avro without a registry is
-                // refused if it can be read both with and without a schema id in front.
+                // A replay must be able to parse the result. For example, Avro without a registry
+                // is refused if it can be read both with and without a schema id in front.
                 self.parse(topic, &bytes)?;
                 Some(bytes)
             }

@@ -54,7 +54,7 @@ impl Json {
         let note = |name: Range<usize>, value: Range<usize>| {
             let found = &text.as_bytes()[name.clone()];
             if let Some(index) = names.iter().position(|wanted| is_same(wanted.as_bytes(), found)) {
-                let narrow = |place: Range<usize>| (place.start as u32, place.end as u32);
+                let narrow = |range: Range<usize>| (range.start as u32, range.end as u32);
                 hints[index] = Some(Hint { name: narrow(name), value: narrow(value) });
             }
         };
@@ -119,7 +119,10 @@ fn check_depth(text: &[u8]) -> Result<()> {
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_quoted = !is_quoted,
-            b'\\' => drop(bytes.next()),
+            b'\\' => {
+                // Skip the escaped character, which may be a quote.
+                bytes.next();
+            }
             _ if is_quoted => {}
             b'[' | b'{' if depth == MAX_DEPTH => {
                 return Err(Error::reject(format!("the value nests more than {MAX_DEPTH} deep")));
@@ -139,7 +142,8 @@ pub(crate) fn check_text(value: &[u8]) -> Result<&str> {
         let at = std::str::from_utf8(value).err().map_or(0, |error| error.valid_up_to());
         return Err(Error::reject(format!("the value is not UTF-8: see byte {at}")));
     };
-    // Most values have nothing around their braces, and trimming takes 0.3% of the benchmark's time.
+    // Most values have nothing around their braces, and trimming takes 0.3% of the benchmark's
+    // time.
     if let [b'{', .., b'}'] = value {
         return Ok(text);
     }

@@ -9,7 +9,8 @@ use super::names::{self, Case};
 /// Deeper values count as unreadable, since the functions here recurse.
 const MAX_DEPTH: usize = 200;
 
-/// The paths that decide what is redacted, relative to one value in a record. An empty path means that value itself.
+/// The paths that decide what is redacted, relative to one value in a record. An empty path means
+/// that value itself.
 #[derive(Clone, Default)]
 pub(crate) struct RedactionPaths<'p> {
     pub masked: Vec<&'p [String]>,

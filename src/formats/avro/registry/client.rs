@@ -1,6 +1,6 @@
-//! A client for the part of the Confluent Schema Registry's REST API that a consumer needs: fetching a
-//! schema by its id, with the schemas that it references. [`Registry`](super::Registry) calls the client
-//! and caches the results.
+//! A client for the part of the Confluent Schema Registry's REST API that a consumer needs:
+//! fetching a schema by its id, with the schemas that it references. [`Registry`](super::Registry)
+//! calls the client and caches the results.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::net::keys;
 use crate::records::avro::WriterSchema;
 
 /// The time limit for one request.
-const DEADLINE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The wait before a schema that was not found is requested again. A node of the registry may learn
 /// of a schema a moment after a producer has used it.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ pub(in crate::formats::avro) struct RegistrySettings {
 
 impl RegistrySettings {
     /// Returns `None` if `[parse]` has no `registry`.
-    pub fn read(parse: &Section) -> Result<Option<Self>> {
+    pub fn from_section(parse: &Section) -> Result<Option<Self>> {
         let Some(urls) = parse.list("registry", parse_registry_url)? else {
             let mut access_keys = keys::CREDENTIALS.iter().chain(keys::TOKEN);
             return match access_keys.find(|key| parse.has(key.name)) {
@@ -93,7 +93,7 @@ pub(super) struct RegistryClient {
 
 impl RegistryClient {
     pub fn new(settings: RegistrySettings) -> Result<Self> {
-        Ok(Self { http: settings.access.client(DEADLINE)?.build()?, settings })
+        Ok(Self { http: settings.access.client(REQUEST_TIMEOUT)?.build()?, settings })
     }
 
     /// Checks that the registry responds and accepts the credentials.
@@ -107,7 +107,8 @@ impl RegistryClient {
         let unusable = |why: &str| Error::reject(format!("the schema with the id {id} {why}"));
         let current = match id {
             ..FIRST_UNLIKELY_ID => retry_if_not_found(|| self.by_id(subject, id)).await,
-            // The registry's ids are signed. For a larger number it returns a 404 that looks like an outage.
+            // The registry's ids are signed. For a larger number it returns a 404 that looks like
+            // an outage.
             _ if i32::try_from(id).is_err() => Ok(None),
             _ => self.by_id(subject, id).await,
         };
@@ -117,8 +118,8 @@ impl RegistryClient {
             return Err(unusable(&format!("is {other}, not Avro")));
         }
 
-        // References are fetched depth first, so that each text in `texts` follows the texts that it
-        // references. `referrers` is the stack of schemas whose references are being fetched.
+        // References are fetched depth first, so that each text in `texts` follows the texts that
+        // it references. `referrers` is the stack of schemas whose references are being fetched.
         let mut texts = Vec::new();
         let mut seen = BTreeSet::new();
         let mut referrers = Vec::new();

@@ -1,7 +1,7 @@
-//! A cache of the schemas in a Schema Registry. The Avro decoder looks schemas up here, and [`client`]
-//! sends the requests.
+//! A cache of the schemas in a Schema Registry. The Avro decoder looks schemas up here, and
+//! [`client`] sends the requests.
 //!
-//! Each schema is fetched once, on a separate thread. A bolt waits only briefly for the response, so a
+//! Schemas are fetched on a separate thread. A bolt waits only briefly for the response, so a
 //! registry that hangs delays only the partitions that need a new schema.
 
 mod client;
@@ -18,8 +18,8 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::net::client_runtime::ClientRuntime;
 use crate::records::avro::WriterSchema;
 
-/// How long after the start of a request a bolt waits for it. The lookup then fails as `unavailable`,
-/// and the engine tries the bolt's tuples again later.
+/// How long after the start of a request a bolt waits for it. The lookup then fails as
+/// `unavailable`, and the engine tries the bolt's tuples again later.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 /// How long an outage is cached before the registry is asked again.
 const OUTAGE_TTL: Duration = Duration::from_millis(500);
@@ -50,7 +50,8 @@ struct SchemaKey {
 
 /// The state of the lookup of one schema.
 enum SchemaLookup {
-    /// A request is in flight. `outage` is the error of the previous request, if that was an outage.
+    /// A request is in flight. `outage` is the error of the previous request, if that was an
+    /// outage.
     Pending {
         started: Instant,
         outage: Option<Error>,
@@ -78,7 +79,8 @@ impl Registry {
         })
     }
 
-    /// Checks that the registry responds and accepts the credentials. Blocks until the request ends.
+    /// Checks that the registry responds and accepts the credentials. Blocks until the request
+    /// ends.
     pub fn check(&self) -> Result<()> {
         let (client, runtime) = self.client()?;
         let client = client.clone();

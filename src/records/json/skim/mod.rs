@@ -184,7 +184,10 @@ impl<'a, S: Simd> Skimmer<'a, S> {
         }
         match first {
             b'0' => {}
-            b'1'..=b'9' => drop(self.digits()),
+            b'1'..=b'9' => {
+                // Further digits are optional.
+                self.digits();
+            }
             _ => return None,
         }
         if self.consume_one_of(b".") {
@@ -201,7 +204,8 @@ impl<'a, S: Simd> Skimmer<'a, S> {
     #[inline(always)]
     fn digits(&mut self) -> Option<()> {
         let start = self.at;
-        // Numbers differ in length, so the processor would often mispredict the end of a loop by bytes.
+        // Numbers differ in length, so the processor would often mispredict the end of a loop by
+        // bytes.
         while let Some(chunk) = self.text[self.at..].first_chunk::<16>() {
             let values = u8x16::from_slice(self.simd, chunk) - b'0';
             let count = values.simd_lt(10).to_bitmask().trailing_ones() as usize;

@@ -53,7 +53,7 @@ impl Times {
 
     /// Returns a reader that knows nothing about the record or the field yet.
     pub fn reader(&self) -> TimeReader<'_> {
-        TimeReader { times: self, schema: None, sent_ms: None, field: &"", column_unit: None }
+        TimeReader { times: self, schema: None, message_ms: None, field: &"", column_unit: None }
     }
 
     /// Returns the zone's offset from UTC at an instant, in nanoseconds. The offset is 0 in the

@@ -57,16 +57,16 @@ impl TimeNumber {
 /// Returns the time that a number means, or `None` if it has no likely meaning or several.
 ///
 /// `count` is the parsed `text`. `column_unit` applies unless the number's size suggests another
-/// unit. `sent_ms` is the message's timestamp.
+/// unit. `message_ms` is the message's timestamp.
 pub(super) fn read(
     text: &str,
     count: &TimeNumber,
     column_unit: Option<&TimeFormat>,
-    sent_ms: Option<i64>,
+    message_ms: Option<i64>,
 ) -> Option<ParsedTime> {
     let whole = count.to_nanos(1)?;
     // `$timestamp` is in milliseconds, whatever its size.
-    if sent_ms.is_some_and(|sent| i128::from(sent) == whole)
+    if message_ms.is_some_and(|sent| i128::from(sent) == whole)
         && column_unit != Some(&TimeFormat::DAYS)
     {
         return count.to_nanos(1_000_000).map(ParsedTime::Instant);
@@ -92,7 +92,7 @@ pub(super) fn read(
     };
     let instant = count.to_nanos(unit)?;
     let is_close =
-        sent_ms.is_some_and(|sent| (instant - i128::from(sent) * 1_000_000).abs() < CLOSE);
+        message_ms.is_some_and(|sent| (instant - i128::from(sent) * 1_000_000).abs() < CLOSE);
     let is_ambiguous = || {
         // Only numbers that begin with 25 can be in 9999, and few do.
         let may_be_never = text.starts_with("25");
@@ -121,7 +121,8 @@ fn is_date_in_finer_unit(instant: i128, unit: i128) -> bool {
     unit > 1 && instant % (1000 * step) == 0
 }
 
-/// Whether the digits are a date and time of 2020 to 2039 without the century, such as `2405061354`.
+/// Whether the digits are a date and time of 2020 to 2039 without the century, such as
+/// `2405061354`.
 fn has_short_year(text: &str) -> bool {
     let may_be = matches!(text.len(), 10 | 12) && text.starts_with(['2', '3']);
     may_be && as_date(&format!("20{text}")).is_some()

@@ -23,8 +23,9 @@ pub(crate) struct TimeReader<'a> {
     pub times: &'a Times,
     /// The schema that the record came with.
     pub schema: Option<&'a dyn DeclaredUnits>,
-    /// The timestamp of the record's message, in milliseconds since the epoch.
-    pub sent_ms: Option<i64>,
+    /// The timestamp of the record's message, in milliseconds since the epoch. A number that has
+    /// several likely meanings is accepted if its time is close to this timestamp.
+    pub message_ms: Option<i64>,
     /// The field's dotted path. It is empty for a value that an expression has computed.
     pub field: &'a dyn Display,
     /// The unit that the sink's own schema gives the field.
@@ -88,7 +89,7 @@ impl<'a> TimeReader<'a> {
                     .column_unit
                     .cloned()
                     .or_else(|| self.times.column_unit_of(|| self.path().join(".")));
-                digits::read(text, &count, unit.as_ref(), self.sent_ms)
+                digits::read(text, &count, unit.as_ref(), self.message_ms)
                     .ok_or_else(|| self.ambiguous_error())
             }
             (_, None) => spellings::read(text).ok_or_else(|| {

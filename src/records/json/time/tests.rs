@@ -86,7 +86,7 @@ fn the_error_for_an_ambiguous_time_names_the_setting() {
         assert!(error.contains("`times.formats.User.at = "), "{text}: {error}");
     }
     assert!(times.reader().time_of_day("27000000000").unwrap_err().contains("times.formats"));
-    let sent_then = TimeReader { sent_ms: Some(2_024_050_000_000), ..times.reader() };
+    let sent_then = TimeReader { message_ms: Some(2_024_050_000_000), ..times.reader() };
     assert_eq!(utc(sent_then, "2024050613").unwrap(), "2034-02-20T12:16:53");
 }
 
