@@ -8,7 +8,7 @@
 //! - [`coordinator`]: one task for each topic, which claims partitions and commits them.
 //! - [`partition`]: one task for each partition, which takes its records through the topology.
 //! - [`runners`]: the threads and tasks on which partition tasks, grouped bolts and sinks run.
-//! - [`anchor_link`]: ties together the trees of a tuple that has several anchors.
+//! - [`anchor_link`]: links the trees of a tuple that has several anchors.
 //! - [`key_logs`]: the logs of keys that dedup shares between partitions.
 //! - [`resume`]: what is stored with the consumer group, and whether it is safe to resume from.
 //! - [`poison`]: finds the records that hang a bolt or end the process.

@@ -82,7 +82,7 @@ pub(crate) struct Tuning {
     /// How many threads run partition tasks.
     pub executors: usize,
     /// How many entries of a commit log are compacted at a time.
-    pub ledger_segment: u64,
+    pub commit_log_segment: u64,
     /// The most content in one changelog message, well below Kafka's default limit.
     pub changelog_part: usize,
     /// A changelog chain of fewer bytes than this is never replaced by a snapshot.
@@ -118,7 +118,7 @@ impl Default for WorkerOptions {
             replay: None,
             tuning: Tuning {
                 executors: std::thread::available_parallelism().map_or(1, usize::from).min(16),
-                ledger_segment: 64,
+                commit_log_segment: 64,
                 changelog_part: 512 << 10,
                 shortest_chain: 1 << 20,
                 time_sample: 1024,

@@ -5,7 +5,7 @@
 //!
 //! - [`sink`]: the public `FileBolt`, which reads the settings and encodes each record.
 //! - [`spec`] and [`node`]: a sink's settings, and the sink as a node of a topology.
-//! - [`catalog`]: the file sinks of one topology, and the topics that each takes.
+//! - [`file_sinks`]: the file sinks of one topology, and the topics that each takes.
 //! - [`writer`]: stages files and commits them. Start here to follow a record.
 //! - [`encoders`]: the file formats.
 //! - [`ledger`]: the commit log, which is kept beside the files.
@@ -13,8 +13,8 @@
 //! - [`recovery`]: the check that no other topology has written a topic to the same folders.
 //! - [`table`]: the schema and the SQL that the `schema` command proposes.
 
-pub(crate) mod catalog;
 pub(crate) mod encoders;
+pub(crate) mod file_sinks;
 mod followers;
 pub(crate) mod ledger;
 pub(crate) mod node;

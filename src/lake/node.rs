@@ -39,6 +39,19 @@ impl TwoPhaseSpec for FileSinkNode {
         &self.spec.path
     }
 
+    fn path_key(&self) -> &'static str {
+        "files.path"
+    }
+
+    /// Errors of a disk have a path, and those of other stores have the URL.
+    fn name_in_errors(&self) -> &str {
+        self.spec.url.trim_start_matches("file://")
+    }
+
+    fn guarantee(&self) -> &'static str {
+        "exactly once, in offset order within a partition"
+    }
+
     /// A sink that writes `_SUCCESS` has to know how far each input partition has come.
     fn check_behind_repartition(&self, topology: &Topology, node: NodeId) -> Result<(), String> {
         if self.spec.completeness.is_none() {

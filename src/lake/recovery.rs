@@ -4,7 +4,7 @@
 //! record again. Workers run the check before their first claim, and `validate` runs it too.
 //! Recovering the files of a crashed writer is the ledger's clean-up, in `ledger/publish.rs`.
 
-use super::catalog::SinkCatalog;
+use super::file_sinks::FileSinks;
 use super::ledger::{FileRecord, History, LedgerLayout, unless_fatal};
 use crate::base::{Error, Result};
 use crate::spi::source::TopicIdentity;
@@ -13,15 +13,15 @@ use crate::stores::OpenStore;
 /// Fails if the ledger of another topology lists files of `topic` in folders that this topology
 /// would write it to. Meant for a topic that this topology has never read.
 pub(crate) async fn check_not_written_by_another(
-    catalog: &SinkCatalog,
+    file_sinks: &FileSinks,
     open: &OpenStore,
     topic: &str,
     identity: &TopicIdentity,
 ) -> Result<()> {
-    for url in &catalog.urls {
+    for url in &file_sinks.urls {
         let store = open(url)?;
         let shares_folder = |file: &&FileRecord| {
-            catalog.sinks.values().any(|sink| {
+            file_sinks.sinks.values().any(|sink| {
                 sink.spec.url == *file.url.as_ref().unwrap_or(url)
                     && sink.spec.takes_topic(topic)
                     && sink.spec.may_share_folder(topic, file.folder())
@@ -29,7 +29,7 @@ pub(crate) async fn check_not_written_by_another(
         };
 
         let topologies = unless_fatal(store.list(LedgerLayout::LEDGERS).await)?;
-        for other in topologies.iter().filter(|name| **name != catalog.topology) {
+        for other in topologies.iter().filter(|name| **name != file_sinks.topology) {
             let mut history = History::new(store.clone(), LedgerLayout::new(other, topic));
             while let Some(page) = unless_fatal(history.next().await)? {
                 let Some(file) = page.entry.files().iter().find(shares_folder) else { continue };

@@ -11,7 +11,8 @@ use regex::Regex;
 use super::encoders::format::FileFormat;
 use crate::stores::StoreAccess;
 
-/// Where a file sink writes, in which format, and when it rolls.
+/// Where a file sink writes, in which format, and how large or old a file may get before it is
+/// committed (`roll_size` and `roll_age`).
 #[derive(Clone)]
 pub(crate) struct FileSpec {
     pub url: String,

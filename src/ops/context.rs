@@ -204,7 +204,7 @@ impl AdminContext {
             urls: self.topology.file_urls(),
             open: self.open.clone(),
         };
-        Ledger::open(self.scheduler.clone(), stores, layout, self.options.tuning.ledger_segment)
+        Ledger::open(self.scheduler.clone(), stores, layout, self.options.tuning.commit_log_segment)
             .await
     }
 

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::AdminContext;
 use crate::base::Result;
 use crate::engine::resume::{JobLog, recreated};
-use crate::lake::catalog::SinkCatalog;
+use crate::lake::file_sinks::FileSinks;
 use crate::lake::ledger::Ledger;
 use crate::lake::recovery::check_not_written_by_another;
 
@@ -36,8 +36,8 @@ async fn check_topic(admin: &AdminContext, topic: &str) -> Result<()> {
     let Some(ledger_state) = ledger_state else { return Ok(()) };
     stored.check_known_to(ledger_state, topic, admin.home(), admin.options.allows_orphans)?;
     if stored.is_first_read(ledger_state) {
-        let catalog = SinkCatalog::of(&admin.topology);
-        check_not_written_by_another(&catalog, &admin.open, topic, &identity).await?;
+        let file_sinks = FileSinks::of(&admin.topology);
+        check_not_written_by_another(&file_sinks, &admin.open, topic, &identity).await?;
     }
     Ok(())
 }

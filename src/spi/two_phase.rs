@@ -170,6 +170,10 @@ pub(crate) trait CommitLogState: Send + Sync {
 
     /// The committed offset and checkpoint of each partition.
     fn positions(&self) -> &BTreeMap<i32, Position>;
+
+    /// Says why the log under `url` may lack an offset that was committed with it, and how to fix
+    /// that. The text continues the sentence "TOPIC:PARTITION is committed up to OFFSET, but".
+    fn explain_missing_offset(&self, url: &str) -> String;
 }
 
 /// Picks the offsets for [`SinkCommitter::adopt`].

@@ -38,6 +38,21 @@ pub(crate) struct DedupSpec {
     pub scope: DedupScope,
 }
 
+impl DedupSpec {
+    /// Returns what the dedup at `node` guarantees, as `validate` prints it.
+    pub fn guarantee(&self, topology: &Topology, node: NodeId) -> String {
+        let is_after_repartition = topology.repartitions_before(node).next().is_some();
+        let scope = match self.scope {
+            DedupScope::Global => "across all partitions and topics",
+            DedupScope::Auto if !is_after_repartition => {
+                "within a partition, or across a topic if there is no Kafka key"
+            }
+            DedupScope::Auto | DedupScope::Partition => "within a partition",
+        };
+        format!("drops duplicates {scope}")
+    }
+}
+
 /// Computes the dedup keys of a batch, without its record type.
 pub(crate) trait KeyHasher: Send {
     /// Appends the hash of each tuple's key to `hashes`, or `None` for a tuple that `needs_no_key`

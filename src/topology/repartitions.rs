@@ -24,6 +24,9 @@ pub(crate) struct RepartitionSpec {
 }
 
 impl RepartitionSpec {
+    /// What the [filter node](Self::filter_node) guarantees, as `validate` prints it.
+    pub const FILTER_GUARANTEE: &str = "drops records that were sent twice";
+
     /// Returns the stateful node that drops duplicates. The builder adds the sender, the spout and
     /// the filter one after another.
     pub fn filter_node(&self) -> NodeId {
@@ -61,6 +64,15 @@ impl Topology {
             || self
                 .repartitions_before(node)
                 .any(|repartition| self.is_fed_by(repartition.sender, from))
+    }
+
+    /// Returns what the repartition with this sender guarantees, as `validate` prints it.
+    pub(crate) fn repartition_guarantee(&self, sender: NodeId) -> String {
+        let has_ticks = self
+            .upstream(sender)
+            .any(|node| node.tick.is_some() && !matches!(node.kind, NodeKind::Manual(_)));
+        let exception = if has_ticks { "; at least once for records that ticks emit" } else { "" };
+        format!("exactly once if the bolts before it are deterministic{exception}")
     }
 
     /// Refuses a component that cannot work behind a repartition.

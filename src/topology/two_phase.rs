@@ -34,6 +34,16 @@ pub(crate) trait TwoPhaseSpec: Any + Send + Sync {
     /// Where the sink writes below its URL.
     fn path(&self) -> &str;
 
+    /// The key of the setting that [`path`](Self::path) comes from, for messages.
+    fn path_key(&self) -> &'static str;
+
+    /// The text by which errors name the sink's destination. The worker's status attributes an
+    /// outage to the sink if the outage's cause contains this text.
+    fn name_in_errors(&self) -> &str;
+
+    /// What the sink guarantees if it receives each record once, as `validate` prints it.
+    fn guarantee(&self) -> &'static str;
+
     /// Fails if the sink at `node` cannot take tuples that have crossed a repartition.
     /// Called only for a sink that is behind one.
     fn check_behind_repartition(&self, topology: &Topology, node: NodeId) -> Result<(), String>;

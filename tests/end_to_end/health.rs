@@ -61,7 +61,10 @@ fn a_worker_that_cannot_connect_is_healthy_but_not_ready_and_says_why() {
     let address = worker.http();
     worker.await_log("is waiting");
     let (code, why) = get(&address, "/readyz");
-    assert!(code == 503 && why.starts_with("it is connecting: `cassandra` is waiting"), "{why}");
+    assert!(
+        code == 503 && why.starts_with("the worker is connecting: `cassandra` is waiting"),
+        "{why}"
+    );
     assert_eq!(get(&address, "/healthz").0, 200);
     assert!(
         worker

@@ -93,7 +93,7 @@ fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     topology.submit(&format!("--timeout 20s --set cassandra.hosts={closed}")).exits(
         1,
-        &["is not ready: it is connecting: `cassandra` is waiting", "Version 2 is running"],
+        &["is not ready: the worker is connecting: `cassandra` is waiting", "Version 2 is running"],
     );
     topology.check_workers(1, 2);
 

@@ -1,7 +1,7 @@
 //! The command `validate`: checks a topology, and reports what it guarantees and which topics, storage
 //! and memory it needs.
 //!
-//! Each spout, bolt and sink checks its own settings and servers, and each sink states its own guarantee.
+//! Each spout, bolt and sink checks its own settings and servers, and states its own guarantee.
 //! This module runs those checks and prints the results. `submit` and `run` reuse some of the checks.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,7 +25,7 @@ use crate::lake::sink::checks as file_sink;
 use crate::ops::resume_check::check_resumable;
 use crate::setup::Setup;
 use crate::stores::Store;
-use crate::topology::{DedupScope, NodeKind, NodeRole, StatefulLogic, StatefulNode, Topology};
+use crate::topology::{NodeKind, NodeRole, RepartitionSpec, StatefulLogic, Topology};
 use crate::tuple::emitted::Port;
 
 /// The result of `validate`. Its serialized fields are the output of `--json`.
@@ -267,7 +267,7 @@ pub(super) async fn check_sinks_and_bolts(topology: &Topology, context: &Context
         let checked = match &node.kind {
             NodeKind::Sink(sink) => sink.check(&context.for_task(topology.task_identity(id))).await,
             NodeKind::Bolt(bolt) => bolt(context.for_task(topology.task_identity(id))).check(),
-            NodeKind::TwoPhaseSink(sink) if context.has_servers() => {
+            NodeKind::TwoPhaseSink(sink) if context.has_servers() && node.file_spec().is_some() => {
                 async { file_sink::check_store(&*open(sink.spec.url())?).await }.await
             }
             _ => Ok(()),
@@ -325,39 +325,27 @@ fn component(topology: &Topology, id: usize) -> Component {
 
 /// Returns what a node guarantees, if it makes a guarantee.
 fn guarantee(topology: &Topology, id: usize) -> Option<String> {
-    let kind = &topology.nodes[id].kind;
-    // A node that may receive a record twice cannot promise more than at least once.
-    if matches!(kind.name(), "sink" | "stateful" | "repartition")
-        && let Some(why) = topology.repeats(id)
-    {
-        return Some(format!("at least once: {why}"));
-    }
-    match kind {
+    let guarantee = match &topology.nodes[id].kind {
+        NodeKind::Spout | NodeKind::Bolt(_) | NodeKind::Async(_) | NodeKind::Manual(_) => {
+            return None;
+        }
+        NodeKind::Stateful(bolt) if bolt.role == NodeRole::Gather => return None,
         NodeKind::Stateful(bolt) if bolt.role == NodeRole::RepartitionFilter => {
-            Some("drops records that were sent twice".into())
+            Some(RepartitionSpec::FILTER_GUARANTEE.to_owned())
         }
-        NodeKind::Stateful(StatefulNode { logic: StatefulLogic::Dedup(spec), .. }) => {
-            let is_after_repartition = topology.repartitions_before(id).next().is_some();
-            let scope = match spec.scope {
-                DedupScope::Global => "across all partitions and topics",
-                DedupScope::Auto if !is_after_repartition => {
-                    "within a partition, or across a topic if there is no Kafka key"
-                }
-                DedupScope::Auto | DedupScope::Partition => "within a partition",
-            };
-            Some(format!("drops duplicates {scope}"))
-        }
-        NodeKind::Repartition(_) => {
-            let has_ticks = topology
-                .upstream(id)
-                .any(|node| node.tick.is_some() && !matches!(node.kind, NodeKind::Manual(_)));
-            let exception =
-                if has_ticks { "; at least once for records that ticks emit" } else { "" };
-            Some(format!("exactly once if the bolts before it are deterministic{exception}"))
-        }
+        NodeKind::Stateful(bolt) => match &bolt.logic {
+            StatefulLogic::Dedup(spec) => Some(spec.guarantee(topology, id)),
+            StatefulLogic::Bolt { .. } => None,
+        },
+        NodeKind::Repartition(_) => Some(topology.repartition_guarantee(id)),
         NodeKind::Sink(sink) => Some(sink.options().guarantee),
-        NodeKind::TwoPhaseSink(_) => Some(file_sink::GUARANTEE.into()),
-        _ => None,
+        NodeKind::TwoPhaseSink(sink) => Some(sink.spec.guarantee().to_owned()),
+    };
+
+    // A node that may receive a record twice cannot promise more than at least once.
+    match topology.repeats(id) {
+        Some(why) => Some(format!("at least once: {why}")),
+        None => guarantee,
     }
 }
 

@@ -1,19 +1,22 @@
 //! Claims a topic's assigned partitions, at the start of a writer session and after each rebalance.
 //!
-//! The steps are: survey the topic, claim and recover in the two-phase sink, check each offset against
-//! the log, commit those offsets to the consumer group, load state, and only then read.
+//! A **claim** makes this worker the only one whose commits a two-phase sink accepts for those
+//! partitions. The steps are: read the topic's offsets, claim and recover in the sink if there is one,
+//! check each offset against the topic, commit those offsets to the consumer group, load state, and
+//! only then read.
 
 use std::collections::BTreeMap;
 
 use super::committer::{ClaimedTopic, Committer};
 use super::session::{PartitionReader, WriterSession};
-use super::survey::TopicSurvey;
+use super::start_offsets::{ResumeCheck, TopicOffsets};
 use super::{TopicCoordinator, offset_was_moved};
 use crate::base::scheduler::rule::SafetyRule;
 use crate::base::{Error, Result};
 use crate::engine::OffsetMetadata;
 use crate::spi::changelog::ChangelogId;
-use crate::spi::source::OPEN_END;
+use crate::spi::source::{OPEN_END, Source};
+use crate::topology::{SpoutId, Topology};
 use crate::tracking::Position;
 
 impl TopicCoordinator {
@@ -22,23 +25,26 @@ impl TopicCoordinator {
     pub(super) async fn claim(&mut self, session: &mut WriterSession) -> Result<()> {
         let Some(committer) = &mut session.committer else { return Ok(()) };
         self.engine().topology.check_taken(self.spout, &self.topic).map_err(Error::fatal)?;
-        self.check_is_only_worker().await?;
+        if !self.engine().is_replay() {
+            let source = &*self.connection().source;
+            check_is_only_worker(&self.engine().topology, self.spout, source).await?;
+        }
 
-        let mut survey = self.survey().await?;
-        let claimed = self.claim_partitions(committer, &mut survey).await?;
+        let mut offsets = TopicOffsets::read(self.engine(), self.spout, &self.topic).await?;
+        let claimed = self.claim_partitions(committer, &mut offsets).await?;
         if let Some(sink_claim) = claimed.sink {
-            let is_topic_shared = self.assigned.len() < survey.info.partitions as usize;
+            let is_topic_shared = self.assigned.len() < offsets.info.partitions as usize;
             session.pending.begin_transaction(sink_claim, is_topic_shared);
         }
 
         let to_start = self
-            .partitions_to_start(committer, &survey, &claimed.positions, &session.readers)
+            .partitions_to_start(committer, &offsets, &claimed.positions, &session.readers)
             .await?;
         committer.commit_to_group().await?;
 
         let mut tasks = Vec::new();
         for (partition, position) in to_start {
-            match self.load_task(committer, &survey, partition, position).await {
+            match self.load_task(committer, &offsets, partition, position).await {
                 Ok(task) => tasks.push((partition, task)),
                 Err(error) => self.stop_unless_outage(partition, error)?,
             }
@@ -49,7 +55,7 @@ impl TopicCoordinator {
         let group = committer.group_offsets().clone();
         let mut feeds = Vec::new();
         for (partition, task) in tasks {
-            feeds.push(self.start_task(session, &group, &survey, partition, task));
+            feeds.push(self.start_task(session, &group, &offsets, partition, task));
         }
         for feed in feeds {
             self.connection().source.read(feed);
@@ -67,22 +73,25 @@ impl TopicCoordinator {
         Ok(())
     }
 
-    /// Prepares the topic's internal logs, and makes the claim. Replaces the survey's topic id with
+    /// Prepares the topic's internal logs, and makes the claim. Replaces the topic id in `offsets` with
     /// the id under which the topic was first read.
     async fn claim_partitions(
         &self,
         committer: &mut Committer,
-        survey: &mut TopicSurvey,
+        offsets: &mut TopicOffsets,
     ) -> Result<ClaimedTopic> {
         let topology = &self.engine().topology;
-        let identity = committer.reconcile(&survey.stored, &survey.info.id, &self.assigned).await?;
-        survey.info.id.clone_from(&identity.id);
+        let identity =
+            committer.reconcile(&offsets.stored, &offsets.info.id, &self.assigned).await?;
+        offsets.info.id.clone_from(&identity.id);
 
         let known = committer.known_partitions();
-        let first_partitions = survey.first_partitions(&known);
-        let starts = self.start_positions(survey, &known, first_partitions).await?;
+        let first_partitions = offsets.first_partitions(&known);
+        let (_, spout) = &topology.spouts[self.spout];
+        let source = &*self.connection().source;
+        let starts = offsets.start_positions(source, &self.topic, spout.start, &known).await?;
 
-        let partitions = survey.info.partitions;
+        let partitions = offsets.info.partitions;
         if topology.has_changelog(self.spout) {
             let changelog = ChangelogId::State { topic: self.topic.clone() };
             self.connection().changelog.prepare(&changelog, partitions).await?;
@@ -99,7 +108,7 @@ impl TopicCoordinator {
     async fn partitions_to_start(
         &mut self,
         committer: &mut Committer,
-        survey: &TopicSurvey,
+        offsets: &TopicOffsets,
         positions: &BTreeMap<i32, Position>,
         readers: &BTreeMap<i32, PartitionReader>,
     ) -> Result<Vec<(i32, Position)>> {
@@ -117,12 +126,27 @@ impl TopicCoordinator {
                 }
                 continue;
             }
-            match self.resume_position(committer, survey, partition, committed).await {
+            let refused_offset = self.out_of_range.remove(&partition);
+            let check = self.resume_check(offsets);
+            match check.resume_position(committer, partition, committed, refused_offset).await {
                 Ok(position) => to_start.push((partition, position)),
                 Err(error) => self.stop_unless_outage(partition, error)?,
             }
         }
         Ok(to_start)
+    }
+
+    fn resume_check<'a>(&'a self, offsets: &'a TopicOffsets) -> ResumeCheck<'a> {
+        let engine = self.engine();
+        let (_, spout) = &engine.topology.spouts[self.spout];
+        ResumeCheck {
+            topic: &self.topic,
+            source: &*self.connection().source,
+            offsets,
+            on_gap: spout.on_gap,
+            is_repartition: self.is_repartition(),
+            writer_info: &engine.options.writer_info,
+        }
     }
 
     /// An outage ends the whole session. Any other error stops only its own partition.
@@ -134,31 +158,6 @@ impl TopicCoordinator {
         Ok(())
     }
 
-    /// Fails if the topology must see all partitions, and another worker is in the consumer group.
-    /// Each worker checks that before it joins, but two that start at the same moment both pass.
-    async fn check_is_only_worker(&self) -> Result<()> {
-        let engine = self.engine();
-        let topology = &engine.topology;
-        let Some(why) = topology.needs_one_worker().filter(|_| !engine.is_replay()) else {
-            return Ok(());
-        };
-
-        // Each of a worker's spouts is a member of its own.
-        let (_, own_spout) = &topology.spouts[self.spout];
-        let group = own_spout.connector.group().unwrap_or(&topology.name);
-        let connectors = topology.spouts.iter().map(|(_, spout)| &spout.connector);
-        let own_members = connectors
-            .filter(|connector| !connector.is_user_code())
-            .filter(|connector| connector.group().unwrap_or(&topology.name) == group)
-            .count();
-        if self.connection().source.members(None).await? > own_members {
-            return Err(Error::unavailable(format!(
-                "another worker is in the group, and {why}. Stop all but one"
-            )));
-        }
-        Ok(())
-    }
-
     /// With `--until-end`, reports how many offsets are left, for the progress bar. The records in a
     /// live repartition's topic have already been counted as input.
     fn report_backlog(&self, session: &WriterSession) {
@@ -166,7 +165,32 @@ impl TopicCoordinator {
         if self.resources.ends.is_some() && is_input {
             let bounded = session.readers.values().filter(|reader| reader.until != OPEN_END);
             let left = bounded.map(|reader| (reader.until - reader.feed.position()).max(0) as u64);
-            self.engine().progress.set_backlog(&self.topic, left.sum());
+            self.engine().progress.note_initial_backlog(&self.topic, left.sum());
         }
     }
+}
+
+/// Fails if the topology must see all partitions, and another worker is in the consumer group.
+/// Each worker checks that before it joins, but two that start at the same moment both pass.
+async fn check_is_only_worker(
+    topology: &Topology,
+    spout: SpoutId,
+    source: &dyn Source,
+) -> Result<()> {
+    let Some(why) = topology.needs_one_worker() else { return Ok(()) };
+
+    // Each of a worker's spouts is a member of its own.
+    let (_, own_spout) = &topology.spouts[spout];
+    let group = own_spout.connector.group().unwrap_or(&topology.name);
+    let connectors = topology.spouts.iter().map(|(_, spout)| &spout.connector);
+    let own_members = connectors
+        .filter(|connector| !connector.is_user_code())
+        .filter(|connector| connector.group().unwrap_or(&topology.name) == group)
+        .count();
+    if source.members(None).await? > own_members {
+        return Err(Error::unavailable(format!(
+            "another worker is in the group, and {why}. Stop all but one"
+        )));
+    }
+    Ok(())
 }

@@ -6,23 +6,26 @@
 //!
 //! This file has the coordinator's events and its outer loop, which starts again after a failure.
 //!
-//! - [`claim`], [`survey`] and [`start_partition`]: claim partitions, find the offset and the state
-//!   that each resumes from, and start its task.
+//! - [`claim`]: claims partitions. [`start_offsets`] and [`find_state`] find the offset and the state
+//!   that each partition resumes from, and [`start_partition`] starts its task.
 //! - [`session`]: the inner loop, which handles events, starts rolls, and gives up partitions.
 //! - [`pending_commit`]: what has been settled since the last roll.
 //! - [`roll_timer`]: when the next roll is due.
 //! - [`committer`]: the steps of a roll. It calls the two-phase sink if there is one, then
 //!   [`group_committer`] and [`trimmer`], and looks for seeks with [`seek_detector`].
+//! - [`commit_observer`]: passes the results of a roll to the metrics and to the worker.
 
 mod claim;
+mod commit_observer;
 mod committer;
+mod find_state;
 mod group_committer;
 mod pending_commit;
 mod roll_timer;
 mod seek_detector;
 mod session;
+mod start_offsets;
 mod start_partition;
-mod survey;
 mod trimmer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +36,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(crate) use self::group_committer::GroupOffsets;
-use self::pending_commit::Publication;
+use self::pending_commit::CommitHandle;
 pub(super) use self::roll_timer::RollScheduler;
 use super::Engine;
 use super::key_logs::KeyLogs;
@@ -56,9 +59,9 @@ pub(crate) enum CoordinatorEvent {
     /// A task that is at its end, or was asked to drain, has nothing left in flight.
     Drained(PartitionTaskId),
     /// Commit nothing more until this commit of another topic is published.
-    CommitAfter(Arc<Publication>),
-    /// Roll at once. With a publication, only if that commit is still the pending one.
-    Roll(Option<Arc<Publication>>),
+    CommitAfter(Arc<CommitHandle>),
+    /// Roll at once. With a handle, only if that commit is still the pending one.
+    Roll(Option<Arc<CommitHandle>>),
     /// With `--until-end`, the end offsets of this repartition's topic have been fixed.
     EndsKnown,
     /// A task's feed has ended. Without an error, its next offset is out of the log's range.

@@ -1,4 +1,5 @@
-//! All that one topic has settled since its last roll, which one commit will cover.
+//! All that one topic has settled since its last roll (commit), and that the next roll will cover.
+//! A record is settled once its tuple tree is finished and its offset may be committed.
 //!
 //! The coordinator adds settled records here. Their offsets are kept in memory, and their encoded
 //! batches are staged in the two-phase sink's transaction. A roll hands the whole to the committer.
@@ -12,13 +13,13 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
 
-use super::roll_timer::RollTimer;
+use super::roll_timer::{RollScheduler, RollTimer};
 use super::{CoordinatorEvent, WorkerResources};
 use crate::base::scheduler::Sender;
 use crate::base::{Error, Result};
 use crate::engine::partition::SettledRecords;
 use crate::spi::two_phase::{Committable, PartitionAdvance, SinkClaim, SinkTransaction};
-use crate::tracking::OffsetAccount;
+use crate::tracking::{NodeId, OffsetAccount};
 
 /// How long offsets wait for a commit without a two-phase sink, or while senders wait for it.
 const SHORT_AGE: Duration = Duration::from_secs(1);
@@ -27,7 +28,7 @@ const AGE_WITHOUT_OUTPUT: Duration = Duration::from_secs(5);
 
 /// The next commit of one topic.
 pub(super) struct PendingCommit {
-    resources: Arc<WorkerResources>,
+    limits: PendingLimits,
     /// `None` without a two-phase sink.
     transaction: Option<Box<dyn SinkTransaction>>,
     partitions: BTreeMap<i32, PartitionAdvance>,
@@ -41,7 +42,20 @@ pub(super) struct PendingCommit {
     awaited: Option<AwaitedCommit>,
     /// Commits of other topics that must be published first, because they have tuples which are
     /// also anchored to roots of this commit.
-    dependencies: Vec<Arc<Publication>>,
+    dependencies: Vec<Arc<CommitHandle>>,
+}
+
+/// How long a pending commit may wait, and how much memory it may take.
+#[derive(Clone)]
+pub(super) struct PendingLimits {
+    /// How long offsets wait for a commit while no output is staged.
+    pub offsets_age: Duration,
+    /// The bytes that the pending commits of all topics may hold together.
+    pub memory_budget: usize,
+    /// The bytes that the pending commits of all topics hold.
+    pub memory_used: Arc<AtomicUsize>,
+    /// Knows how many topics share the budget.
+    pub roll_scheduler: Arc<RollScheduler>,
 }
 
 /// A commit whose output is durable, and which only has to be recorded.
@@ -52,16 +66,16 @@ pub(super) struct ClosedCommit {
 }
 
 /// Lets another topic hasten one commit, and wait until it is published.
-pub(crate) struct Publication {
+pub(crate) struct CommitHandle {
     coordinator: Sender<CoordinatorEvent>,
     /// Fails if the commit is abandoned.
     published: Shared<oneshot::Receiver<()>>,
 }
 
-/// The committing topic's end of a [`Publication`].
+/// The committing topic's end of a [`CommitHandle`].
 struct AwaitedCommit {
     notify: oneshot::Sender<()>,
-    publication: Arc<Publication>,
+    handle: Arc<CommitHandle>,
 }
 
 /// One commit's part of the worker's count of the memory in pending commits.
@@ -86,20 +100,30 @@ impl Drop for ReportedMemory {
 }
 
 impl PendingCommit {
-    pub fn new(resources: Arc<WorkerResources>, topic: &str) -> Self {
+    /// Returns the first, empty commit of a writer session.
+    pub fn for_topic(resources: &WorkerResources, topic: &str) -> Self {
         let engine = &resources.engine;
         let spout = engine.topology.reader_of(topic);
         let senders_wait = spout.is_some_and(|spout| engine.topology.has_waiting_senders(spout));
         let max_age = if senders_wait { SHORT_AGE } else { Duration::MAX };
-        let rolls = resources.roll_scheduler.clone();
-        let timer = RollTimer::new(engine.scheduler.clone(), rolls, max_age);
-        Self::with_timer(resources, timer)
+        let roll_scheduler = resources.roll_scheduler.clone();
+        let timer = RollTimer::new(engine.scheduler.clone(), roll_scheduler, max_age);
+
+        let interval = engine.two_phase_sink.as_ref().and_then(|sink| sink.commit_interval());
+        let limits = PendingLimits {
+            offsets_age: interval.map_or(SHORT_AGE, |interval| interval.min(AGE_WITHOUT_OUTPUT)),
+            // The other half is for the commits that are being rolled.
+            memory_budget: engine.options.memory_quarter() / 2,
+            memory_used: resources.pending_memory.clone(),
+            roll_scheduler: resources.roll_scheduler.clone(),
+        };
+        Self::new(limits, timer)
     }
 
-    fn with_timer(resources: Arc<WorkerResources>, timer: RollTimer) -> Self {
+    pub fn new(limits: PendingLimits, timer: RollTimer) -> Self {
         Self {
-            reported_memory: ReportedMemory { total: resources.pending_memory.clone(), own: 0 },
-            resources,
+            reported_memory: ReportedMemory { total: limits.memory_used.clone(), own: 0 },
+            limits,
             transaction: None,
             partitions: BTreeMap::new(),
             timer,
@@ -113,14 +137,14 @@ impl PendingCommit {
     /// Begins the first transaction after a claim. The commit must be empty.
     pub fn begin_transaction(&mut self, claim: SinkClaim, is_topic_shared: bool) {
         if is_topic_shared {
-            self.timer.advance_at_random(&claim.writer_id);
+            self.timer.stagger_by_writer(&claim.writer_id);
         }
         self.transaction = Some(claim.transaction);
     }
 
     /// Returns this commit, and leaves an empty one of the same writer in its place.
     pub fn take(&mut self) -> Self {
-        let mut next = Self::with_timer(self.resources.clone(), self.timer.next());
+        let mut next = Self::new(self.limits.clone(), self.timer.next());
         next.transaction = self.transaction.as_ref().map(|current| current.begin_next());
         std::mem::replace(self, next)
     }
@@ -140,18 +164,22 @@ impl PendingCommit {
     }
 
     /// Makes the commit due at once, unless it is empty or `only` belongs to another commit.
-    pub fn make_due(&mut self, only: Option<&Arc<Publication>>) {
-        let is_own = |publication| {
-            self.awaited.as_ref().is_some_and(|own| Arc::ptr_eq(&own.publication, publication))
-        };
+    pub fn make_due(&mut self, only: Option<&Arc<CommitHandle>>) {
+        let is_own =
+            |handle| self.awaited.as_ref().is_some_and(|own| Arc::ptr_eq(&own.handle, handle));
         if only.is_none_or(is_own) {
             self.timer.make_due();
         }
     }
 
     /// Adds settled roots that begin at the offset `from`, and stages their encoded batches.
-    pub async fn add(&mut self, from: i64, settled: SettledRecords) -> Result<()> {
-        let engine = self.resources.engine.clone();
+    /// `mark_busy` returns a guard that is held while a batch of that sink is staged.
+    pub async fn add<Guard>(
+        &mut self,
+        from: i64,
+        settled: SettledRecords,
+        mark_busy: impl Fn(NodeId) -> Guard,
+    ) -> Result<()> {
         self.account_bytes += settled.account.bytes();
         let advance = self.partitions.entry(settled.partition).or_insert_with(|| {
             PartitionAdvance { from, to: settled.position, account: OffsetAccount::default() }
@@ -162,15 +190,13 @@ impl PendingCommit {
         if let Some(transaction) = &mut self.transaction {
             transaction.announce(settled.partition, &settled.lines);
             for (node, batch) in settled.lines {
-                let _working = engine.live.work(node);
+                let _busy = mark_busy(node);
                 transaction.stage(node, &batch, &mut self.timer).await?;
             }
         }
 
         if self.is_empty() {
-            let interval = engine.two_phase_sink.as_ref().and_then(|sink| sink.commit_interval());
-            let age = interval.map_or(SHORT_AGE, |interval| interval.min(AGE_WITHOUT_OUTPUT));
-            self.timer.commit_offsets_within(age);
+            self.timer.commit_offsets_within(self.limits.offsets_age);
         }
         self.limit_memory().await
     }
@@ -178,9 +204,8 @@ impl PendingCommit {
     /// Has the transaction spill if the commit is over its share of memory. If that does not free
     /// enough, the commit counts as full.
     async fn limit_memory(&mut self) -> Result<()> {
-        // The other half is for the commits that are being rolled.
-        let budget = self.resources.engine.options.memory_quarter() / 2;
-        let share = budget / self.resources.roll_scheduler.topic_count();
+        let budget = self.limits.memory_budget;
+        let share = budget / self.limits.roll_scheduler.topic_count();
 
         // Topics are uneven, so one may exceed its share for as long as the total is within budget.
         let own = self.memory();
@@ -203,14 +228,14 @@ impl PendingCommit {
     }
 
     /// Returns the handle by which another topic waits for this commit. `coordinator` is this topic's.
-    pub fn publication(&mut self, coordinator: &Sender<CoordinatorEvent>) -> Arc<Publication> {
+    pub fn handle(&mut self, coordinator: &Sender<CoordinatorEvent>) -> Arc<CommitHandle> {
         let awaited = self.awaited.get_or_insert_with(|| {
             let (notify, published) = oneshot::channel();
             let coordinator = coordinator.clone();
-            let publication = Arc::new(Publication { coordinator, published: published.shared() });
-            AwaitedCommit { notify, publication }
+            let handle = Arc::new(CommitHandle { coordinator, published: published.shared() });
+            AwaitedCommit { notify, handle }
         });
-        awaited.publication.clone()
+        awaited.handle.clone()
     }
 
     /// Returns the sender that tells waiting topics that this commit is published.
@@ -219,7 +244,7 @@ impl PendingCommit {
     }
 
     /// Makes this commit wait for a commit of another topic.
-    pub fn depend_on(&mut self, other: Arc<Publication>) {
+    pub fn depend_on(&mut self, other: Arc<CommitHandle>) {
         if !self.dependencies.iter().any(|known| Arc::ptr_eq(known, &other)) {
             self.dependencies.push(other);
         }

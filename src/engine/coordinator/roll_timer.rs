@@ -1,8 +1,9 @@
-//! Decides when a pending commit rolls.
+//! Decides when a topic rolls. A **roll** commits all that the topic has settled since its last roll,
+//! and ends the output that a two-phase sink has staged for those records.
 //!
 //! Each pending commit has a [`RollTimer`], which reserves a time with the worker's one
-//! [`RollScheduler`]. The scheduler spreads the rolls of different topics over time, so that a sink's
-//! server, such as a NameNode, sees no bursts.
+//! [`RollScheduler`]. The roll scheduler spreads the rolls of different topics over time, so that a
+//! sink's server, such as a NameNode, sees no bursts.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,8 +17,9 @@ use crate::spi::two_phase::{ActiveTopics, CommitTimer};
 
 /// The deadline of one pending commit.
 pub(super) struct RollTimer {
-    scheduler: Scheduler,
-    rolls: Arc<RollScheduler>,
+    /// The worker's task scheduler, which is only asked for the time.
+    clock: Scheduler,
+    roll_scheduler: Arc<RollScheduler>,
     /// An upper bound on every age that is asked for.
     max_age: Duration,
     /// The fraction of its age by which staged output rolls early.
@@ -30,10 +32,10 @@ pub(super) struct RollTimer {
 }
 
 impl RollTimer {
-    pub fn new(scheduler: Scheduler, rolls: Arc<RollScheduler>, max_age: Duration) -> Self {
+    pub fn new(clock: Scheduler, roll_scheduler: Arc<RollScheduler>, max_age: Duration) -> Self {
         Self {
-            scheduler,
-            rolls,
+            clock,
+            roll_scheduler,
             max_age,
             early_fraction: 0.0,
             offsets_slot: None,
@@ -44,16 +46,18 @@ impl RollTimer {
 
     /// Returns the timer for the topic's next commit.
     pub fn next(&self) -> Self {
-        Self::new(self.scheduler.clone(), self.rolls.clone(), self.max_age)
+        Self::new(self.clock.clone(), self.roll_scheduler.clone(), self.max_age)
     }
 
-    /// Makes this one roll early by up to half of its age. The workers that share a topic all claim
-    /// at the same rebalance, and would otherwise keep rolling at the same moments.
-    pub fn advance_at_random(&mut self, writer_id: &str) {
+    /// Makes this commit roll early by up to half of its age, by a fraction that is a hash of
+    /// `writer_id`. The workers that share a topic all claim at the same rebalance, and would otherwise
+    /// keep rolling at the same moments. Shifting the first commit after a claim is enough for that,
+    /// so [`next`](Self::next) does not pass the fraction on.
+    pub fn stagger_by_writer(&mut self, writer_id: &str) {
         self.early_fraction = (xxh3_64(writer_id.as_bytes()) % 500) as f64 / 1000.0;
     }
 
-    /// The scheduler's time at which the commit rolls. `None` while there is nothing to commit.
+    /// The time at which the commit rolls. `None` while there is nothing to commit.
     pub fn due(&self) -> Option<Duration> {
         let slot = self.output_slot.as_ref().or(self.offsets_slot.as_ref())?;
         Some(if self.is_due_now { Duration::ZERO } else { slot.time })
@@ -66,19 +70,19 @@ impl RollTimer {
 
     /// Sets the deadline for a commit that has offsets but no staged output.
     pub fn commit_offsets_within(&mut self, age: Duration) {
-        let now = self.scheduler.now();
-        self.offsets_slot = Some(self.rolls.reserve(now, age.min(self.max_age)));
+        let now = self.clock.now();
+        self.offsets_slot = Some(self.roll_scheduler.reserve(now, age.min(self.max_age)));
     }
 }
 
 impl CommitTimer for RollTimer {
     fn commit_within(&mut self, age: Duration) {
-        let now = self.scheduler.now();
+        let now = self.clock.now();
         let age = age.min(self.max_age);
         if self.output_slot.as_ref().is_none_or(|slot| now.saturating_add(age) < slot.time) {
             self.offsets_slot = None;
             let age = age - age.mul_f64(self.early_fraction);
-            self.output_slot = Some(self.rolls.reserve(now, age));
+            self.output_slot = Some(self.roll_scheduler.reserve(now, age));
         }
     }
 }
@@ -94,7 +98,7 @@ pub(super) struct RollRegistration(Arc<ActiveTopics>);
 
 /// The reserved time of one roll. Dropping it frees the time.
 struct RollSlot {
-    rolls: Arc<RollScheduler>,
+    roll_scheduler: Arc<RollScheduler>,
     time: Duration,
 }
 
@@ -112,7 +116,8 @@ impl RollScheduler {
         self.topics.count()
     }
 
-    /// Reserves the latest time within `age` that no other roll is near. The second half of `age` is
+    /// Reserves the latest time within `age` that no other roll is near, or else the end of `age`.
+    /// The second half of `age` is
     /// divided into one interval for each topic, so the time is never earlier than half of `age`, and
     /// topics that were spread once keep their distance.
     fn reserve(self: &Arc<Self>, now: Duration, age: Duration) -> RollSlot {
@@ -128,7 +133,7 @@ impl RollScheduler {
         let mut candidates = (0..topics).map(|steps| latest.saturating_sub(width * steps));
         let time = candidates.find(is_free).unwrap_or(latest);
         reserved.insert(time);
-        RollSlot { rolls: self.clone(), time }
+        RollSlot { roll_scheduler: self.clone(), time }
     }
 
     /// Returns a part of `max` that differs from topic to topic, so that their periods drift apart.
@@ -148,7 +153,7 @@ impl Drop for RollRegistration {
 
 impl Drop for RollSlot {
     fn drop(&mut self) {
-        self.rolls.reserved.lock().remove(&self.time);
+        self.roll_scheduler.reserved.lock().remove(&self.time);
     }
 }
 
@@ -161,8 +166,8 @@ mod tests {
         Duration::from_secs(count)
     }
 
-    fn timer(rolls: &Arc<RollScheduler>, max_age: Duration) -> RollTimer {
-        RollTimer::new(SeededRunner::new(0, 0).scheduler(), rolls.clone(), max_age)
+    fn timer(roll_scheduler: &Arc<RollScheduler>, max_age: Duration) -> RollTimer {
+        RollTimer::new(SeededRunner::new(0, 0).scheduler(), roll_scheduler.clone(), max_age)
     }
 
     #[test]
@@ -184,12 +189,13 @@ mod tests {
 
     #[test]
     fn topics_with_the_same_age_roll_at_different_times() {
-        let rolls = RollScheduler::new(Arc::default());
-        let _topics = [rolls.register(), rolls.register(), rolls.register()];
-        let slots = [(); 3].map(|()| rolls.reserve(Duration::ZERO, seconds(60)));
+        let roll_scheduler = RollScheduler::new(Arc::default());
+        let _topics =
+            [roll_scheduler.register(), roll_scheduler.register(), roll_scheduler.register()];
+        let slots = [(); 3].map(|()| roll_scheduler.reserve(Duration::ZERO, seconds(60)));
         assert_eq!(slots.each_ref().map(|slot| slot.time.as_secs()), [60, 50, 40]);
 
         drop(slots);
-        assert_eq!(rolls.reserve(Duration::ZERO, seconds(60)).time, seconds(60));
+        assert_eq!(roll_scheduler.reserve(Duration::ZERO, seconds(60)).time, seconds(60));
     }
 }

@@ -1,4 +1,5 @@
-//! The coordinator's inner loop: it collects settled records, starts rolls, and gives up partitions.
+//! The coordinator's inner loop: it collects settled records, starts rolls (commits), and gives up
+//! partitions.
 //!
 //! A **writer session** lasts from opening the topic's committer until a commit is refused, a write
 //! fails, or no partition is left. Dropping it abandons all that is in flight. A roll runs as a task
@@ -99,7 +100,7 @@ impl TopicCoordinator {
             roll: None,
             is_committing: false,
             next_idle_roll: None,
-            pending: PendingCommit::new(self.resources.clone(), &self.topic),
+            pending: PendingCommit::for_topic(&self.resources, &self.topic),
             readers: BTreeMap::new(),
             _registration: registration,
         })
@@ -179,8 +180,8 @@ impl TopicCoordinator {
                     self.engine().worker.send(WorkerEvent::Drained { topic, partition });
                 }
             }
-            CoordinatorEvent::CommitAfter(publication) => session.pending.depend_on(publication),
-            CoordinatorEvent::Roll(publication) => session.pending.make_due(publication.as_ref()),
+            CoordinatorEvent::CommitAfter(handle) => session.pending.depend_on(handle),
+            CoordinatorEvent::Roll(handle) => session.pending.make_due(handle.as_ref()),
             CoordinatorEvent::EndsKnown => {
                 for (&partition, reader) in &mut session.readers {
                     reader.until = self.end_of(partition);
@@ -220,7 +221,8 @@ impl TopicCoordinator {
             reader.group.edit_suspects(partition, |suspects| suspects.any_before(to));
 
         let waiting_trees = std::mem::take(&mut settled.followers);
-        session.pending.add(from, settled).await?;
+        let live = &self.engine().live;
+        session.pending.add(from, settled, |node| live.work(node)).await?;
 
         // Getting past a record that has crashed a worker is committed at once, so that the next such
         // record cannot take this progress back. So are the records of a transient spout, since their
@@ -238,8 +240,8 @@ impl TopicCoordinator {
     fn release_trees(&self, links: Vec<AnchorLink>, pending: &mut PendingCommit) {
         for link in links {
             if link.anchor.block.topic != self.topic {
-                let publication = pending.publication(&self.sender);
-                link.partition.coordinator.send(CoordinatorEvent::CommitAfter(publication));
+                let handle = pending.handle(&self.sender);
+                link.partition.coordinator.send(CoordinatorEvent::CommitAfter(handle));
             }
             link.release(AnchorOutcome::Succeeded);
         }

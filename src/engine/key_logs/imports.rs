@@ -141,8 +141,8 @@ impl Imports {
         Ok(partitions)
     }
 
-    /// Returns a topic's positions from the ledger, or from the consumer group if there is no
-    /// ledger.
+    /// Returns a topic's positions from the two-phase sink's commit log, or from the consumer group
+    /// if there is no such log.
     async fn live_positions(&self, spout: SpoutId, topic: &str) -> Result<TopicPositions> {
         let engine = &*self.engine;
         if let Some(sink) = &engine.two_phase_sink

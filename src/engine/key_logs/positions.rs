@@ -13,7 +13,7 @@ use crate::tracking::Position;
 /// The committed offset and the checkpoint of each partition of a topic.
 #[derive(Default)]
 pub(super) struct TopicPositions {
-    /// `None` for a ledger that has no entry yet, and for a topic that does not exist.
+    /// `None` for a commit log that has no entry yet, and for a topic that does not exist.
     pub topic_id: Option<String>,
     pub by_partition: BTreeMap<i32, Position>,
 }

@@ -1,8 +1,8 @@
 //! Finds how far the partitions of a topic are committed, whichever workers read them. Each key
 //! log's task calls this to decide which keys have expired.
 //!
-//! The progress comes from the consumer group's offsets. They may lag behind the ledger, which only
-//! makes keys stay longer.
+//! The progress comes from the consumer group's offsets. They may lag behind a two-phase sink's commit
+//! log, which only makes keys stay longer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! Checks that a partition's checkpoint is still the latest once its dedup session has begun.
 //!
 //! A worker may be paused between reading a checkpoint and beginning the session. Meanwhile another
-//! worker can commit further, so that keys expire which the paused worker would need. The ledger
-//! would refuse that worker's files, but its other sinks would receive duplicates.
+//! worker can commit further, so that keys expire which the paused worker would need. A two-phase
+//! sink would refuse that worker's commit, but the other sinks would receive duplicates.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -54,12 +54,12 @@ impl StalenessCheck {
         let partition = start.log.partition;
         let loaded = start.committed_offset;
         async move {
-            match offsets.of(partition).await? > Some(loaded) {
-                true => Err(Error::unavailable(format!(
+            if offsets.of(partition).await? > Some(loaded) {
+                return Err(Error::unavailable(format!(
                     "another worker or a seek has moved the offset of partition {partition}"
-                ))),
-                false => Ok(()),
+                )));
             }
+            Ok(())
         }
         .boxed()
     }

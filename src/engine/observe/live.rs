@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::meters::{ComponentMeter, Queued, Working};
+use super::meters::{BusyGuard, ComponentMeter, Queued};
 use super::partition_meter::{PartitionMeter, PartitionMeters, SharedMeter};
 use super::rates::{ComponentInfo, MeterSample, Period};
 use super::status::{
@@ -95,7 +95,7 @@ impl LiveStatus {
 
     /// Counts `node` as busy until the guard is dropped. Returns `None` for the dead-letter sink,
     /// which has no meter.
-    pub fn work(&self, node: NodeId) -> Option<Working<'_>> {
+    pub fn work(&self, node: NodeId) -> Option<BusyGuard<'_>> {
         self.components.get(node).map(|meter| meter.work(&self.clock))
     }
 
@@ -224,19 +224,17 @@ impl LiveStatus {
     fn unready(&self, status: &Status) -> Option<String> {
         let is_closed = |p: &&PartitionStatus| p.settled.is_none() || p.stopped.is_some();
         let doing = match (*self.phase.lock(), status.partitions.iter().find(is_closed)) {
-            (WorkerPhase::Opening, _) => "it is connecting".to_owned(),
-            (WorkerPhase::Joining, _) => "it is waiting for its consumer group".to_owned(),
-            (WorkerPhase::Draining, _) => return Some("it is stopping".to_owned()),
+            (WorkerPhase::Opening, _) => "the worker is connecting".to_owned(),
+            (WorkerPhase::Joining, _) => "the worker is waiting for its consumer group".to_owned(),
+            (WorkerPhase::Draining, _) => return Some("the worker is stopping".to_owned()),
             (WorkerPhase::Running, closed) => {
-                format!("it is not reading {}:{}", closed?.topic, closed?.partition)
+                format!("the worker is not reading {}:{}", closed?.topic, closed?.partition)
             }
         };
-        Some(
-            status
-                .bottlenecks
-                .first()
-                .map_or(doing.clone(), |why| format!("{doing}: {}", why.reason)),
-        )
+        match status.bottlenecks.first() {
+            Some(bottleneck) => Some(format!("{doing}: {}", bottleneck.reason)),
+            None => Some(doing),
+        }
     }
 
     /// Describes an outage, and finds the component that it delays: the outage's own subject, or

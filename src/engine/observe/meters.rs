@@ -16,8 +16,9 @@ pub(crate) struct ComponentMeter {
     /// The tuples emitted on each of the component's outputs.
     pub emitted: Vec<AtomicU64>,
     pub failures: AtomicU64,
-    /// `written`, `dropped` and `dead_letters` count committed records only.
-    pub written: AtomicU64,
+    /// The records that a sink has written, or that a spout has read. This counter, `dropped` and
+    /// `dead_letters` grow only with commits, as the totals of a [`Summary`](crate::engine::Summary) do.
+    pub committed: AtomicU64,
     pub dropped: AtomicU64,
     pub dead_letters: AtomicU64,
     /// The calls that are in progress.
@@ -57,9 +58,9 @@ impl ComponentMeter {
     }
 
     /// Counts the component as busy until the guard is dropped.
-    pub fn work<'a>(&'a self, clock: &'a Clock) -> Working<'a> {
+    pub fn work<'a>(&'a self, clock: &'a Clock) -> BusyGuard<'a> {
         self.work.lock().change(clock, 1);
-        Working { meter: self, clock }
+        BusyGuard { meter: self, clock }
     }
 
     /// Returns the total time of all calls of the component. Calls in progress are included,
@@ -86,12 +87,12 @@ impl ComponentMeter {
 }
 
 /// A guard that counts a component as busy.
-pub(crate) struct Working<'a> {
+pub(crate) struct BusyGuard<'a> {
     meter: &'a ComponentMeter,
     clock: &'a Clock,
 }
 
-impl Drop for Working<'_> {
+impl Drop for BusyGuard<'_> {
     fn drop(&mut self) {
         self.meter.work.lock().change(self.clock, -1);
     }

@@ -1,13 +1,13 @@
 //! What a worker measures and reports about itself. The engine writes to these types, and the
 //! command line, the UI and the metrics endpoint read them.
 //!
-//! - [`progress`]: the entry point for readers, with the totals of committed records.
+//! - [`progress`]: the entry point for readers, with the totals of the worker's run.
 //! - [`status`]: the report of a worker's health, rates and lag.
 //! - [`live`]: holds all meters, and builds that report.
 //! - [`meters`] and [`partition_meter`]: the measurements of one component and of one partition.
 //! - [`rates`]: turns two samples of a component's meter into rates.
 //! - [`sampler`]: the background task that takes samples and looks up end offsets.
-//! - [`recent`]: recently published files, and the history of rate and lag.
+//! - [`recent`]: recently published output, and the history of rate and lag.
 //! - [`tap`]: samples of the tuples in a running stream.
 //! - [`probe`]: the test driver's hook into a worker.
 

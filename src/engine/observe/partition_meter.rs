@@ -83,7 +83,9 @@ impl PartitionMeter {
         let is_outranked = feed.waits_for_priority() && self.lag() != Some(0);
         let outranked = is_outranked.then_some("a topic before it in `worker.priority` is behind");
         feed.is_full()
-            .then_some("its share of `worker.memory` is full of records that are not done")
+            .then_some(
+                "the partition's share of `worker.memory` is full of records that are not done",
+            )
             .or(outranked)
     }
 

@@ -20,8 +20,12 @@ use crate::spi::two_phase::PublishedOutput;
 use crate::topology::{NodeKind, NodeRole, SpoutId, Topology};
 use crate::tracking::OffsetAccount;
 
-/// The totals of a worker's run. Only committed records count, so a record that is retried counts
-/// once.
+/// The totals of a worker's run. A record is counted when its offset is committed, so retries of its
+/// tuple tree do not count.
+///
+/// With a two-phase sink, counting follows the sink's commit. Without such a sink, counting comes
+/// just before the commit to the consumer group, and if that commit is lost, the records are read
+/// and counted again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Summary {
     pub read: u64,
@@ -32,10 +36,11 @@ pub(crate) struct Summary {
     pub dropped: u64,
     pub tombstones: u64,
     pub dead_letters: u64,
+    /// The units of output that two-phase sinks have published.
     pub files: u64,
     /// Offsets that retention removed before they were read.
     pub gap_offsets: u64,
-    /// Records that were written to a file after their topic had passed the file's time folder.
+    /// Records that a two-phase sink has put into a period which their topic had already passed.
     pub late_records: u64,
     /// Keys that a dedup's `max_keys` has evicted before their window was over.
     pub evicted_keys: u64,
@@ -77,7 +82,8 @@ impl WorkerProgress {
     }
 
     pub fn status(&self) -> Status {
-        let starting = Status { unready: Some("it is starting".to_owned()), ..Status::default() };
+        let starting =
+            Status { unready: Some("the worker is starting".to_owned()), ..Status::default() };
         let status = self.live.get().map_or(starting, |live| live.status());
         let Summary { files, gap_offsets, late_records, evicted_keys, counters, gauges, .. } =
             self.summary();
@@ -115,7 +121,9 @@ impl WorkerProgress {
         self.admitted.fetch_add(records as u64, Relaxed);
     }
 
-    pub(crate) fn set_backlog(&self, topic: &str, offsets: u64) {
+    /// Records how many offsets a topic has left. Only the first call for a topic counts, because the
+    /// progress bar's total must not shrink when a later claim finds less.
+    pub(crate) fn note_initial_backlog(&self, topic: &str, offsets: u64) {
         self.backlog.lock().entry(topic.to_owned()).or_insert(offsets);
     }
 
@@ -135,10 +143,12 @@ impl WorkerProgress {
         self.summary.lock().late_records += records;
     }
 
-    /// Counts published files, and remembers them for the UI.
-    pub(crate) fn note_published(&self, now_ms: i64, topic: &str, files: &[PublishedOutput]) {
-        self.summary.lock().files += files.len() as u64;
-        files.iter().for_each(|file| self.recent.note_file(now_ms, topic, file));
+    /// Counts published output, and remembers it for the UI.
+    pub(crate) fn note_published(&self, now_ms: i64, topic: &str, outputs: &[PublishedOutput]) {
+        self.summary.lock().files += outputs.len() as u64;
+        for output in outputs {
+            self.recent.note_output(now_ms, topic, output);
+        }
     }
 
     /// Adds what one commit covers of a partition to the totals and to the components' meters.
@@ -151,13 +161,14 @@ impl WorkerProgress {
 
         let mut summary = self.summary.lock();
         summary.dead_letters += account.rejected_ticks;
-        let read = count(&meters[topology.spouts[spout].0].written, account.read);
+        let (spout_node, _) = topology.spouts[spout];
+        let read = count(&meters[spout_node].committed, account.read);
         // The records in a repartition's topic were already counted when their sources were read.
         summary.read += if topology.repartition_into(spout).is_some() { 0 } else { read };
         summary.tombstones += account.tombstones;
 
         for (&node, &records) in &account.written {
-            count(&meters[node].written, records);
+            count(&meters[node].committed, records);
             summary
                 .written
                 .entry(topology.nodes[node].name.to_string())

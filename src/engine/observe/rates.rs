@@ -98,9 +98,7 @@ impl ComponentInfo {
                 _ => None,
             },
             server: match &node.kind {
-                NodeKind::TwoPhaseSink(sink) => {
-                    Some(sink.spec.url().trim_start_matches("file://").to_owned())
-                }
+                NodeKind::TwoPhaseSink(sink) => Some(sink.spec.name_in_errors().to_owned()),
                 NodeKind::Spout => Some("Kafka".to_owned()),
                 _ => None,
             },
@@ -142,7 +140,7 @@ impl ComponentInfo {
         };
 
         let time = Some(busy.max(queued).as_secs_f64()).filter(|&time| time > 0.0 && received > 0);
-        let committed = meter.written.load(Relaxed);
+        let committed = meter.committed.load(Relaxed);
         let is_spout = self.kind == "spout";
         let copies = self.copies.unwrap_or(period.copies);
         ComponentStatus {
@@ -163,7 +161,7 @@ impl ComponentInfo {
             queued: now.queued_tuples.into(),
             queue_ratio: self
                 .concurrency
-                .map(|most| (queued.as_secs_f64() / seconds / f64::from(most.max(1))).min(1.0)),
+                .map(|limit| (queued.as_secs_f64() / seconds / f64::from(limit.max(1))).min(1.0)),
             latency_seconds: time.map(|time| time / received as f64),
             inputs: self.inputs.iter().map(input).collect(),
         }

@@ -1,4 +1,4 @@
-//! A worker's recently published files, and the history of its rate and lag. The worker keeps them
+//! A worker's recently published output, and the history of its rate and lag. The worker keeps them
 //! all the time, so that the UI can show what happened before it was opened.
 
 use std::collections::VecDeque;
@@ -9,26 +9,27 @@ use serde::Serialize;
 use super::status::time_text;
 use crate::spi::two_phase::PublishedOutput;
 
-/// The number of files that are remembered.
-const MAX_FILES: usize = 100;
+/// The number of outputs that are remembered.
+const MAX_OUTPUTS: usize = 100;
 /// The number of points that are remembered, which covers an hour.
 const MAX_POINTS: usize = 1800;
 
-/// The latest files and points, oldest first.
+/// The latest outputs and points, oldest first.
 #[derive(Default)]
 pub(crate) struct RecentActivity {
-    files: Mutex<VecDeque<PublishedFile>>,
+    outputs: Mutex<VecDeque<RecentOutput>>,
     points: Mutex<VecDeque<HistoryPoint>>,
 }
 
-/// A published file, as the UI lists it.
+/// One unit of output that a two-phase sink has published, as the UI lists it.
 #[derive(Clone, Serialize)]
-pub(crate) struct PublishedFile {
+pub(crate) struct RecentOutput {
     at: String,
     sink: String,
     topic: String,
-    /// The file's path, relative to its sink's URL.
-    file: String,
+    /// The output's name below its sink's URL.
+    #[serde(rename = "file")]
+    name: String,
     bytes: u64,
     records: u64,
 }
@@ -41,34 +42,34 @@ pub(crate) struct HistoryPoint {
     pub(crate) lag_seconds: f64,
 }
 
-/// Appends to a list, and drops its oldest item if it has `most` items already.
-fn push_bounded<T>(list: &Mutex<VecDeque<T>>, most: usize, new: T) {
+/// Appends to a list, and drops its oldest item if it has `max_len` items already.
+fn push_bounded<T>(list: &Mutex<VecDeque<T>>, max_len: usize, new: T) {
     let mut list = list.lock();
-    if list.len() == most {
+    if list.len() == max_len {
         list.pop_front();
     }
     list.push_back(new);
 }
 
 impl RecentActivity {
-    pub(crate) fn note_file(&self, time_ms: i64, topic: &str, file: &PublishedOutput) {
-        let file = PublishedFile {
+    pub(crate) fn note_output(&self, time_ms: i64, topic: &str, output: &PublishedOutput) {
+        let recent = RecentOutput {
             at: time_text(time_ms),
-            sink: file.sink.clone(),
+            sink: output.sink.clone(),
             topic: topic.to_owned(),
-            file: file.name.clone(),
-            bytes: file.bytes,
-            records: file.records,
+            name: output.name.clone(),
+            bytes: output.bytes,
+            records: output.records,
         };
-        push_bounded(&self.files, MAX_FILES, file);
+        push_bounded(&self.outputs, MAX_OUTPUTS, recent);
     }
 
     pub(crate) fn note_point(&self, point: HistoryPoint) {
         push_bounded(&self.points, MAX_POINTS, point);
     }
 
-    pub fn files(&self) -> Vec<PublishedFile> {
-        self.files.lock().iter().cloned().collect()
+    pub fn outputs(&self) -> Vec<RecentOutput> {
+        self.outputs.lock().iter().cloned().collect()
     }
 
     pub fn points_after(&self, time_ms: i64) -> Vec<HistoryPoint> {

@@ -176,13 +176,13 @@ pub(crate) struct PartitionStatus {
 impl Status {
     /// Returns the likeliest cause of a lag that no outage or failure explains.
     pub(crate) fn bottleneck(&self) -> Bottleneck {
-        let most = |measure: fn(&ComponentStatus) -> f64| {
+        let highest = |measure: fn(&ComponentStatus) -> f64| {
             // The first of equal components is chosen, because a slow bolt also delays the acks of
             // the sinks downstream of it.
             self.components.iter().rev().max_by(|a, b| measure(a).total_cmp(&measure(b)))
         };
-        let busiest = most(|c| (c.busy_ratio * 10.0).round()).filter(|c| c.busy_ratio >= 0.5);
-        let failing = most(|c| c.failures_per_second).filter(|c| c.failures_per_second > 0.0);
+        let busiest = highest(|c| (c.busy_ratio * 10.0).round()).filter(|c| c.busy_ratio >= 0.5);
+        let failing = highest(|c| c.failures_per_second).filter(|c| c.failures_per_second > 0.0);
         let manual_bolt = self.components.iter().find(|c| c.kind == "manual");
         let is_paused = self.partitions.iter().any(|partition| partition.is_memory_full);
         let bolts_busy_ratio: f64 =
@@ -197,7 +197,7 @@ impl Status {
             }
             (.., Some(bolt)) => (Some(bolt), "keeps tuples until the memory is full".into()),
             _ if bolts_busy_ratio >= 0.7 => (
-                most(|c| c.busy_ratio),
+                highest(|c| c.busy_ratio),
                 "is the busiest of the bolts, which use up the cores".into(),
             ),
             _ => (

@@ -13,10 +13,10 @@ use crate::tuple::Message;
 use crate::tuple::batch::Batch;
 use crate::tuple::emitted::Port;
 
-/// A tap accepts no more batches once it holds this many bytes of messages, or [`MOST_BATCHES`]
+/// A tap accepts no more batches once it holds this many bytes of messages, or [`MAX_BATCHES`]
 /// batches. Its memory is not counted in `worker.memory`.
-const MOST_BYTES: usize = 256 << 10;
-const MOST_BATCHES: usize = 16;
+const MAX_BYTES: usize = 256 << 10;
+const MAX_BATCHES: usize = 16;
 
 /// A component, and one of its outputs.
 pub(crate) type StreamId = (NodeId, Port);
@@ -66,8 +66,8 @@ impl Taps {
         for mut batches in buffers.filter_map(|buffer| buffer.batches.try_lock()) {
             let block_size =
                 |batch: &Batch| batch.block.messages.first().map_or(0, Message::block_size);
-            let has_room = batches.len() < MOST_BATCHES
-                && batches.iter().map(block_size).sum::<usize>() < MOST_BYTES;
+            let has_room = batches.len() < MAX_BATCHES
+                && batches.iter().map(block_size).sum::<usize>() < MAX_BYTES;
             if has_room {
                 batches.push(batch.detached());
             }

@@ -1,6 +1,6 @@
 //! Detects poison records: records that hang a bolt, exhaust the memory, or end the process.
 //!
-//! When a call does such harm, its record becomes a **suspect** and gets a **strike**. The suspects
+//! When a call fails in one of those ways, its record becomes a **suspect** and gets a **strike**. The suspects
 //! are stored in the metadata of the partition's committed offset before the process ends. After
 //! three strikes, the next worker rejects the record without calling the component. Only what a
 //! call itself did counts against a record, so a kill from outside never does.
@@ -22,20 +22,20 @@ use crate::spi::two_phase::WriterInfo;
 const STRIKES: u32 = 3;
 /// The maximum number of suspects in a partition. Kafka keeps 4 KiB of metadata with an offset, and
 /// a component's name may have 100 bytes.
-const MOST_SUSPECTS: usize = 20;
+const MAX_SUSPECTS: usize = 20;
 
-/// What a call did to the worker.
+/// How a call of a component has ended the worker or made it unusable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Harm {
+pub(crate) enum CallFailure {
     Crash,
     Exit,
     Hang,
     Memory,
 }
 
-impl Harm {
-    /// Returns the harm as a verb phrase, for messages.
+impl CallFailure {
+    /// Returns the failure as a verb phrase, for messages.
     fn description(self) -> &'static str {
         match self {
             Self::Crash => "crashed the process",
@@ -46,29 +46,29 @@ impl Harm {
     }
 }
 
-/// A record whose call has harmed a worker.
+/// A record whose call has ended a worker or made it unusable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredSuspect", into = "StoredSuspect")]
 struct Suspect {
     offset: i64,
     component: String,
-    /// The harm of the latest strike.
-    harm: Harm,
+    /// The cause of the latest strike.
+    failure: CallFailure,
     strikes: u32,
 }
 
 /// A [`Suspect`] is stored as a JSON array, to save space in the offset's metadata.
-type StoredSuspect = (i64, String, Harm, u32);
+type StoredSuspect = (i64, String, CallFailure, u32);
 
 impl From<StoredSuspect> for Suspect {
-    fn from((offset, component, harm, strikes): StoredSuspect) -> Self {
-        Self { offset, component, harm, strikes }
+    fn from((offset, component, failure, strikes): StoredSuspect) -> Self {
+        Self { offset, component, failure, strikes }
     }
 }
 
 impl From<Suspect> for StoredSuspect {
-    fn from(Suspect { offset, component, harm, strikes }: Suspect) -> Self {
-        (offset, component, harm, strikes)
+    fn from(Suspect { offset, component, failure, strikes }: Suspect) -> Self {
+        (offset, component, failure, strikes)
     }
 }
 
@@ -81,7 +81,7 @@ impl Suspect {
 /// The suspects of one partition, at or after its committed offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Suspects {
-    /// The version of the program and the settings that the records harmed. Any other version
+    /// The version of the program and the settings under which the calls failed. Any other version
     /// starts without suspects.
     #[serde(rename = "of")]
     writer_info: WriterInfo,
@@ -104,10 +104,10 @@ impl Suspects {
             _ => Self { writer_info: writer_info.clone(), records: Vec::new() },
         };
         suspects.forget_before(position);
-        match suspects.records.get(MOST_SUSPECTS - 1) {
+        match suspects.records.get(MAX_SUSPECTS - 1) {
             None => Ok(suspects),
             Some(Suspect { offset, component, .. }) => Err(Error::fatal(format!(
-                "{MOST_SUSPECTS} records since the last commit have ended the process, the last \
+                "{MAX_SUSPECTS} records since the last commit have ended the process, the last \
                  at offset {offset} in `{component}`. Fix that component, and submit it or run \
                  `seek --partition N --to {position}`"
             ))),
@@ -127,19 +127,19 @@ impl Suspects {
     }
 
     /// Adds a strike against the record at `offset` in `component`.
-    pub fn add_strike(&mut self, offset: i64, component: &str, harm: Harm) {
+    pub fn add_strike(&mut self, offset: i64, component: &str, failure: CallFailure) {
         match self.records.iter_mut().find(|suspect| suspect.is(offset, component)) {
             Some(suspect) => {
-                suspect.harm = harm;
+                suspect.failure = failure;
                 suspect.strikes = suspect.strikes.saturating_add(1);
             }
             None => {
                 let component = component.to_owned();
-                self.records.push(Suspect { offset, component, harm, strikes: 1 });
+                self.records.push(Suspect { offset, component, failure, strikes: 1 });
             }
         }
         self.records.sort_by_key(|suspect| suspect.offset);
-        self.records.truncate(MOST_SUSPECTS);
+        self.records.truncate(MAX_SUSPECTS);
     }
 
     /// Removes one strike, because the call has returned after all.
@@ -154,8 +154,9 @@ impl Suspects {
     /// and the error message for its dead letter.
     pub fn poison_records(&self) -> impl Iterator<Item = (i64, &str, String)> {
         let poison = self.records.iter().filter(|suspect| suspect.strikes >= STRIKES);
-        poison.map(|Suspect { offset, component, harm, strikes }| {
-            let error = format!("the call for this record {} {strikes} times", harm.description());
+        poison.map(|Suspect { offset, component, failure, strikes }| {
+            let error =
+                format!("the call for this record {} {strikes} times", failure.description());
             (*offset, component.as_str(), error)
         })
     }
@@ -172,7 +173,7 @@ mod tests {
         let mut suspects = Suspects::carry_over(None, 0, &writer_info).unwrap();
         [7, 7, 7, 8, 8, 8]
             .into_iter()
-            .for_each(|offset| suspects.add_strike(offset, &name, Harm::Hang));
+            .for_each(|offset| suspects.add_strike(offset, &name, CallFailure::Hang));
         suspects.remove_strike(8, &name);
         let poison_records = |position, writer_info: &WriterInfo| {
             Suspects::carry_over(Some(&suspects), position, writer_info)
@@ -188,7 +189,7 @@ mod tests {
             ],
             [1, 0, 0]
         );
-        (0..50).for_each(|back| suspects.add_strike(i64::MAX - back, &name, Harm::Memory));
+        (0..50).for_each(|back| suspects.add_strike(i64::MAX - back, &name, CallFailure::Memory));
         assert!(serde_json::to_string(&suspects).unwrap().len() < 3200);
         assert!(Suspects::carry_over(Some(&suspects), 0, &writer_info).is_err());
     }

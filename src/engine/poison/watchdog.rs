@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
-use super::{Harm, Suspects, crash_handler};
+use super::{CallFailure, Suspects, crash_handler};
 use crate::base::call_tracker::{CallTracker, TrackedCall};
 use crate::base::{Error, Result};
 use crate::engine::Engine;
@@ -89,9 +89,14 @@ impl WatchedCall {
         let Some(call) = self.call else { return };
         self.elapsed += CHECK_INTERVAL;
         if fatal_signal != 0 {
-            let harm = if fatal_signal == crash_handler::EXIT { Harm::Exit } else { Harm::Crash };
-            return self
-                .report_harm(call, harm, engine, move || thread.fatal_signal.store(0, SeqCst));
+            let failure = if fatal_signal == crash_handler::EXIT {
+                CallFailure::Exit
+            } else {
+                CallFailure::Crash
+            };
+            return self.report_failure(call, failure, engine, move || {
+                thread.fatal_signal.store(0, SeqCst)
+            });
         }
 
         // The kernel kills a process that is out of memory without warning, so the strike is stored
@@ -99,7 +104,7 @@ impl WatchedCall {
         let memory = resident_memory();
         self.memory_before = self.memory_before.filter(|_| is_alone).or(memory);
         if memory > self.memory_before.map(|before| before.saturating_add(engine.options.memory)) {
-            self.report_harm(call, Harm::Memory, engine, || {});
+            self.report_failure(call, CallFailure::Memory, engine, || {});
         }
 
         let limit = engine.options.message_timeout.max(SHORTEST_HANG);
@@ -107,7 +112,7 @@ impl WatchedCall {
             let what =
                 format!("{} hangs: its call has not returned in {limit:?}", describe(call, engine));
             self.hang = Some((engine.name(call.node).to_owned(), what));
-            self.report_harm(call, Harm::Hang, engine, || {});
+            self.report_failure(call, CallFailure::Hang, engine, || {});
         }
 
         // A thread cannot be stopped from outside, so only a new process can resume its partitions.
@@ -123,18 +128,18 @@ impl WatchedCall {
         }
     }
 
-    /// Reports the harm and stores a strike, and then calls `then`. A call gets only one strike,
+    /// Reports the failure and stores a strike, and then calls `then`. A call gets only one strike,
     /// whatever else it does later, and `then` is called only with that strike.
-    fn report_harm(
+    fn report_failure(
         &mut self,
         call: TrackedCall,
-        harm: Harm,
+        failure: CallFailure,
         engine: &Engine,
         then: impl FnOnce() + Send + 'static,
     ) {
         let had_strike = std::mem::replace(&mut self.has_strike, true);
-        if !had_strike || harm == Harm::Hang {
-            let what = format!("{} {}", describe(call, engine), harm.description());
+        if !had_strike || failure == CallFailure::Hang {
+            let what = format!("{} {}", describe(call, engine), failure.description());
             tracing::error!("{what}");
             engine.live.note_error(what);
         }
@@ -142,7 +147,7 @@ impl WatchedCall {
             update_suspects(
                 call,
                 engine,
-                |suspects, offset, name| suspects.add_strike(offset, name, harm),
+                |suspects, offset, name| suspects.add_strike(offset, name, failure),
                 then,
             );
         }

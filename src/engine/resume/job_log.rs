@@ -113,8 +113,8 @@ impl JobSignature {
         }
         if let Some(url) = self.moved_url(new) {
             return Some(format!(
-                "`{name}` has its files so far under {url}, and that `url` has changed. Correct it, or \
-                 submit this with --allow-orphans. {ADOPT_ADVICE}"
+                "`{name}` has written its earlier output under {url}, and that `url` has changed. Correct `url`, \
+                 or submit the topology with --allow-orphans. {ADOPT_ADVICE}"
             ));
         }
         let bolt = self.stateful_bolts.difference(&new.stateful_bolts).next()?;
@@ -193,16 +193,19 @@ impl JobLog {
             return Ok(());
         }
         log.check(topology, options)?;
+        let first_two_phase_sink = topology.two_phase_sinks().next();
         // A new `path` is an update if the old workers are gone, or if `submit` replaces them.
         if !options.is_supervised
+            && let Some((_, sink)) = first_two_phase_sink
             && log.job.as_ref().is_some_and(|running| running.has_only_other_paths(&job))
             && source.has_other_worker().await?
         {
             return Err(Error::fatal(format!(
-                "the name `{}` belongs to a running job with another `files.path`. Two jobs of one name \
+                "the name `{}` belongs to a running job with another `{}`. Two jobs of one name \
                  would each get a part of the records, so give a new job another `name`. If it is the same \
                  job, stop its old workers first; a killed one counts for its `session.timeout.ms`",
-                topology.name
+                topology.name,
+                sink.path_key()
             )));
         }
         // An objection that has passed the check is excused, and only an adoption overrides it.
@@ -258,7 +261,7 @@ async fn check_old_name_was_used(source: &dyn Source, topology: &Topology) -> Re
         }
     }
     Err(Error::fatal(format!(
-        "nothing is stored under `{}`, so it would start from nothing. `renamed_from` must be the job's \
+        "nothing is stored under `{}`, so the job would start from nothing. `renamed_from` must be the job's \
          very first name. For a new job, leave that key out",
         topology.name
     )))

@@ -12,7 +12,7 @@ mod stored_offsets;
 
 pub(crate) use job_log::JobLog;
 pub(crate) use offset_metadata::{OffsetMetadata, committed_position};
-pub(crate) use stored_offsets::{StoredOffsets, ledger_is_behind, recreated};
+pub(crate) use stored_offsets::{StoredOffsets, recreated};
 
 /// The end of each error message that the `adopt` command resolves.
 const ADOPT_ADVICE: &str = "To go on from the stored offsets, run `adopt --execute`. To read \

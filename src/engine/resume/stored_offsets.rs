@@ -171,7 +171,8 @@ impl StoredOffsets {
         Some((partition, position.offset))
     }
 
-    /// Fails if [`first_missing_from`](Self::first_missing_from) finds an offset.
+    /// Fails if the commit log under `url` lacks an offset that was committed with a commit log. With
+    /// `allows_new_url`, only an offset that was committed with this same URL counts.
     pub fn check_known_to(
         &self,
         log: &dyn CommitLogState,
@@ -179,10 +180,13 @@ impl StoredOffsets {
         url: &str,
         allows_new_url: bool,
     ) -> Result<()> {
-        match self.first_missing_from(log, url, allows_new_url) {
-            Some(missing) => Err(ledger_is_behind(topic, missing, url)),
-            None => Ok(()),
-        }
+        let Some((partition, offset)) = self.first_missing_from(log, url, allows_new_url) else {
+            return Ok(());
+        };
+        let explanation = log.explain_missing_offset(url);
+        Err(Error::fatal(format!(
+            "{topic}:{partition} is committed up to {offset}, but {explanation}. {ADOPT_ADVICE}"
+        )))
     }
 }
 
@@ -205,19 +209,10 @@ pub(super) async fn copy_into_stale_group(source: &dyn Source, topology: &str) -
     Ok(())
 }
 
-/// The error for what [`StoredOffsets::first_missing_from`] finds.
-pub(crate) fn ledger_is_behind(topic: &str, (partition, offset): (i32, i64), url: &str) -> Error {
-    Error::fatal(format!(
-        "{topic}:{partition} is committed up to {offset}, but the ledger under {url} does not know \
-         that: `url` has changed, or the folder was emptied. Correct `url`, or restore the folder. \
-         {ADOPT_ADVICE}"
-    ))
-}
-
 /// The error for a topic whose id differs from the one that its offsets were committed with.
 pub(crate) fn recreated(topic: &str) -> Error {
     Error::fatal(format!(
         "the topic `{topic}` was deleted and recreated, so its offsets no longer mean what they \
-         did. To read it from its start and keep all earlier files, run `seek --topic {topic} --to earliest`"
+         did. To read it from its start and keep all earlier output, run `seek --topic {topic} --to earliest`"
     ))
 }

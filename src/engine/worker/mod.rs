@@ -234,7 +234,7 @@ fn sink_context(
         replay: options.replay.as_ref().map(replay_log),
         write_memory: options.memory_quarter(),
         active_topics: active_topics.clone(),
-        log_segment: options.tuning.ledger_segment,
+        log_segment: options.tuning.commit_log_segment,
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::LedgerFollower;
+use super::{FollowerCursor, LedgerFollower};
 use crate::base::Result;
 use crate::base::scheduler::rule::SafetyRule;
 use crate::lake::ledger::{CommitEntry, FolderState, Ledger, LedgerState, TimeFolder};
@@ -47,6 +47,11 @@ struct OtherTopics {
 
 #[async_trait]
 impl LedgerFollower for SuccessMarker {
+    /// Snapshots keep the unmarked folders, and their files can be read from the archive.
+    fn cursor(&self) -> FollowerCursor {
+        FollowerCursor::InLedgerState
+    }
+
     async fn advance(&mut self, writer: &mut LedgerWriter) -> Result<()> {
         if !has_due_folder(writer.state()) {
             return Ok(());
@@ -66,14 +71,8 @@ impl LedgerFollower for SuccessMarker {
     }
 
     fn poll_interval(&self) -> Duration {
-        let roll_ages = self.topic.marking_sinks().map(|sink| sink.spec.roll_age);
+        let roll_ages = self.topic.success_marker_sinks().map(|sink| sink.spec.roll_age);
         roll_ages.min().unwrap_or(Duration::MAX).max(MIN_POLL_INTERVAL)
-    }
-
-    /// Snapshots keep the unmarked folders, and their files can be read from the archive. So this
-    /// follower never holds trimming back.
-    fn trim_limit(&self, _: &LedgerState) -> u64 {
-        u64::MAX
     }
 }
 
@@ -200,15 +199,15 @@ impl SuccessMarker {
     async fn other_topics(&self, url: &str) -> Result<OtherTopics> {
         let lake = &self.topic.lake;
         let mut others = OtherTopics { watermark_ms: Some(i64::MAX), ledgers: Vec::new() };
-        for (spout, listed) in lake.catalog.spouts.iter().enumerate() {
+        for (spout, listed) in lake.file_sinks.spouts.iter().enumerate() {
             let topics = match &listed.topics[..] {
                 [] => self.topic.sources[spout].topics().await?,
                 topics => topics.to_vec(),
             };
             for topic in topics {
                 let shares_folders = lake
-                    .catalog
-                    .marking_sinks_of(spout, &topic)
+                    .file_sinks
+                    .success_marker_sinks_of(spout, &topic)
                     .any(|(sink, rule)| rule.is_shared && sink.spec.url == url);
                 if *topic != *self.topic.name && shares_folders && others.watermark_ms.is_some() {
                     let mut ledger = lake.open_ledger(lake.layout(&topic)).await?;

@@ -105,7 +105,7 @@ pub(crate) struct TimeFolder {
 
 impl TimeFolder {
     /// Returns a key that identifies the folder, whatever its grace period.
-    pub fn place(&self) -> String {
+    pub fn key(&self) -> String {
         format!("{}/{}", self.url.as_deref().unwrap_or_default(), self.path)
     }
 }

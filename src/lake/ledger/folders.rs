@@ -21,7 +21,7 @@ pub(crate) enum FolderState {
 /// What the ledger has recorded about the files of some folders.
 #[derive(Default)]
 struct FolderFiles {
-    /// The staged and the final name of each file, keyed by [`TimeFolder::place`].
+    /// The staged and the final name of each file, keyed by [`TimeFolder::key`].
     names: BTreeMap<String, Vec<(String, String)>>,
     removals: BTreeMap<FileName, RemovalKind>,
 }
@@ -38,7 +38,7 @@ impl Ledger {
     }
 
     async fn folder_state(&self, folder: &TimeFolder, files: &FolderFiles) -> Result<FolderState> {
-        let Some(names) = files.names.get(&folder.place()) else { return Ok(FolderState::Whole) };
+        let Some(names) = files.names.get(&folder.key()) else { return Ok(FolderState::Whole) };
         let store = (self.stores.open)(folder.url.as_ref().unwrap_or(&self.stores.home))?;
         let listed = store.walk(&folder.path, |_| true).await?;
         let listed = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name));
@@ -57,8 +57,8 @@ impl Ledger {
     /// Reads the ledger backwards, until it has found every file that was committed to `folders`.
     async fn files_of(&self, folders: &[TimeFolder]) -> Result<FolderFiles> {
         let mut unseen = self.state().unmarked_files.clone();
-        let places = BTreeSet::from_iter(folders.iter().map(TimeFolder::place));
-        unseen.retain(|place, _| places.contains(place));
+        let keys = BTreeSet::from_iter(folders.iter().map(TimeFolder::key));
+        unseen.retain(|key, _| keys.contains(key));
         let mut found = FolderFiles::default();
         let mut number = self.head;
         while number > 0 && unseen.values().any(|&count| count > 0) {
@@ -68,12 +68,12 @@ impl Ledger {
                 match entry {
                     LedgerEntry::Commit(commit) => {
                         for FileRecord { time_folder, staged, name, .. } in commit.files {
-                            let Some(place) = time_folder.map(|folder| folder.place()) else {
+                            let Some(key) = time_folder.map(|folder| folder.key()) else {
                                 continue;
                             };
-                            if let Some(count @ 1..) = unseen.get_mut(&place) {
+                            if let Some(count @ 1..) = unseen.get_mut(&key) {
                                 *count -= 1;
-                                found.names.entry(place).or_default().push((staged, name));
+                                found.names.entry(key).or_default().push((staged, name));
                             }
                         }
                     }

@@ -118,6 +118,33 @@ impl Ledger {
         }
     }
 
+    /// Returns the entries after number `cursor`, up to the last that this view has read, each with
+    /// its number. Fails as an outage if any of them is trimmed. [`History`](super::History) reads
+    /// trimmed entries too, but always from the first.
+    #[cfg_attr(
+        not(test),
+        allow(dead_code, reason = "for followers whose cursor is an entry number")
+    )]
+    pub async fn entries_after(&self, cursor: u64) -> Result<Vec<(u64, LedgerEntry)>> {
+        let mut found = Vec::new();
+        for number in cursor + 1..=self.head {
+            found.push((number, self.store.read(&self.layout.entry(number)).await?));
+        }
+        // As in `catch_up`, a file counts only if no snapshot covers its number.
+        if self.newest_snapshot().await? > cursor {
+            let path = self.layout.entry(cursor + 1);
+            return Err(Error::unavailable(format!("{path} was trimmed before it was read")));
+        }
+
+        let mut entries = Vec::new();
+        for (number, bytes) in found {
+            let path = self.layout.entry(number);
+            let bytes = bytes.ok_or_else(|| self.damaged(&path, "it is missing"))?;
+            entries.push((number, self.decode(&path, number, &bytes)?));
+        }
+        Ok(entries)
+    }
+
     /// Appends an entry if the rules allow it. Retries after lost races and during outages.
     ///
     /// After an error it is unknown whether the entry is in the ledger, and the caller must claim

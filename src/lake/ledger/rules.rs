@@ -35,7 +35,7 @@ pub(crate) struct LedgerState {
     /// The time folders that have files, and may still lack their `_SUCCESS`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unmarked: BTreeSet<TimeFolder>,
-    /// The number of files committed to each unmarked folder, keyed by [`TimeFolder::place`].
+    /// The number of files committed to each unmarked folder, keyed by [`TimeFolder::key`].
     /// Snapshots that older programs wrote lack these counts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmarked_files: BTreeMap<String, u64>,
@@ -104,11 +104,11 @@ impl LedgerState {
 
                 for folder in &commit.marked {
                     self.unmarked.remove(folder);
-                    self.unmarked_files.remove(&folder.place());
+                    self.unmarked_files.remove(&folder.key());
                 }
                 for folder in commit.files.iter().filter_map(|file| file.time_folder.as_ref()) {
                     self.unmarked.insert(folder.clone());
-                    *self.unmarked_files.entry(folder.place()).or_default() += 1;
+                    *self.unmarked_files.entry(folder.key()).or_default() += 1;
                 }
             }
             LedgerEntry::Gap(gap) => {

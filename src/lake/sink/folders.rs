@@ -286,10 +286,10 @@ impl FolderTime {
                     .ok_or_else(|| reject("is too late for a folder"));
             }
             if !self.has_warned.load(Relaxed) && !self.has_warned.swap(true, Relaxed) {
-                let place =
+                let location =
                     format!("{}:{}:{}", tuple.topic(), tuple.partition(), tuple.message().offset());
                 tracing::warn!(
-                    "{place} has no time field `{path}`; the Kafka timestamp chooses the folder of such records"
+                    "{location} has no time field `{path}`; the Kafka timestamp chooses the folder of such records"
                 );
             }
         }

@@ -135,11 +135,12 @@ mod tests {
 
     #[test]
     fn the_time_folder_is_the_last_with_a_time_and_must_not_come_again() {
-        let place = |path| rule(path, "UTC").map(|rule| (rule.depth, rule.is_shared)).ok();
-        assert_eq!(place("{topic}/{time:%Y/%m/%d}/c={field:c}"), Some((4, false)));
-        assert_eq!(place("all/dt={time:%F}/{topic}"), Some((2, true)));
+        let depth_and_sharing =
+            |path| rule(path, "UTC").map(|rule| (rule.depth, rule.is_shared)).ok();
+        assert_eq!(depth_and_sharing("{topic}/{time:%Y/%m/%d}/c={field:c}"), Some((4, false)));
+        assert_eq!(depth_and_sharing("all/dt={time:%F}/{topic}"), Some((2, true)));
         for path in ["{topic}", "{time:%H}", "{time:%m-%d}", "{time:%F/%I}", "{time:%Y/%d}"] {
-            assert_eq!(place(path), None, "{path}");
+            assert_eq!(depth_and_sharing(path), None, "{path}");
         }
     }
 }

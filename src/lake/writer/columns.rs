@@ -34,7 +34,7 @@ impl TopicTables<'_> {
     fn row_formats(&self) -> Vec<&RowFiles> {
         let LakeTopic { lake, name, spout, .. } = self.0;
         let mut formats = Vec::new();
-        for sink in lake.catalog.sinks_of(*spout, name) {
+        for sink in lake.file_sinks.sinks_of(*spout, name) {
             if let FileFormat::Rows(format) = &sink.spec.format {
                 formats.push(&**format);
             }
@@ -52,7 +52,7 @@ impl PastFiles for TopicTables<'_> {
         is_wanted: &(dyn for<'n> Fn(&'n str) -> bool + Sync),
     ) -> Result<bool> {
         let LakeTopic { lake, name, .. } = self.0;
-        let Some(home) = lake.catalog.ledger_url.as_deref() else { return Ok(false) };
+        let Some(home) = lake.file_sinks.ledger_url.as_deref() else { return Ok(false) };
         let is_match =
             |file: &FileRecord| file.url.as_deref().unwrap_or(home) == url && is_wanted(&file.name);
 

@@ -31,7 +31,7 @@ use async_trait::async_trait;
 use self::committer::LakeCommitter;
 pub(super) use self::ledger_writer::LedgerWriter;
 use self::upload::UploadPool;
-use super::catalog::{CatalogSink, SinkCatalog};
+use super::file_sinks::{FileSinkInfo, FileSinks};
 use super::ledger::{FileRecord, Ledger, LedgerLayout, LedgerStores};
 use crate::base::Result;
 use crate::base::scheduler::{Outage, Scheduler};
@@ -48,7 +48,7 @@ pub(crate) type FileObserver = Box<dyn Fn(&str, &[FileRecord]) + Send + Sync>;
 
 /// Connects a worker to the file sinks of its topology.
 pub(crate) struct LakeConnector {
-    catalog: SinkCatalog,
+    file_sinks: FileSinks,
     open_store: OpenStore,
     /// Set by the test driver.
     pub file_observer: Option<FileObserver>,
@@ -56,7 +56,7 @@ pub(crate) struct LakeConnector {
 
 impl LakeConnector {
     pub fn new(topology: &Topology, open_store: OpenStore) -> Box<Self> {
-        Box::new(Self { catalog: SinkCatalog::of(topology), open_store, file_observer: None })
+        Box::new(Self { file_sinks: FileSinks::of(topology), open_store, file_observer: None })
     }
 }
 
@@ -66,9 +66,9 @@ impl TwoPhaseConnector for LakeConnector {
         self: Box<Self>,
         context: TwoPhaseContext,
     ) -> Result<Option<Arc<dyn TwoPhaseSink>>> {
-        let Self { catalog, open_store, file_observer } = *self;
+        let Self { file_sinks, open_store, file_observer } = *self;
         let mut largest_part = 0;
-        for url in &catalog.urls {
+        for url in &file_sinks.urls {
             let store = open_store(url)?;
             context.scheduler.retry_while_unavailable(url, || store.check()).await?;
             largest_part = largest_part.max(store.part_size());
@@ -76,13 +76,13 @@ impl TwoPhaseConnector for LakeConnector {
 
         // A replay has a ledger even without a file sink.
         let replay_url = context.replay.as_ref().map(|replay| &replay.url);
-        let Some(home) = replay_url.or(catalog.ledger_url.as_ref()).cloned() else {
+        let Some(home) = replay_url.or(file_sinks.ledger_url.as_ref()).cloned() else {
             return Ok(None);
         };
         Ok(Some(Arc::new(Lake {
-            stores: LedgerStores { home, urls: catalog.urls.clone(), open: open_store },
+            stores: LedgerStores { home, urls: file_sinks.urls.clone(), open: open_store },
             uploads: UploadPool::new(&context, largest_part),
-            catalog,
+            file_sinks,
             scheduler: context.scheduler,
             writer_info: context.writer_info,
             replay_name: context.replay.map(|replay| replay.name),
@@ -94,7 +94,7 @@ impl TwoPhaseConnector for LakeConnector {
 
 /// The file sinks of one worker.
 pub(super) struct Lake {
-    pub catalog: SinkCatalog,
+    pub file_sinks: FileSinks,
     pub stores: LedgerStores,
     pub scheduler: Scheduler,
     uploads: UploadPool,
@@ -117,7 +117,7 @@ impl Lake {
     }
 
     fn live_layout(&self, topic: &str) -> LedgerLayout {
-        LedgerLayout::new(&self.catalog.topology, topic)
+        LedgerLayout::new(&self.file_sinks.topology, topic)
     }
 
     /// Reads a ledger to its end.
@@ -129,13 +129,14 @@ impl Lake {
 #[async_trait]
 impl TwoPhaseSink for Lake {
     fn commit_interval(&self) -> Option<Duration> {
-        self.catalog.sinks.values().map(|sink| sink.spec.roll_age).min()
+        self.file_sinks.sinks.values().map(|sink| sink.spec.roll_age).min()
     }
 
     async fn open_topic(self: Arc<Self>, topic: SinkTopic) -> Result<Box<dyn SinkCommitter>> {
         let SinkTopic { name, spout, sources, node_names } = topic;
         let outage = Outage::new(format!("marking the complete folders of `{name}`"));
-        let topic = LakeTopic { lake: self, name, spout, sources, marking_outage: outage.into() };
+        let topic =
+            LakeTopic { lake: self, name, spout, sources, success_marker_outage: outage.into() };
         Ok(Box::new(LakeCommitter::open(topic, node_names).await?))
     }
 
@@ -145,7 +146,7 @@ impl TwoPhaseSink for Lake {
     }
 
     async fn read_live_log(&self, topic: &str) -> Result<Option<Box<dyn CommitLogState>>> {
-        if self.catalog.ledger_url.is_none() {
+        if self.file_sinks.ledger_url.is_none() {
             return Ok(None);
         }
         let ledger = self.open_ledger(self.live_layout(topic)).await?;
@@ -163,25 +164,26 @@ pub(super) struct LakeTopic {
     /// The sources of all spouts, indexed by [`SpoutId`].
     pub sources: Vec<Arc<dyn Source>>,
     /// Reports that watermarks or `_SUCCESS` markers are delayed.
-    marking_outage: Arc<Outage>,
+    success_marker_outage: Arc<Outage>,
 }
 
 impl LakeTopic {
     /// The sinks that get the topic's records and write `_SUCCESS`.
-    pub fn marking_sinks(&self) -> impl Iterator<Item = &CatalogSink> {
-        self.lake.catalog.marking_sinks_of(self.spout, &self.name).map(|(sink, _)| sink)
+    pub fn success_marker_sinks(&self) -> impl Iterator<Item = &FileSinkInfo> {
+        self.lake.file_sinks.success_marker_sinks_of(self.spout, &self.name).map(|(sink, _)| sink)
     }
 
-    pub fn has_marking_sink(&self) -> bool {
-        self.marking_sinks().next().is_some()
+    /// Whether any sink of the topic writes `_SUCCESS`.
+    pub fn writes_success_markers(&self) -> bool {
+        self.success_marker_sinks().next().is_some()
     }
 
     /// Unwraps the result of a step towards `_SUCCESS`. A failure only delays the markers, so it is
     /// reported as an outage, and counts as an empty result.
     pub fn or_try_later<T>(&self, result: Result<Vec<T>>) -> Vec<T> {
         match &result {
-            Ok(_) => self.marking_outage.end(),
-            Err(error) => self.marking_outage.note(error),
+            Ok(_) => self.success_marker_outage.end(),
+            Err(error) => self.success_marker_outage.note(error),
         }
         result.unwrap_or_default()
     }

@@ -13,9 +13,9 @@ use super::Lake;
 use super::ledger_writer::WriterIdentity;
 use super::upload::{CHUNK_SIZE, FileUpload, UploadPool};
 use crate::base::{Error, Result};
-use crate::lake::catalog::CatalogSink;
 use crate::lake::encoders::format::{BufferedSize, FileEncoder, RowSchema};
 use crate::lake::encoders::jsonl::Compression;
+use crate::lake::file_sinks::FileSinkInfo;
 use crate::lake::ledger::{FileRecord, OffsetRun, TimeFolder};
 use crate::lake::spec::Completeness;
 use crate::stores::{STAGED, Store};
@@ -56,7 +56,7 @@ impl StagedFile {
         topic: &str,
         writer: &WriterIdentity,
         number: u64,
-        sink: &CatalogSink,
+        sink: &FileSinkInfo,
         folder: &str,
     ) -> Result<Self> {
         let spec = &sink.spec;

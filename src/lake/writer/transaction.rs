@@ -16,8 +16,8 @@ use super::ledger_writer::WriterIdentity;
 use super::staged_file::StagedFile;
 use super::upload::CHUNK_SIZE;
 use crate::base::{Error, Result};
-use crate::lake::catalog::CatalogSink;
 use crate::lake::encoders::format::RowSchema;
+use crate::lake::file_sinks::FileSinkInfo;
 use crate::lake::ledger::{FileRecord, OffsetRun};
 use crate::spi::two_phase::{CommitTimer, Committable, SinkTransaction};
 use crate::tracking::NodeId;
@@ -83,7 +83,7 @@ impl SinkTransaction for FileTransaction {
         timer: &mut dyn CommitTimer,
     ) -> Result<()> {
         let lake = self.lake.clone();
-        let sink = &lake.catalog.sinks[&node];
+        let sink = &lake.file_sinks.sinks[&node];
         let mut announced = self.announced_bytes[&node];
         if !self.try_append_whole(sink, batch, &mut announced).await? {
             self.append_each_line(sink, batch, &mut announced, timer).await?;
@@ -146,7 +146,7 @@ impl FileTransaction {
     /// Returns whether it did.
     async fn try_append_whole(
         &mut self,
-        sink: &CatalogSink,
+        sink: &FileSinkInfo,
         batch: &Batch,
         announced: &mut u64,
     ) -> Result<bool> {
@@ -172,7 +172,7 @@ impl FileTransaction {
     /// that the sink still gets before the next chance to roll.
     async fn append_each_line(
         &mut self,
-        sink: &CatalogSink,
+        sink: &FileSinkInfo,
         batch: &Batch,
         announced: &mut u64,
         timer: &mut dyn CommitTimer,
@@ -231,7 +231,7 @@ impl FileTransaction {
     /// Begins a file for a line with this target and time, and returns the file's index.
     fn begin_file(
         &mut self,
-        sink: &CatalogSink,
+        sink: &FileSinkInfo,
         target: &LineTarget,
         time_ms: Option<i64>,
         timer: &mut dyn CommitTimer,

@@ -94,7 +94,7 @@ impl Watermarks {
     /// The latest time would let one record with a wrong time speak for a whole backlog.
     fn earliest_line_ms(&self, partition: i32, earliest_ms: &EarliestTimes) -> Option<i64> {
         let by_sink =
-            self.topic.marking_sinks().map(|sink| earliest_ms.get(&(partition, sink.node)));
+            self.topic.success_marker_sinks().map(|sink| earliest_ms.get(&(partition, sink.node)));
         // `None` sorts first, so a sink without lines makes the result `None`.
         by_sink.min().flatten().copied()
     }
@@ -137,11 +137,11 @@ impl Watermarks {
 
     /// Whether moving a watermark from `from_ms` to `to_ms` passes the due time of a time folder.
     fn completes_a_folder(&self, from_ms: i64, to_ms: i64) -> bool {
-        self.topic.lake.catalog.sinks.values().any(|sink| {
+        self.topic.lake.file_sinks.sinks.values().any(|sink| {
             let Some(rule) = &sink.spec.completeness else { return false };
             // Where folders are shared, other topics wait for this one at periods of their own.
-            let waits_for_topic =
-                rule.is_shared || self.topic.marking_sinks().any(|own| own.node == sink.node);
+            let waits_for_topic = rule.is_shared
+                || self.topic.success_marker_sinks().any(|own| own.node == sink.node);
             let folder_end_ms = || (rule.end_of)(from_ms.saturating_sub(rule.grace_ms));
             waits_for_topic && folder_end_ms() <= to_ms.saturating_sub(rule.grace_ms)
         })

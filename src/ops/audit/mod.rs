@@ -21,7 +21,7 @@ use super::context::TopicBounds;
 use super::dead_letters::DeadLetterRound;
 use super::{AdminContext, TimeRange};
 use crate::base::{ErrorKind, Result};
-use crate::engine::resume::{StoredOffsets, ledger_is_behind};
+use crate::engine::resume::StoredOffsets;
 use crate::lake::ledger::{History, LedgerState};
 
 /// The arguments of `audit`.
@@ -250,12 +250,8 @@ fn check_stored_offsets(
     ledger_state: &LedgerState,
     audit: &mut AuditReport,
 ) {
-    if let Some(lost) = stored.first_missing_from(ledger_state, admin.home(), false) {
-        audit.add_fault(
-            FaultKind::Ledger,
-            topic,
-            ledger_is_behind(topic, lost, admin.home()).to_string(),
-        );
+    if let Err(error) = stored.check_known_to(ledger_state, topic, admin.home(), false) {
+        audit.add_fault(FaultKind::Ledger, topic, error.to_string());
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{SeekReport, SeekRequest, SeekTarget, TopicSeek, connect};
 use crate::base::{Error, Result};
-use crate::engine::resume::{JobLog, StoredOffsets, ledger_is_behind};
+use crate::engine::resume::{JobLog, StoredOffsets};
 use crate::lake::ledger::Ledger;
 use crate::ops::AdminContext;
 use crate::ops::context::TopicBounds;
@@ -35,10 +35,8 @@ pub(super) async fn plan(
         }
         _ => stored,
     };
-    if let Some(lost) = ledger_state
-        .and_then(|ledger_state| stored.first_missing_from(ledger_state, admin.home(), false))
-    {
-        return Err(ledger_is_behind(&topic, lost, admin.home()));
+    if let Some(ledger_state) = ledger_state {
+        stored.check_known_to(ledger_state, &topic, admin.home(), false)?;
     }
 
     // The current offsets are the ledger's, except where the stored offsets are ahead of it.

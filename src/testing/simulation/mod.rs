@@ -122,7 +122,7 @@ fn simulate<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         // Small sizes, so that short runs trim the ledger and snapshot their state.
         let tuning = Tuning {
             executors: 2,
-            ledger_segment: 4,
+            commit_log_segment: 4,
             changelog_part: 200,
             shortest_chain: 500,
             time_sample: 8,

@@ -156,7 +156,7 @@ fn a_log_that_was_cut_back_and_has_grown_again_stops_its_partition() {
         world.send(0, "\"new\"");
         world.sleep(0.0001).await;
         (0..10).for_each(|_| world.send(0, "\"new\""));
-        assert!(worker.task.await.unwrap_err().to_string().contains("was cut back"));
+        assert!(worker.task.await.unwrap_err().to_string().contains("was truncated"));
     });
 }
 

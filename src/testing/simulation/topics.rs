@@ -91,7 +91,7 @@ async fn contend(world: SimWorld, workers: i32, period: Duration) -> (u64, Vec<f
             world.scheduler.clone(),
             stores.clone(),
             LedgerLayout::new("test", TOPIC),
-            WorkerOptions::default().tuning.ledger_segment,
+            WorkerOptions::default().tuning.commit_log_segment,
         )
     };
     let mut first = open().await.unwrap();

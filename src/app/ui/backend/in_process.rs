@@ -85,7 +85,7 @@ impl ApiBackend for InProcessWorker {
             QueryKind::Series => {
                 json!(self.progress.recent.points_after(query.number("after_ms")?.unwrap_or(0)))
             }
-            QueryKind::Files => json!(self.progress.recent.files()),
+            QueryKind::Files => json!(self.progress.recent.outputs()),
             QueryKind::Tap => {
                 let (samples, failure) = self.sampler.sample(query)?;
                 if let Some(failure) = failure {

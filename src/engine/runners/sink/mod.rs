@@ -21,7 +21,7 @@ use crate::api::{DeliveryOrder, SinkOptions};
 use crate::base::scheduler::{Mailbox, Outage, OutageSubject};
 use crate::base::{Error, Result, call_tracker, panic_error};
 use crate::engine::Engine;
-use crate::engine::observe::meters::{Queued, Working};
+use crate::engine::observe::meters::{BusyGuard, Queued};
 use crate::engine::partition::{PartitionEvent, PartitionHandle, RunnerReport};
 use crate::spi::AnySink;
 use crate::topology::NodeKind;
@@ -86,7 +86,7 @@ struct SinkRunner<'a> {
 
 impl<'a> SinkRunner<'a> {
     /// Starts or stops counting the sink's busy time, which runs while `working` is set.
-    fn track_work(&self, is_busy: bool, working: &mut Option<Working<'a>>) {
+    fn track_work(&self, is_busy: bool, working: &mut Option<BusyGuard<'a>>) {
         if !is_busy {
             *working = None;
         } else if working.is_none() {

@@ -71,14 +71,14 @@ impl CellCounter {
 
     /// Fails if `row` fills more cells than a batch may have, and also more than two for each byte.
     pub fn check(&self, row: &[u8]) -> AvroResult<()> {
-        let most = Self::MAX_PER_BATCH.max(2 * row.len());
-        if self.upper_bound(row) <= most
-            || self.count(self.schema.root, &mut AvroReader(row))? <= most
+        let max_cells = Self::MAX_PER_BATCH.max(2 * row.len());
+        if self.upper_bound(row) <= max_cells
+            || self.count(self.schema.root, &mut AvroReader(row))? <= max_cells
         {
             return Ok(());
         }
         Err(SchemaMismatch::new(format!(
-            "would fill over {most} cells of Parquet, most of them with null"
+            "would fill over {max_cells} cells of Parquet, most of them with null"
         )))
     }
 
@@ -101,7 +101,9 @@ impl CellCounter {
                 cells += self.widths.get(&id).unwrap_or(&0) + self.count(*of, reader)?;
                 Ok(())
             })?,
-            _ => drop(reader.skip(&self.schema, id)?),
+            _ => {
+                reader.skip(&self.schema, id)?;
+            }
         }
         Ok(cells)
     }

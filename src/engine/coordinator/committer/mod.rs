@@ -5,21 +5,26 @@
 //! commit. This file has the order of the steps. The sink, the [`GroupCommitter`] and the
 //! [`Trimmer`] do the work.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::commit_observer::{CommitEvent, CommitObserver, TopicReporter};
 use super::group_committer::GroupCommitter;
 use super::pending_commit::{ClosedCommit, PendingCommit};
+use super::roll_timer::RollScheduler;
 use super::seek_detector::SeekDetector;
 use super::trimmer::Trimmer;
 use super::{GroupOffsets, WorkerResources};
 use crate::base::Result;
+use crate::base::scheduler::Scheduler;
 use crate::engine::Engine;
 use crate::engine::resume::{OffsetMetadata, StoredOffsets, recreated};
-use crate::engine::worker::WorkerEvent;
-use crate::spi::source::TopicIdentity;
+use crate::spi::source::{Source, TopicIdentity};
 use crate::spi::two_phase::{CommitLogState, SinkClaim, SinkCommitter, SinkTopic};
 use crate::topology::SpoutId;
 use crate::tracking::Position;
@@ -36,11 +41,17 @@ pub(super) struct Committer {
     /// `None` if the topic commits to the consumer group alone.
     sink: Option<Box<dyn SinkCommitter>>,
     trimmer: Trimmer,
-    resources: Arc<WorkerResources>,
+    observer: Box<dyn CommitObserver>,
     group: GroupCommitter,
     seeks: SeekDetector,
-    spout: SpoutId,
     topic: Arc<str>,
+    source: Arc<dyn Source>,
+    scheduler: Scheduler,
+    roll_scheduler: Arc<RollScheduler>,
+    /// A replay's commit log is not compared with the stored offsets, and never adopts them.
+    is_replay: bool,
+    /// Whether the commit log may adopt offsets that were committed with a log under another URL.
+    allows_new_url: bool,
 }
 
 /// The result of [`Committer::claim`].
@@ -52,7 +63,7 @@ pub(super) struct ClaimedTopic {
 }
 
 impl Committer {
-    /// Reads the topic's commit log, if it has one.
+    /// Builds the committer of a worker's topic, and reads the topic's commit log if it has one.
     pub async fn open(
         resources: Arc<WorkerResources>,
         spout: SpoutId,
@@ -73,9 +84,13 @@ impl Committer {
             trimmer: Trimmer::new(topic.clone(), changelog, repartition),
             group: GroupCommitter::new(spout, topic.clone(), connection.source.clone()),
             seeks: SeekDetector::default(),
-            resources,
-            spout,
-            topic,
+            topic: topic.clone(),
+            source: connection.source.clone(),
+            scheduler: engine.scheduler.clone(),
+            roll_scheduler: resources.roll_scheduler.clone(),
+            is_replay: engine.is_replay(),
+            allows_new_url: engine.options.allows_orphans,
+            observer: Box::new(TopicReporter { resources, spout, topic }),
         })
     }
 
@@ -130,9 +145,8 @@ impl Committer {
 
     /// Offsets that were read from a recreated topic must not be committed as the old topic's.
     async fn check_topic_was_not_recreated(&mut self) -> Result<()> {
-        let engine = &self.resources.engine;
-        let describe = || engine.connections[self.spout].source.describe(&self.topic);
-        match engine.scheduler.retry_while_unavailable("checking the topic", describe).await? {
+        let describe = || self.source.describe(&self.topic);
+        match self.scheduler.retry_while_unavailable("checking the topic", describe).await? {
             Some(info) => self.check_topic_id(&info.id),
             None => Ok(()),
         }
@@ -147,16 +161,15 @@ impl Committer {
     async fn commit_to_sink(&mut self, commit: &ClosedCommit) -> Result<()> {
         if let (Some(sink), Some(output)) = (&mut self.sink, &commit.output) {
             let receipt = sink.commit(output, &commit.partitions).await?;
-            self.resources.engine.progress.note_late(receipt.late_records);
+            self.observer.observe(CommitEvent::LateRecords(receipt.late_records));
         }
         Ok(())
     }
 
-    /// Counts the committed records, and queues their offsets for the consumer group.
+    /// Counts the records of the commit, and queues their offsets for the consumer group.
     fn record_progress(&mut self, commit: &ClosedCommit) {
-        let engine = &self.resources.engine;
         for (&partition, advance) in &commit.partitions {
-            engine.progress.note_commit(&engine.topology, self.spout, &advance.account);
+            self.observer.observe(CommitEvent::Records(&advance.account));
             self.group.queue(partition, advance.to);
         }
     }
@@ -164,8 +177,7 @@ impl Committer {
     async fn publish(&self, commit: &ClosedCommit) -> Result<()> {
         if let (Some(sink), Some(output)) = (&self.sink, &commit.output) {
             let published = sink.publish(output).await?;
-            let engine = &self.resources.engine;
-            engine.progress.note_published(engine.scheduler.wall_ms(), &self.topic, &published);
+            self.observer.observe(CommitEvent::Published(&published));
         }
         Ok(())
     }
@@ -174,15 +186,14 @@ impl Committer {
     /// During an outage of the consumer group, the offsets stay queued.
     pub async fn commit_to_group(&mut self) -> Result<()> {
         let Some(committed) = self.group.commit().await? else { return Ok(()) };
-        let engine = &self.resources.engine;
         let mut offsets = BTreeMap::new();
         for (partition, position) in committed {
-            engine.live.partition(&self.topic, partition).lock().committed = Some(position.offset);
+            self.observer.observe(CommitEvent::GroupOffset { partition, offset: position.offset });
             self.trimmer.trim_changelog(partition, position).await;
             offsets.insert(partition, position.offset);
         }
         self.trimmer.trim_repartition(&offsets).await;
-        engine.worker.send(WorkerEvent::Committed { topic: self.topic.to_string(), offsets });
+        self.observer.observe(CommitEvent::GroupCommitted(offsets));
         Ok(())
     }
 
@@ -198,13 +209,13 @@ impl Committer {
         let pause = if self.group.has_queued() {
             GROUP_RETRY
         } else if self.has_commit_log() {
-            SEEK_POLL - self.resources.roll_scheduler.jitter(&self.topic, SEEK_POLL / 3)
+            SEEK_POLL - self.roll_scheduler.jitter(&self.topic, SEEK_POLL / 3)
         } else {
             return None;
         };
         let sink_interval = self.sink.as_ref().and_then(|sink| sink.maintenance_interval());
         let pause = pause.min(sink_interval.unwrap_or(Duration::MAX));
-        Some(self.resources.engine.scheduler.now() + pause)
+        Some(self.scheduler.now() + pause)
     }
 
     /// Checks that the commit log, the stored offsets and the topic that the source reports belong
@@ -222,12 +233,10 @@ impl Committer {
         let identity = stored.identify(self.log(), reported_id);
         let identity = identity.ok_or_else(|| recreated(&self.topic))?;
 
-        let engine = &self.resources.engine;
-        let Some(sink) = self.sink.as_mut().filter(|_| !engine.is_replay()) else {
+        let Some(sink) = self.sink.as_mut().filter(|_| !self.is_replay) else {
             return Ok(identity);
         };
-        let allows_new_url = engine.options.allows_orphans;
-        stored.check_known_to(sink.state(), &self.topic, sink.url(), allows_new_url)?;
+        stored.check_known_to(sink.state(), &self.topic, sink.url(), self.allows_new_url)?;
         if stored.is_first_read(sink.state()) {
             sink.check_first_read(&identity).await?;
         }
@@ -279,15 +288,14 @@ impl Committer {
         if let Some(sink) = &mut self.sink {
             sink.record_gap(partition, offsets).await?;
         }
-        self.resources.engine.progress.note_gap(count);
+        self.observer.observe(CommitEvent::Gap(count));
         Ok(())
     }
 
     /// Tells the next reader of `partitions` that no sink has a record after their committed offsets.
     /// If that fails, the next reader only takes the same care as after a crash.
     pub async fn mark_released(&self, partitions: &BTreeSet<i32>) {
-        let scheduler = &self.resources.engine.scheduler;
-        scheduler.within(RELEASE_TIMEOUT, self.group.mark_released(partitions)).await;
+        self.scheduler.within(RELEASE_TIMEOUT, self.group.mark_released(partitions)).await;
     }
 
     /// Forgets partitions. If they are the worker's last, also clears away what dead writers left.

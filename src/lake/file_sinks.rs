@@ -10,13 +10,13 @@ use super::spec::{Completeness, FileSpec};
 use crate::topology::{SpoutId, Topology};
 use crate::tracking::NodeId;
 
-/// A topology, as far as it concerns the lake.
-pub(crate) struct SinkCatalog {
+/// The file sinks of a topology, with what the lake needs to know of its spouts.
+pub(crate) struct FileSinks {
     /// The topology's name, which its ledgers are stored under.
     pub topology: String,
-    pub sinks: BTreeMap<NodeId, CatalogSink>,
+    pub sinks: BTreeMap<NodeId, FileSinkInfo>,
     /// Indexed by [`SpoutId`].
-    pub spouts: Vec<CatalogSpout>,
+    pub spouts: Vec<SpoutInfo>,
     /// The URLs of all file sinks, sorted and without repeats.
     pub urls: Vec<String>,
     /// The URL of the live ledger. `None` if there is no file sink.
@@ -24,7 +24,7 @@ pub(crate) struct SinkCatalog {
 }
 
 /// One file sink.
-pub(crate) struct CatalogSink {
+pub(crate) struct FileSinkInfo {
     pub node: NodeId,
     pub name: Arc<str>,
     pub spec: FileSpec,
@@ -33,24 +33,24 @@ pub(crate) struct CatalogSink {
 }
 
 /// One spout.
-pub(crate) struct CatalogSpout {
+pub(crate) struct SpoutInfo {
     /// The topics that the settings list. Empty for a pattern.
     pub topics: Vec<String>,
     /// Whether the spout reads the topic of a repartition.
     pub is_repartition: bool,
 }
 
-impl SinkCatalog {
+impl FileSinks {
     pub fn of(topology: &Topology) -> Self {
         let mut sinks = BTreeMap::new();
         for (node, spec) in topology.file_sinks() {
             let feeds = |&spout: &SpoutId| topology.is_downstream(node, topology.spouts[spout].0);
             let spouts = (0..topology.spouts.len()).filter(feeds).collect();
             let name = topology.nodes[node].name.clone();
-            sinks.insert(node, CatalogSink { node, name, spec: spec.clone(), spouts });
+            sinks.insert(node, FileSinkInfo { node, name, spec: spec.clone(), spouts });
         }
 
-        let spouts = topology.spouts.iter().enumerate().map(|(id, (_, spout))| CatalogSpout {
+        let spouts = topology.spouts.iter().enumerate().map(|(id, (_, spout))| SpoutInfo {
             topics: spout.connector.topics().to_vec(),
             is_repartition: topology.repartition_into(id).is_some(),
         });
@@ -65,7 +65,7 @@ impl SinkCatalog {
 
     /// The sinks that get records of `topic`, which `spout` reads. A sink's `topics` pattern is about
     /// the topics that records first came from, so it does not apply to the topic of a repartition.
-    pub fn sinks_of(&self, spout: SpoutId, topic: &str) -> impl Iterator<Item = &CatalogSink> {
+    pub fn sinks_of(&self, spout: SpoutId, topic: &str) -> impl Iterator<Item = &FileSinkInfo> {
         let is_repartition = self.spouts[spout].is_repartition;
         self.sinks.values().filter(move |sink| {
             sink.spouts.contains(&spout) && (is_repartition || sink.spec.takes_topic(topic))
@@ -73,11 +73,11 @@ impl SinkCatalog {
     }
 
     /// The sinks that get records of `topic` and write `_SUCCESS`, each with its rule for that.
-    pub fn marking_sinks_of(
+    pub fn success_marker_sinks_of(
         &self,
         spout: SpoutId,
         topic: &str,
-    ) -> impl Iterator<Item = (&CatalogSink, &Completeness)> {
+    ) -> impl Iterator<Item = (&FileSinkInfo, &Completeness)> {
         self.sinks_of(spout, topic)
             .filter_map(|sink| Some((sink, sink.spec.completeness.as_ref()?)))
     }

@@ -1,0 +1,67 @@
+//! Reports what a topic has committed to the worker's metrics and to its event loop.
+//!
+//! The [`Committer`](super::committer::Committer) calls a [`CommitObserver`] after each step of a
+//! commit, and so needs to know neither the topology nor the worker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::WorkerResources;
+use crate::engine::worker::WorkerEvent;
+use crate::spi::two_phase::PublishedOutput;
+use crate::topology::SpoutId;
+use crate::tracking::OffsetAccount;
+
+/// Receives the results of one topic's commits.
+pub(super) trait CommitObserver: Send + Sync {
+    fn observe(&self, event: CommitEvent<'_>);
+}
+
+/// The result of one step of a commit.
+pub(super) enum CommitEvent<'a> {
+    /// The sink has committed this many records into periods that the topic had already passed.
+    LateRecords(u64),
+    /// What became of one partition's records. The two-phase sink, if there is one, has committed
+    /// them, and the consumer group does not have their offsets yet.
+    Records(&'a OffsetAccount),
+    Published(&'a [PublishedOutput]),
+    /// The consumer group has this offset of one partition.
+    GroupOffset {
+        partition: i32,
+        offset: i64,
+    },
+    /// The consumer group has all these offsets, and the logs that they make obsolete are trimmed.
+    GroupCommitted(BTreeMap<i32, i64>),
+    /// This many offsets were skipped, because retention had removed them.
+    Gap(u64),
+}
+
+/// The observer of a topic in a running worker.
+pub(super) struct TopicReporter {
+    pub resources: Arc<WorkerResources>,
+    pub spout: SpoutId,
+    pub topic: Arc<str>,
+}
+
+impl CommitObserver for TopicReporter {
+    fn observe(&self, event: CommitEvent<'_>) {
+        let engine = &self.resources.engine;
+        let topic = &*self.topic;
+        match event {
+            CommitEvent::LateRecords(records) => engine.progress.note_late(records),
+            CommitEvent::Records(account) => {
+                engine.progress.note_commit(&engine.topology, self.spout, account);
+            }
+            CommitEvent::Published(outputs) => {
+                engine.progress.note_published(engine.scheduler.wall_ms(), topic, outputs);
+            }
+            CommitEvent::GroupOffset { partition, offset } => {
+                engine.live.partition(topic, partition).lock().committed = Some(offset);
+            }
+            CommitEvent::GroupCommitted(offsets) => {
+                engine.worker.send(WorkerEvent::Committed { topic: topic.to_owned(), offsets });
+            }
+            CommitEvent::Gap(offsets) => engine.progress.note_gap(offsets),
+        }
+    }
+}

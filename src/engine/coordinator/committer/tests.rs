@@ -1,0 +1,274 @@
+//! Tests of the order of a roll's steps, with a fake sink and a fake source that record their calls.
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::*;
+use crate::base::Error;
+use crate::base::scheduler::seeded;
+use crate::engine::coordinator::pending_commit::PendingLimits;
+use crate::engine::coordinator::roll_timer::RollTimer;
+use crate::engine::partition::SettledRecords;
+use crate::spi::feed::Feed;
+use crate::spi::source::{GroupListener, GroupOffset, LogPoint, TopicInfo};
+use crate::spi::two_phase::{
+    CommitReceipt, CommitTimer, Committable, PartitionAdvance, PublishedOutput, SelectPositions,
+    SinkTransaction,
+};
+use crate::tracking::{NodeId, OffsetAccount};
+use crate::tuple::batch::Batch;
+
+const TOPIC: &str = "roll-test";
+const TOPIC_ID: &str = "abc";
+
+/// Plays the sink, its transaction, the source and the observer, and lists their calls in order.
+#[derive(Clone, Default)]
+struct Recorder {
+    calls: Arc<Mutex<Vec<&'static str>>>,
+    /// The call that fails, if any.
+    failing_call: Option<&'static str>,
+    group_offsets: Arc<Mutex<BTreeMap<i32, i64>>>,
+    log_positions: BTreeMap<i32, Position>,
+}
+
+impl Recorder {
+    fn record(&self, call: &'static str) -> Result<()> {
+        self.calls.lock().push(call);
+        if self.failing_call == Some(call) {
+            return Err(Error::unavailable(format!("`{call}` was refused")));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SinkCommitter for Recorder {
+    async fn pre_commit(&mut self, _: &Committable) -> Result<()> {
+        self.record("pre-commit")
+    }
+
+    async fn commit(
+        &mut self,
+        _: &Committable,
+        _: &BTreeMap<i32, PartitionAdvance>,
+    ) -> Result<CommitReceipt> {
+        self.record("commit")?;
+        Ok(CommitReceipt { late_records: 0 })
+    }
+
+    async fn publish(&self, _: &Committable) -> Result<Vec<PublishedOutput>> {
+        self.record("publish")?;
+        Ok(Vec::new())
+    }
+
+    async fn maintain(&mut self, _: &BTreeSet<i32>) -> Result<()> {
+        self.record("maintain")
+    }
+
+    async fn trim(&mut self) {
+        self.record("trim").unwrap();
+    }
+
+    async fn claim(
+        &mut self,
+        _: TopicIdentity,
+        _: &BTreeSet<i32>,
+        starts: BTreeMap<i32, Position>,
+    ) -> Result<SinkClaim> {
+        self.log_positions = starts;
+        Ok(SinkClaim { writer_id: "writer".into(), transaction: Box::new(self.clone()) })
+    }
+
+    async fn recover(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn url(&self) -> &str {
+        "fake://"
+    }
+
+    fn state(&self) -> &dyn CommitLogState {
+        self
+    }
+
+    fn maintenance_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    async fn check_first_read(&self, _: &TopicIdentity) -> Result<()> {
+        unreachable!()
+    }
+
+    async fn adopt(&mut self, _: &str, _: &SelectPositions<'_>) -> Result<()> {
+        unreachable!()
+    }
+
+    async fn record_gap(&mut self, _: i32, _: Range<i64>) -> Result<()> {
+        unreachable!()
+    }
+
+    async fn clean_up(&mut self) {
+        unreachable!()
+    }
+}
+
+impl CommitLogState for Recorder {
+    fn topic(&self) -> Option<TopicIdentity> {
+        Some(TopicIdentity::new(TOPIC_ID))
+    }
+
+    fn positions(&self) -> &BTreeMap<i32, Position> {
+        &self.log_positions
+    }
+
+    fn explain_missing_offset(&self, _: &str) -> String {
+        unreachable!()
+    }
+}
+
+#[async_trait]
+impl SinkTransaction for Recorder {
+    async fn close(self: Box<Self>) -> Result<Committable> {
+        self.record("close")?;
+        Ok(Box::new(()))
+    }
+
+    fn announce(&mut self, _: i32, _: &[(NodeId, Batch)]) {}
+
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    fn memory(&self) -> usize {
+        0
+    }
+
+    async fn stage(&mut self, _: NodeId, _: &Batch, _: &mut dyn CommitTimer) -> Result<()> {
+        unreachable!()
+    }
+
+    async fn spill(&mut self) -> Result<()> {
+        unreachable!()
+    }
+
+    fn begin_next(&self) -> Box<dyn SinkTransaction> {
+        unreachable!()
+    }
+}
+
+#[async_trait]
+impl Source for Recorder {
+    async fn commit(&self, _: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
+        self.record("consumer group")?;
+        for (partition, committed) in offsets {
+            self.group_offsets.lock().insert(partition, committed.offset);
+        }
+        Ok(())
+    }
+
+    async fn describe(&self, _: &str) -> Result<Option<TopicInfo>> {
+        Ok(Some(TopicInfo { id: TOPIC_ID.into(), partitions: 1 }))
+    }
+
+    async fn topics(&self) -> Result<Vec<String>> {
+        unreachable!()
+    }
+
+    async fn offsets(&self, _: &str, _: i32, _: LogPoint) -> Result<Vec<i64>> {
+        unreachable!()
+    }
+
+    async fn committed(&self, _: &str, _: i32) -> Result<Vec<Option<GroupOffset>>> {
+        unreachable!()
+    }
+
+    fn join(&self, _: Vec<String>, _: GroupListener) -> Result<()> {
+        unreachable!()
+    }
+
+    async fn leave(&self) -> Result<()> {
+        unreachable!()
+    }
+
+    fn read(&self, _: Feed) {
+        unreachable!()
+    }
+}
+
+impl CommitObserver for Recorder {
+    fn observe(&self, _: CommitEvent<'_>) {}
+}
+
+/// Claims partition 0, and returns the committer with a pending commit of the offsets 0 to 4.
+async fn claim_and_settle(scheduler: Scheduler, recorder: &Recorder) -> (Committer, PendingCommit) {
+    let source = Arc::new(recorder.clone());
+    let roll_scheduler = RollScheduler::new(Arc::default());
+    let mut committer = Committer {
+        sink: Some(Box::new(recorder.clone())),
+        trimmer: Trimmer::new(TOPIC.into(), None, None),
+        observer: Box::new(recorder.clone()),
+        group: GroupCommitter::new(0, TOPIC.into(), source.clone()),
+        seeks: SeekDetector::default(),
+        topic: TOPIC.into(),
+        source,
+        scheduler: scheduler.clone(),
+        roll_scheduler: roll_scheduler.clone(),
+        is_replay: false,
+        allows_new_url: false,
+    };
+    let metadata = OffsetMetadata::new("t", &TopicIdentity::new(TOPIC_ID), 1, Some("fake://"));
+    let starts = [(0, Position::at(0))].into();
+    let claimed = committer.claim(metadata, &[0].into(), starts).await.unwrap();
+
+    let timer = RollTimer::new(scheduler, roll_scheduler.clone(), Duration::MAX);
+    let limits = PendingLimits {
+        offsets_age: Duration::from_secs(1),
+        memory_budget: 1 << 20,
+        memory_used: Arc::default(),
+        roll_scheduler,
+    };
+    let mut pending = PendingCommit::new(limits, timer);
+    pending.begin_transaction(claimed.sink.unwrap(), false);
+    let settled = SettledRecords {
+        task_id: 0,
+        partition: 0,
+        position: Position::at(5),
+        account: OffsetAccount::default(),
+        lines: Vec::new(),
+        followers: Vec::new(),
+    };
+    pending.add(0, settled, |_| ()).await.unwrap();
+    (committer, pending)
+}
+
+#[test]
+fn a_roll_commits_to_the_sink_and_publishes_before_it_commits_to_the_consumer_group() {
+    seeded::run(0, async |scheduler| {
+        let recorder = Recorder::default();
+        let (mut committer, pending) = claim_and_settle(scheduler, &recorder).await;
+        committer.roll(Some(pending)).await.unwrap();
+
+        let expected =
+            ["close", "pre-commit", "commit", "publish", "consumer group", "maintain", "trim"];
+        assert_eq!(*recorder.calls.lock(), expected);
+        assert_eq!(*recorder.group_offsets.lock(), BTreeMap::from([(0, 5)]));
+    });
+}
+
+#[test]
+fn a_refused_commit_publishes_nothing_and_commits_no_offset_to_the_consumer_group() {
+    seeded::run(0, async |scheduler| {
+        let recorder = Recorder { failing_call: Some("commit"), ..Recorder::default() };
+        let (mut committer, pending) = claim_and_settle(scheduler, &recorder).await;
+        assert!(committer.roll(Some(pending)).await.unwrap_err().is_unavailable());
+        // No offset is left in the queue for a later commit to the consumer group either.
+        committer.commit_to_group().await.unwrap();
+
+        assert_eq!(*recorder.calls.lock(), ["close", "pre-commit", "commit"]);
+        assert!(recorder.group_offsets.lock().is_empty());
+    });
+}
