@@ -142,9 +142,10 @@ impl WorkerOptions {
         let kinds = if has_bolts && topology.dedups().next().is_some() { 2 } else { 1 };
         // A private key log has the name of the live one, whose copy on disk it would discard.
         let is_private = |job: &ReplayJob| matches!(job.keys, ReplayKeys::Private);
-        let directory = match self.replay.as_ref().is_some_and(is_private) {
-            true => self.state_dir.as_ref().map(|directory| directory.join("replays")),
-            false => self.state_dir.clone(),
+        let directory = if self.replay.as_ref().is_some_and(is_private) {
+            self.state_dir.as_ref().map(|directory| directory.join("replays"))
+        } else {
+            self.state_dir.clone()
         };
         LocalState::new(directory, self.state_memory / kinds)
     }

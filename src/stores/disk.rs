@@ -16,7 +16,7 @@ use crate::base::{Error, Result};
 use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, Upload};
 
 /// The time limit of each call, since a network mount may hang like any server.
-const DEADLINE: Duration = Duration::from_secs(120);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The files under a folder.
 pub(crate) struct Disk {
@@ -36,7 +36,7 @@ async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
     let shown = path.display().to_string();
-    let work = tokio::time::timeout(DEADLINE, tokio::task::spawn_blocking(move || work(&path)));
+    let work = tokio::time::timeout(CALL_TIMEOUT, tokio::task::spawn_blocking(move || work(&path)));
     let result = match work.await {
         Ok(joined) => joined.unwrap_or_else(|error| Err(io::Error::other(error))),
         Err(_) => Err(ErrorKind::TimedOut.into()),

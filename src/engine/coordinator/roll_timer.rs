@@ -117,9 +117,8 @@ impl RollScheduler {
     }
 
     /// Reserves the latest time within `age` that no other roll is near, or else the end of `age`.
-    /// The second half of `age` is
-    /// divided into one interval for each topic, so the time is never earlier than half of `age`, and
-    /// topics that were spread once keep their distance.
+    /// The second half of `age` is divided into one interval for each topic, so the time is never
+    /// earlier than half of `age`, and topics that were spread once keep their distance.
     fn reserve(self: &Arc<Self>, now: Duration, age: Duration) -> RollSlot {
         let latest = now.saturating_add(age);
         let topics = self.topic_count() as u32;

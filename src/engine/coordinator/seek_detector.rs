@@ -1,7 +1,8 @@
 //! Notices that the `seek` command has moved a claimed partition in the commit log.
 //!
-//! A seek voids the claim, so the partition's next commit would be refused. But an idle partition
-//! makes no commits, so the committer asks this detector after each roll.
+//! A seek voids the claim, so the two-phase sink would refuse the partition's next commit. But an idle
+//! partition makes no commits, so the committer asks this detector after each commit of the
+//! topic, and at intervals while the whole topic is idle.
 
 use std::collections::{BTreeMap, BTreeSet};
 

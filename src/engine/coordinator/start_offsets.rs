@@ -24,8 +24,8 @@ pub(super) struct TopicOffsets {
     /// The end offset of each partition.
     pub latest: Vec<i64>,
     pub stored: StoredOffsets,
-    /// The number of the latest replay or seek that has written rows again. It is added to every
-    /// write timestamp.
+    /// The number of the latest replay or seek that has written rows again. That number is added to
+    /// every write timestamp.
     pub last_rewrite: i64,
 }
 

@@ -29,10 +29,10 @@ pub(crate) async fn run(engine: Arc<Engine>) {
     };
     let ends = async {
         loop {
-            let held = live.partitions.lock().clone();
-            for (topic, meters) in held {
+            let assigned = live.partitions.lock().clone();
+            for (topic, meters) in assigned {
                 // The spout reports an outage itself, and the last known end offsets remain valid.
-                drop(look_up_ends(&engine, &topic, meters.into_iter().collect()).await);
+                let _ = look_up_ends(&engine, &topic, meters.into_iter().collect()).await;
             }
             let has_priorities = !engine.options.priority.is_empty();
             scheduler.sleep(if has_priorities { END_INTERVAL / 4 } else { END_INTERVAL }).await;

@@ -1,8 +1,8 @@
 //! A thread that checks which call each other thread is in, ten times a second.
 //!
 //! If a call hangs, takes too much memory or crashes, the watchdog adds a strike to the call's
-//! record, and commits the partition's suspects to the consumer group. It has its own thread, so
-//! that users' code cannot block it.
+//! record (see [`poison`](super)), and commits the partition's suspects to the consumer group. The
+//! watchdog has its own thread, so that users' code cannot block it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

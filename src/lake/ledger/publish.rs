@@ -105,7 +105,7 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
         }
         // Users move and delete published files, so a missing file is no reason to stop.
         (_, None) => tracing::warn!(
-            "the committed file {} is neither there nor at {}",
+            "the committed file {} is missing, and is not staged at {} either",
             file.name,
             file.staged
         ),

@@ -29,7 +29,7 @@ pub(crate) struct LedgerState {
     /// The watermark of each partition: the time up to which its records are complete.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reached_ms: BTreeMap<i32, i64>,
-    /// The latest time that all partitions have ever reached.
+    /// The highest value that the lowest watermark of the partitions has ever had.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_ms: Option<i64>,
     /// The time folders that have files, and may still lack their `_SUCCESS`.
@@ -157,8 +157,8 @@ impl LedgerState {
 
     /// Returns the oldest format version of a snapshot that can hold this state.
     pub fn format_version(&self) -> u32 {
-        let least = if self.adopted_id.is_some() { 3 } else { 1 };
-        self.positions.values().map(|at| at.checkpoint.format_version()).fold(least, u32::max)
+        let min_version = if self.adopted_id.is_some() { 3 } else { 1 };
+        self.positions.values().map(|at| at.checkpoint.format_version()).fold(min_version, u32::max)
     }
 
     /// Returns the lowest watermark of these partitions, or `None` if any of them has no watermark.

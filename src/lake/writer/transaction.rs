@@ -23,7 +23,7 @@ use crate::spi::two_phase::{CommitTimer, Committable, SinkTransaction};
 use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Item};
 
-/// The memory that an open file and its place in the commit take, besides the file's buffers.
+/// The memory that an open file and its record in the commit take, besides the file's buffers.
 const FILE_OVERHEAD: usize = 1024;
 
 /// The earliest time among the lines of each partition, for each sink that writes `_SUCCESS`.

@@ -24,7 +24,7 @@ use crate::net::client_runtime::ClientRuntime;
 use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, StoreAccess, Upload};
 
 /// The time limit of each call.
-const DEADLINE: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this long without an answer, the log and the worker's status show that HDFS is slow.
 const SLOW: Duration = Duration::from_secs(5);
 /// How many calls of `read_part` and `create` run at once. Each takes a connection to a DataNode.
@@ -142,15 +142,15 @@ impl Hdfs {
         let no_answer =
             |time| Error::unavailable(format!("{}{path}: no answer in {time:?}", self.0.url));
         let _outage = Outage::for_pending_call("a call to HDFS".to_owned(), no_answer(SLOW));
-        timeout(DEADLINE - SLOW, call).await.map_err(|_| {
+        timeout(CALL_TIMEOUT - SLOW, call).await.map_err(|_| {
             self.0.session.lock().take_if(|current| Arc::ptr_eq(current, session));
-            no_answer(DEADLINE)
+            no_answer(CALL_TIMEOUT)
         })
     }
 
     fn warn_of_slow_call(&self) {
         let mut last = self.0.last_warning.lock();
-        if last.is_none_or(|last| last.elapsed() > 10 * DEADLINE) {
+        if last.is_none_or(|last| last.elapsed() > 10 * CALL_TIMEOUT) {
             *last = Some(std::time::Instant::now());
             tracing::warn!("HDFS at {} has not answered for {SLOW:?}; is it running?", self.0.url);
         }
@@ -348,7 +348,7 @@ impl Drop for HdfsUpload {
         if let Some(mut writer) = self.writer.take() {
             let session = self.session.clone();
             self.runtime.spawn(async move {
-                drop(timeout(DEADLINE, writer.close()).await);
+                let _ = timeout(CALL_TIMEOUT, writer.close()).await;
                 // The session's runtime has to outlive the writer.
                 drop(writer);
                 drop(session);

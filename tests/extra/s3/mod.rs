@@ -151,7 +151,7 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
     // The upload is aborted, as a bucket's lifecycle rule for old uploads would do.
     die_before_publishing(100..200);
     bucket(PLAIN, &["abort", &job.name]);
-    job.start("run --until-end").exits(0, &["is neither there nor at"]);
+    job.start("run --until-end").exits(0, &["is missing, and is not staged at"]);
     assert!(job.failure("audit").to_string().contains("is missing, with 100 records"));
     job.report("replay --missing --execute");
     check(&job, 0..200);
