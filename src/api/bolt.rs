@@ -35,7 +35,7 @@ use crate::tuple::{Record, Tuple};
     message = "`{Self}` is not a basic bolt for a stream of `{In}`",
     label = "this stream carries `{In}`",
     note = "a spout gives `Message`s: put `ParseText` or `ParseJson` before your own bolts",
-    note = "other kinds of bolt are added with `.stateful`, `.async_bolt` and `.manual`"
+    note = "other kinds of bolt are added with `.stateful_bolt`, `.async_bolt` and `.manual_bolt`"
 )]
 pub trait Bolt<In>: Send + 'static {
     /// The type of the records that the bolt emits.
@@ -99,7 +99,7 @@ pub trait Bolt<In>: Send + 'static {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an async bolt for a stream of `{In}`",
     label = "this stream carries `{In}`",
-    note = "other kinds of bolt are added with `.bolt`, `.stateful` and `.manual`"
+    note = "other kinds of bolt are added with `.bolt`, `.stateful_bolt` and `.manual_bolt`"
 )]
 pub trait AsyncBolt<In>: Send + Sync + 'static {
     /// The type of the records that the bolt emits.

@@ -15,8 +15,8 @@ use crate::tuple::lineage::LineageStep;
 /// The name and the record type of a bolt's extra output. Storm calls this a named stream.
 ///
 /// The bolt sends records to it with [`Emitter::emit_to`], and the topology subscribes to it with
-/// [`Stream::output`](crate::Stream::output). Emitting to an output without a subscriber stops the
-/// worker, so that no record is lost unnoticed.
+/// [`Stream::output`](crate::Stream::output). Emitting to an output that the topology has not taken
+/// stops the worker, so that no record is lost unnoticed.
 ///
 /// ```
 /// use rainband::{Output, Stream};

@@ -60,7 +60,7 @@ use crate::tuple::emitted::OutputRecords;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a manual bolt for a stream of `{In}`",
     label = "this stream carries `{In}`",
-    note = "other kinds of bolt are added with `.bolt`, `.stateful` and `.async_bolt`"
+    note = "other kinds of bolt are added with `.bolt`, `.stateful_bolt` and `.async_bolt`"
 )]
 pub trait ManualBolt<In>: Send + 'static {
     /// The type of the records that the bolt emits.

@@ -191,8 +191,8 @@ impl SinkOptions {
     ///
     /// Destinations identify a job. A topology that has none of the destinations stored under its
     /// name is taken for a different job, and is refused.
-    pub fn destination(mut self, place: impl Into<String>) -> Self {
-        self.destinations.push(place.into());
+    pub fn destination(mut self, name: impl Into<String>) -> Self {
+        self.destinations.push(name.into());
         self
     }
 
@@ -203,10 +203,10 @@ impl SinkOptions {
         what: &str,
         hosts: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        let place = |host: &str| {
+        let name_at = |host: &str| {
             format!("{what} at {}", host.to_lowercase().replace("localhost", "127.0.0.1"))
         };
-        hosts.into_iter().map(place).fold(self, Self::destination)
+        hosts.into_iter().map(name_at).fold(self, Self::destination)
     }
 
     pub(crate) fn ordered(self, order: DeliveryOrder, on_old_record: OnOldRecord) -> Self {

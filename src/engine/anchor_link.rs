@@ -1,11 +1,11 @@
 //! Lets a manual bolt anchor one tuple to several roots, as a join does.
 //!
 //! The tuple travels in the tree of its earliest root, the *leader*. Each other root is kept open by
-//! an [`AnchorLink`] until the leader's tree is safe, and shares that tree's failure. The manual
-//! bolt's runner creates the links, and the leader's partition task releases them.
+//! an [`AnchorLink`] until no tuple of the leader's tree can fail, and shares that tree's failure.
+//! `runners::manual` creates the links, and the leader's partition task releases them.
 //!
-//! Roots are ordered by topic, partition and number, and only ever wait for earlier roots. So no two
-//! roots can wait for each other.
+//! Roots are ordered by topic, partition and root number, and only ever wait for earlier roots. So
+//! no two roots can wait for each other.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -37,7 +37,7 @@ pub(crate) struct AnchorLink {
 pub(crate) enum AnchorOutcome {
     /// This anchor is the leader, so the tuple has joined its tree.
     Leader,
-    /// The leader's tree is safe, so the anchor is acked.
+    /// No tuple of the leader's tree can fail any more, so the anchor is acked.
     Succeeded,
     /// The anchor is replayed. `failures` is the leader's count, so that both have the same back-off.
     Replay { failures: u32 },

@@ -17,12 +17,13 @@ use crate::records::key::{KeyWriterBuilder, WriteKey};
 use crate::spi::repartition::MAX_REPARTITIONED_BYTES;
 use crate::spi::source::{LogPoint, SpoutSpec, Start};
 use crate::topology::{Builder, KeepsPartitions, NodeKind, RepartitionSpec, Stream};
+use crate::tracking::NodeId;
 use crate::tuple::{Message, Record, Tuple};
 
 pub(crate) const DEFAULT_PARTITIONS: u32 = 12;
 
 const KEY: KeyWriterBuilder = KeyWriterBuilder("repartition");
-const MOST_PARTITIONS: u32 = 10_000;
+const MAX_PARTITIONS: u32 = 10_000;
 
 /// Brings records with the same key into one partition, whichever workers have read them. The
 /// records travel through an internal topic on the brokers of the topology's first Kafka spout.
@@ -166,15 +167,23 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             }
         });
         let sender = match partitions {
-            1..=MOST_PARTITIONS => Ok(NodeKind::Repartition(encoder)),
+            1..=MAX_PARTITIONS => Ok(NodeKind::Repartition(encoder)),
             _ => Err(Error::settings(format!(
-                "`{name}` has {partitions} partitions; give it from 1 to {MOST_PARTITIONS}"
+                "`{name}` has {partitions} partitions; give it from 1 to {MAX_PARTITIONS}"
             ))),
         };
         self.add::<()>(name, sender);
 
         let received = self.builder.add_repartition_spout(name, partitions as i32);
         received.add(&format!("{name}-repeats"), Ok(duplicate_filter()))
+    }
+}
+
+impl RepartitionSpec {
+    /// Returns the stateful node that drops duplicates. `send_through_topic` adds the sender, the
+    /// spout and the filter one after another.
+    pub fn filter_node(&self) -> NodeId {
+        self.sender + 2
     }
 }
 

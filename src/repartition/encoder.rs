@@ -1,6 +1,6 @@
 //! The operator of a repartition's sender, which encodes each tuple for the topic.
 //!
-//! Encoding happens before the tuple's tree is sealed, so that a record which cannot be sent is
+//! Encoding happens while the tuple can still fail, so that a record which cannot be sent is
 //! rejected like any other. The partition task buffers the results, and later stamps and sends
 //! them.
 
@@ -33,11 +33,11 @@ pub(super) fn outbound_encoder<In: Record>(
 impl<In: Record, F: Fn(Tuple<'_, In>, &mut Vec<u8>) -> Result<OutboundTuple> + Send + Sync> Operator
     for OutboundEncoder<F, In>
 {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
+    fn run(&mut self, input: &Batch, max_bytes: usize) -> BatchOutcome {
         let tuple = input.tuples::<In>();
         let mut out = Emitter::with_capacity(input.items.len());
         let mut buffer = Vec::new();
-        let outcome = run_each(input, most_bytes, |index, item, output_bytes| {
+        let outcome = run_each(input, max_bytes, |index, item, output_bytes| {
             buffer.clear();
             let outbound = self.0.call(|encode| encode(tuple(item), &mut buffer))?;
             *output_bytes += outbound.value.len();

@@ -1,15 +1,16 @@
 //! Restores the original topic, partition, offset and timestamps of repartitioned messages.
 //!
 //! The feed of a repartition's topic calls [`StampDecoder`] for each block that it admits, so that
-//! the components behind the repartition see each message as the first spout read it.
+//! the components behind the repartition see each message as the first spout read it. The
+//! dispatcher applies a sink's `topics` setting to that original topic.
 
 use std::sync::Arc;
 
 use super::stamp::{HEADER, RepartitionStamp};
 use crate::spi::feed::OriginDecoder;
-use crate::topology::{NodeRole, SpoutId, Topology};
+use crate::topology::{Node, NodeRole, SpoutId, Topology};
 use crate::tuple::Message;
-use crate::tuple::batch::UpstreamOrigins;
+use crate::tuple::batch::{Batch, Item, UpstreamOrigins};
 
 /// Which write timestamps the components behind a repartition see.
 #[derive(Clone, Copy, PartialEq)]
@@ -69,7 +70,23 @@ impl OriginDecoder for StampDecoder {
             // The duplicate filter reports the bad stamp. Until then the message stays as it is.
             Err(_) => (message.moved_to(message.offset(), None, 0), (topic.clone(), partition)),
         };
-        let (messages, places): (Vec<_>, _) = messages.iter().map(restore).unzip();
-        UpstreamOrigins { messages: messages.into(), places }
+        let (messages, topic_partitions): (Vec<_>, _) = messages.iter().map(restore).unzip();
+        UpstreamOrigins { messages: messages.into(), topic_partitions }
     }
+}
+
+/// Removes and returns the repartitioned tuples whose original topic `sink` does not take.
+pub(crate) fn extract_other_topics(sink: &Node, batch: &mut Batch) -> Vec<Item> {
+    // Neighbouring tuples usually share a topic, so the sink's last answer is reused.
+    let mut last_answer: Option<(&Arc<str>, bool)> = None;
+    let is_of_other_topic = |item: &mut Item| {
+        let (topic, _) = batch.block.origin_of(item.root);
+        let is_taken = match last_answer {
+            Some((last_topic, is_taken)) if Arc::ptr_eq(last_topic, topic) => is_taken,
+            _ => sink.takes_topic(topic),
+        };
+        last_answer = Some((topic, is_taken));
+        !is_taken
+    };
+    batch.items.extract_if(.., is_of_other_topic).collect()
 }

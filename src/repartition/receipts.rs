@@ -1,23 +1,42 @@
-//! Records where the tuples in a repartition's topic came from.
+//! Records which records were sent through a repartition, and where the arriving tuples came from.
 //!
-//! The checkpointer on the receiving side calls this for the roots that it settles. The result goes
-//! into the commit, so that `trace` and `audit` can follow a record after the topic is trimmed.
+//! The checkpointer calls this for the roots that it makes ready to commit. The result goes into the
+//! commit, so that `trace` and `audit` can follow a record after the topic is trimmed.
 
 use std::ops::Range;
 
 use super::stamp::RepartitionStamp;
+use crate::topology::{SpoutId, Topology};
 use crate::tracking::{ArrivedTuple, NodeId, OffsetAccount};
-use crate::tuple::batch::Block;
+use crate::tuple::batch::{Batch, Block};
 
-/// Adds `roots` to the account's arrivals, except the duplicates that `filter_node` has dropped.
-/// The drops of these roots must be in the account already.
-pub(crate) fn account_arrivals(
+/// Adds the roots of `batches` to the records that `sender` has sent. The roots are in `block`.
+pub(crate) fn account_sent(
+    sender: NodeId,
     block: &Block,
-    roots: Range<u32>,
-    filter_node: NodeId,
+    batches: &[Batch],
     account: &mut OffsetAccount,
 ) {
-    let duplicates = account.dropped.get(&filter_node);
+    for batch in batches {
+        for item in &batch.items {
+            if let Some(offset) = block.offset_of(item.root) {
+                account.stored.entry(sender).or_default().push(offset);
+            }
+        }
+    }
+}
+
+/// If `spout` reads a repartition, adds `roots` to the account's arrivals, except the duplicates
+/// that the filter has dropped. The drops of these roots must be in the account already.
+pub(crate) fn account_arrivals(
+    topology: &Topology,
+    spout: SpoutId,
+    block: &Block,
+    roots: Range<u32>,
+    account: &mut OffsetAccount,
+) {
+    let Some(repartition) = topology.repartition_into(spout) else { return };
+    let duplicates = account.dropped.get(&repartition.filter_node());
     for message in &block.messages[roots.start as usize..roots.end as usize] {
         if duplicates.is_some_and(|duplicates| duplicates.contains(message.offset())) {
             continue;

@@ -1,8 +1,9 @@
 //! The sending side of repartitions, for one source partition.
 //!
-//! A repartition buffers its tuples until their trees are sealed. The checkpointer then has the
-//! [`RepartitionSender`] turn them into stamped messages, and [`send_all`] makes those durable before
-//! the roots settle. The stamps let the receiving side drop what was sent twice.
+//! A repartition buffers its tuples until their trees are *sealed*, so that no replay can change
+//! them. The checkpointer then has the [`RepartitionSender`] turn them into stamped messages, and
+//! [`send_all`] makes those durable before the roots can be committed. The stamps let the receiving
+//! side drop what was sent twice.
 
 use std::collections::BTreeMap;
 

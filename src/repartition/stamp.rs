@@ -1,7 +1,7 @@
 //! The stamp: a header on each message in a repartition's topic.
 //!
 //! The stamp names the message's producer and sequence, by which the receiver drops duplicates, and
-//! the original message that the tuple derives from. The partition task writes it, and the
+//! the original message that the tuple derives from. `sender` writes it, and the
 //! duplicate filter and the origin decoder read it. Its encoding is a stored format.
 
 use bytes::{Buf, BufMut, Bytes};
@@ -15,6 +15,7 @@ const FIXED_BYTES: usize = 55;
 /// The name of the stamp's header. The original message may have a header of this name too, so the
 /// stamp is always the last header.
 pub(crate) const HEADER: &str = "rainband.repartition";
+
 /// An encoded tuple that waits at the sender until its tree is sealed.
 pub(crate) struct OutboundTuple {
     /// The partition of the repartition's topic that the tuple goes to.
@@ -101,7 +102,7 @@ impl<'a> RepartitionStamp<'a> {
     /// Returns `None` if `bytes` is not a stamp of this version.
     pub fn decode(mut bytes: &'a [u8]) -> Option<Self> {
         let mut fixed = bytes.split_off(..FIXED_BYTES).filter(|fixed| fixed[0] == VERSION)?;
-        let _ = fixed.get_u8();
+        let _version = fixed.get_u8();
         let is_numbered = fixed.get_u8() != 0;
         let sequence = (fixed.get_i64_le(), fixed.get_u32_le());
         let previous = (fixed.get_i64_le(), fixed.get_u32_le());

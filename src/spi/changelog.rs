@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::base::Result;
-use crate::spi::repartition::REPARTITION_SUFFIX;
+use crate::spi::repartition::is_repartition_topic_of;
 
 /// A read stops after the message that brings its total to this many bytes.
 pub(crate) const PAGE_BYTES: usize = 8 << 20;
@@ -36,10 +36,11 @@ impl ChangelogId {
     pub fn topic_name(&self, topology: &str) -> String {
         let qualified = |topic: &str| {
             // The name of a repartition's topic begins with the topology's name already.
-            let is_own_repartition = topic
-                .strip_prefix(topology)
-                .is_some_and(|rest| rest.starts_with('.') && rest.ends_with(REPARTITION_SUFFIX));
-            if is_own_repartition { topic.to_owned() } else { format!("{topology}.{topic}") }
+            if is_repartition_topic_of(topology, topic) {
+                topic.to_owned()
+            } else {
+                format!("{topology}.{topic}")
+            }
         };
         match self {
             Self::State { topic } => format!("{}.changelog", qualified(topic)),

@@ -17,6 +17,12 @@ pub(crate) const REPARTITION_SUFFIX: &str = ".repartition";
 /// services seldom accept more than 8 MiB.
 pub(crate) const MAX_REPARTITIONED_BYTES: usize = 8_000_000;
 
+/// Returns whether `topic` is named like a repartition's topic of the topology called `topology`.
+pub(super) fn is_repartition_topic_of(topology: &str, topic: &str) -> bool {
+    let Some(rest) = topic.strip_prefix(topology) else { return false };
+    rest.starts_with('.') && rest.ends_with(REPARTITION_SUFFIX)
+}
+
 /// The topic of one repartition.
 #[async_trait]
 pub(crate) trait RepartitionLog: Send + Sync {

@@ -38,7 +38,7 @@ pub(crate) enum Start {
     Require,
 }
 
-/// A place in a partition that the source can resolve to an offset.
+/// A point in a partition that the source can resolve to an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LogPoint {
     Earliest,
@@ -112,7 +112,7 @@ pub(crate) trait Connector: Send + Sync {
     }
 
     /// Returns the most workers that can take part, if partitions are balanced by load. Two workers
-    /// may then read one partition for a while, which is safe only with a ledger.
+    /// may then read one partition for a while, which is safe only with a commit log.
     fn slots(&self) -> Option<u32> {
         None
     }
@@ -247,8 +247,8 @@ pub(crate) struct TopicInfo {
 /// tolerates brokers that have no topic ids.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TopicIdentity {
-    /// The id under which the topic was first read. Ledgers, dead letters and repartitions refer to
-    /// the topic by this id, so it never changes, even if it is all zeros.
+    /// The id under which the topic was first read. Commit logs, dead letters and repartitions
+    /// refer to the topic by this id, so it never changes, even if it is all zeros.
     pub id: String,
     /// If `id` is all zeros, the first real id that a broker has reported since.
     pub adopted_id: Option<String>,

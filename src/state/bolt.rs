@@ -46,7 +46,7 @@ use crate::tuple::{Record, Tuple};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a stateful bolt for a stream of `{In}`",
     label = "this stream carries `{In}`",
-    note = "other kinds of bolt are added with `.bolt`, `.async_bolt` and `.manual`"
+    note = "other kinds of bolt are added with `.bolt`, `.async_bolt` and `.manual_bolt`"
 )]
 pub trait StatefulBolt<In>: Send + 'static {
     /// The type of the state's keys.

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::graph::{SpoutId, Topology};
-use super::grouping::MOST_TASKS;
+use super::grouping::MAX_TASKS;
 use super::node::{Node, NodeKind, NodeRole};
 use crate::api::Context;
 use crate::base::{Error, Result};
@@ -65,9 +65,9 @@ impl Topology {
             ));
         }
         if let Some(tasks) = node.grouping.as_ref().map(|grouping| grouping.tasks)
-            && !(1..=MOST_TASKS).contains(&tasks)
+            && !(1..=MAX_TASKS).contains(&tasks)
         {
-            return Err(format!("`{name}` has {tasks} tasks; give it from 1 to {MOST_TASKS}"));
+            return Err(format!("`{name}` has {tasks} tasks; give it from 1 to {MAX_TASKS}"));
         }
         let outlives_request = matches!(node.kind, NodeKind::Repartition(_))
             || matches!(node.role(), Some(NodeRole::Keyed | NodeRole::Dedup))
@@ -140,7 +140,7 @@ impl Topology {
 
     /// Checks that a spout may read a topic.
     ///
-    /// - No other spout may read it, because a topic has only one ledger and one changelog.
+    /// - No other spout may read it, because a topic has only one commit log and one changelog.
     /// - A sink may not exclude it if a bolt before that sink mixes records of several topics.
     /// - Some sink must take it, or its offsets would be committed with nothing written.
     pub(crate) fn check_taken(&self, spout: SpoutId, topic: &str) -> Result<(), String> {

@@ -1,8 +1,8 @@
 //! A dedup as a node of the graph: its settings, and which key logs its partitions use.
 //!
-//! A key log is one partition of an internal topic. Each source partition appends a claim there for
-//! every record's key, and the log's order decides which copy is kept. The `dedup` module
-//! implements that protocol.
+//! A key log is one partition of an internal topic. Each source partition appends a *claim* there for
+//! every record: the hash of the record's key. The log's order decides which copy is kept. The
+//! `dedup` module implements that protocol.
 
 use std::sync::Arc;
 

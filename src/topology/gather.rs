@@ -1,7 +1,7 @@
 //! [`Stream::gather`]: a bolt that receives all tuples of a message at once.
 //!
 //! The bolt is a stateful node without state. The engine buffers tuples for a stateful node until
-//! their tree is sealed, and at that point all tuples of the message have arrived.
+//! no other tuple of their message is in flight, and at that point all of them have arrived.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;

@@ -16,7 +16,7 @@ use crate::tuple::batch::{Batch, Item};
 use crate::tuple::{Record, Tuple};
 
 /// The most tasks that a grouping may have. Each task is a thread.
-pub(super) const MOST_TASKS: usize = 1024;
+pub(super) const MAX_TASKS: usize = 1024;
 
 /// Marks a [`Stream`] without a grouping, which is the default. Each partition has its own instance
 /// of the next bolt, which receives that partition's tuples in order.
@@ -76,7 +76,8 @@ impl Routes {
             Some(items) if items.last() == Some(&item) => {}
             Some(items) => items.push(item),
             None => {
-                let why = format!("task {task} was chosen, but its tasks are 0 to {}", tasks - 1);
+                let why =
+                    format!("task {task} was chosen, but the bolt's tasks are 0 to {}", tasks - 1);
                 self.failed.push((item, Error::fatal(why)));
             }
         }
@@ -208,7 +209,7 @@ impl<'a, T: Record> Stream<'a, T> {
             for &item in &batch.items {
                 chosen.clear();
                 match catch_panic(|| chosen.extend(choose(tuple(item)))) {
-                    Err(panic) => routes.failed.push((item, panic.context("its grouping"))),
+                    Err(panic) => routes.failed.push((item, panic.context("the bolt's grouping"))),
                     Ok(()) if chosen.is_empty() => routes.dropped.push(item),
                     Ok(()) => chosen.iter().for_each(|&task| routes.send(item, task)),
                 }

@@ -1,6 +1,6 @@
 //! Runs a [`ManualBolt`] with its record types erased.
 //!
-//! The engine's runner makes one [`ManualBoltCall`] at a time, and gets back what the bolt emitted
+//! The engine makes one [`ManualBoltCall`] at a time, and gets back what the bolt emitted
 //! and which calls failed. Acks are not part of that result: they can happen at any time, and go
 //! through the [`AckNotifier`].
 

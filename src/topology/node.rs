@@ -23,7 +23,7 @@ use crate::tuple::emitted::Port;
 /// Creates the operator for one instance of a component.
 pub(crate) type Factory<T> = Arc<dyn Fn(Context) -> Box<T> + Send + Sync>;
 
-/// One component, and its place in the graph.
+/// One component, and its connections in the graph.
 pub(crate) struct Node {
     pub name: Arc<str>,
     /// The outputs that the node subscribes to.
@@ -39,7 +39,7 @@ pub(crate) struct Node {
     pub upstream: BTreeSet<NodeId>,
     /// How often the bolt's `tick` is called.
     pub tick: Option<Duration>,
-    /// Whether the node drops records by their age. A replay must then look up in the ledger what
+    /// Whether the node drops records by their age. A replay must then look up in the commit log what
     /// was dropped, because the clock has moved on.
     pub expires: bool,
     pub kind: NodeKind,

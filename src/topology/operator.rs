@@ -22,8 +22,8 @@ use crate::tuple::{Record, Tuple};
 
 /// A synchronous component that handles each tuple on its own, without its record types.
 pub(crate) trait Operator: Send {
-    /// Processes a batch. Once the output exceeds `most_bytes`, it stops before the next root.
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome;
+    /// Processes a batch. Once the output exceeds `max_bytes`, it stops before the next root.
+    fn run(&mut self, input: &Batch, max_bytes: usize) -> BatchOutcome;
     fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 
     /// Checks servers for the `validate` command.
@@ -70,12 +70,12 @@ fn heap_size_of<T: Record>() -> fn(&T) -> usize {
 /// must update. It returns whether it emitted anything.
 pub(crate) fn run_each(
     input: &Batch,
-    most_bytes: usize,
+    max_bytes: usize,
     mut process: impl FnMut(usize, Item, &mut usize) -> Result<bool>,
 ) -> BatchOutcome {
     let mut outcome = BatchOutcome::default();
     for (index, &item) in input.items.iter().enumerate() {
-        if outcome.output_bytes > most_bytes && input.items[index - 1].root != item.root {
+        if outcome.output_bytes > max_bytes && input.items[index - 1].root != item.root {
             outcome.unprocessed = input.items[index..].to_vec();
             break;
         }
@@ -115,12 +115,12 @@ impl<In: Record, B: Bolt<In>> BasicOperator<B, In> {
     fn run_with(
         &mut self,
         input: &Batch,
-        most_bytes: usize,
+        max_bytes: usize,
         call: impl Fn(&mut B, Item, &mut Emitter<B::Out>) -> Result<()>,
     ) -> BatchOutcome {
         let mut out = Emitter::with_capacity(input.items.len());
         let heap_size = heap_size_of::<B::Out>();
-        let outcome = run_each(input, most_bytes, |index, item, output_bytes| {
+        let outcome = run_each(input, max_bytes, |index, item, output_bytes| {
             self.0.call(|bolt| call(bolt, item, &mut out)).inspect_err(|_| out.discard())?;
             for record in out.new_records() {
                 *output_bytes += size_of::<B::Out>() + heap_size(record);
@@ -135,12 +135,12 @@ impl<In: Record, B: Bolt<In>> BasicOperator<B, In> {
 }
 
 impl<In: Record, B: Bolt<In>> Operator for BasicOperator<B, In> {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
+    fn run(&mut self, input: &Batch, max_bytes: usize) -> BatchOutcome {
         if input.is_tick_for(self.0.context.step(input.stage).node) {
-            return self.run_with(input, most_bytes, |bolt, _, out| bolt.tick(out));
+            return self.run_with(input, max_bytes, |bolt, _, out| bolt.tick(out));
         }
         let tuple = input.tuples::<In>();
-        self.run_with(input, most_bytes, |bolt, item, out| bolt.process(tuple(item), out))
+        self.run_with(input, max_bytes, |bolt, item, out| bolt.process(tuple(item), out))
     }
 
     fn check(&self) -> Result<()> {
@@ -168,11 +168,11 @@ pub(super) fn filter<In: Record>(
 impl<In: Record, F: Fn(Tuple<'_, In>, &Context) -> bool + Send + Sync> Operator
     for FilterOperator<F, In>
 {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
+    fn run(&mut self, input: &Batch, max_bytes: usize) -> BatchOutcome {
         let tuple = input.tuples::<In>();
         let mut kept = Vec::with_capacity(input.items.len());
         let context = self.0.context.clone();
-        let outcome = run_each(input, most_bytes, |_, item, _| {
+        let outcome = run_each(input, max_bytes, |_, item, _| {
             let keeps = self.0.call(|keep| Ok(keep(tuple(item), &context)))?;
             kept.extend(keeps.then_some(item));
             Ok(keeps)

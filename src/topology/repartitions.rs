@@ -24,14 +24,8 @@ pub(crate) struct RepartitionSpec {
 }
 
 impl RepartitionSpec {
-    /// What the [filter node](Self::filter_node) guarantees, as `validate` prints it.
+    /// What the duplicate filter guarantees, as `validate` prints it.
     pub const FILTER_GUARANTEE: &str = "drops records that were sent twice";
-
-    /// Returns the stateful node that drops duplicates. The builder adds the sender, the spout and
-    /// the filter one after another.
-    pub fn filter_node(&self) -> NodeId {
-        self.sender + 2
-    }
 }
 
 impl Topology {

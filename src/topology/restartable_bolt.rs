@@ -41,7 +41,7 @@ impl<B> BoltFactory<B> {
 /// or a settings error stays as it is.
 pub(super) fn failed_to_open(error: Error) -> Error {
     let becomes_fatal = !error.is_unavailable() && !error.is_in_settings();
-    if becomes_fatal { Error::fatal(format!("it could not start: {error}")) } else { error }
+    if becomes_fatal { Error::fatal(format!("the bolt could not start: {error}")) } else { error }
 }
 
 /// One instance of a bolt. It is built on first use, and again after a panic.
@@ -88,7 +88,7 @@ impl<B> RestartableBolt<B> {
         };
         catch_panic(|| call(bolt)).unwrap_or_else(|panic| {
             // The bolt's destructor may panic too.
-            drop(catch_panic(|| self.bolt = None));
+            let _ = catch_panic(|| self.bolt = None);
             Err(panic)
         })
     }

@@ -45,7 +45,7 @@ pub(crate) trait TwoPhaseSpec: Any + Send + Sync {
     fn guarantee(&self) -> &'static str;
 
     /// Fails if the sink at `node` cannot take tuples that have crossed a repartition.
-    /// Called only for a sink that is behind one.
+    /// Called only for a sink that is behind a repartition.
     fn check_behind_repartition(&self, topology: &Topology, node: NodeId) -> Result<(), String>;
 
     /// Fails if the sink at `node` and another sink would disturb each other's output.

@@ -1,11 +1,12 @@
 //! Sums up what became of each record in a range of settled offsets.
 //!
 //! A partition task fills an [`OffsetAccount`] whenever roots settle. The coordinator joins the
-//! accounts of a commit, and writes them to the ledger and to the worker's metrics.
+//! accounts of a commit, and adds them to the worker's metrics. A sink with two-phase commit also
+//! stores them in its commit log. [`crate::tracking`] explains *settled*.
 
 use std::collections::BTreeMap;
 
-use super::{Arrivals, NodeId, Offsets, Retimed};
+use super::{NodeId, Offsets, RepartitionArrivals, Retimed};
 
 /// For each repartition's node and each partition of its topic, the offset after the last tuple that
 /// was sent there.
@@ -39,7 +40,7 @@ pub(crate) struct OffsetAccount {
     pub written: BTreeMap<NodeId, u64>,
     pub sent: SentOffsets,
     /// For a repartition's topic, where its tuples came from, by producer id.
-    pub arrivals: BTreeMap<String, Arrivals>,
+    pub arrivals: BTreeMap<String, RepartitionArrivals>,
 }
 
 impl OffsetAccount {
@@ -79,7 +80,7 @@ impl OffsetAccount {
         let by_node = [&self.stored, &self.dropped, &self.rejected];
         let node_bytes: usize =
             by_node.into_iter().flat_map(BTreeMap::values).map(Offsets::bytes).sum();
-        let arrival_bytes: usize = self.arrivals.values().map(Arrivals::bytes).sum();
+        let arrival_bytes: usize = self.arrivals.values().map(RepartitionArrivals::bytes).sum();
         node_bytes
             + arrival_bytes
             + self.untimed.bytes()

@@ -1,7 +1,8 @@
 //! Lists, for each tuple in a repartition's topic, the offset of the record that it came from.
 //!
-//! Commits on the receiving side of a repartition store these lists. `trace` and `audit` read them, and
-//! so can follow a record across the repartition after its topic has been trimmed.
+//! The `repartition` module fills these lists, and a file sink behind the repartition stores them
+//! with each commit. `trace` and `audit` read them, and so can follow a record across the
+//! repartition after its topic has been trimmed.
 
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -25,13 +26,13 @@ pub(crate) struct ArrivedTuple {
 /// The first is shifted left by one bit, and its lowest bit is `is_first_of_root`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Arrivals {
+pub(crate) struct RepartitionArrivals {
     steps: Vec<u8>,
     /// The last tuple that was added, from which the next step is counted.
     last: ArrivedTuple,
 }
 
-impl Arrivals {
+impl RepartitionArrivals {
     pub fn push(&mut self, arrival: ArrivedTuple) {
         let last = std::mem::replace(&mut self.last, arrival);
         let offset_step = arrival.offset.wrapping_sub(last.offset);
@@ -60,13 +61,13 @@ impl Arrivals {
     }
 }
 
-impl From<Arrivals> for String {
-    fn from(arrivals: Arrivals) -> Self {
+impl From<RepartitionArrivals> for String {
+    fn from(arrivals: RepartitionArrivals) -> Self {
         BASE64_STANDARD.encode(arrivals.steps)
     }
 }
 
-impl TryFrom<String> for Arrivals {
+impl TryFrom<String> for RepartitionArrivals {
     type Error = base64::DecodeError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -79,8 +80,8 @@ impl TryFrom<String> for Arrivals {
 fn arrivals_of_version_1_are_read() {
     let all = [(0, 7, true), (1, 7, false), (300, 2, true)]
         .map(|(offset, from, is_first_of_root)| ArrivedTuple { offset, from, is_first_of_root });
-    let mut arrivals = Arrivals::default();
+    let mut arrivals = RepartitionArrivals::default();
     all.into_iter().for_each(|arrival| arrivals.push(arrival));
     assert!(arrivals.iter().eq(all));
-    assert_eq!(Arrivals::try_from("Ag4EAK4JCQ==".to_owned()), Ok(arrivals));
+    assert_eq!(RepartitionArrivals::try_from("Ag4EAK4JCQ==".to_owned()), Ok(arrivals));
 }

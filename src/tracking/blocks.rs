@@ -2,7 +2,7 @@
 //! tuples, drops, rejects and counts of failures.
 //!
 //! The [`TupleTracker`](super::TupleTracker) owns the blocks. A failed attempt is forgotten here, so
-//! that a buffering node sees each record once.
+//! that a buffering node sees each record once. [`crate::tracking`] explains the terms.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;

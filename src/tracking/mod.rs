@@ -29,7 +29,7 @@ mod tracker;
 mod trees;
 
 pub(crate) use account::{OffsetAccount, SentOffsets};
-pub(crate) use arrivals::{Arrivals, ArrivedTuple};
+pub(crate) use arrivals::{ArrivedTuple, RepartitionArrivals};
 pub(crate) use blocks::{InFlightBlock, RejectedRoot, RootAtNode};
 pub(crate) use key_order::KeyOrder;
 pub(crate) use offsets::Offsets;

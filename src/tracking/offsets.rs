@@ -1,7 +1,7 @@
 //! A compact set of offsets in one partition.
 //!
 //! Commits use it to list the records that were stored, dropped or rejected, and audits and replays
-//! compute with those lists. Conseremovedive offsets form one run, so a set is usually tiny.
+//! compute with those lists. Consecutive offsets form one run, so a set is usually tiny.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! Delays tuples for a sink until they can go in offset order, and no replay can send them again.
+//! Delays tuples for a sink until they can go in offset order, and only the sinks that need that
+//! order can still fail their roots.
 //!
 //! A partition task has one [`PartitionOrder`] for each sink that must write a partition in order,
 //! such as the SQL and Kafka sinks.

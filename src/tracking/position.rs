@@ -1,7 +1,8 @@
 //! A partition's committed offset, with the checkpoint that must be restored along with it.
 //!
 //! A partition task computes a new [`Position`] whenever roots settle. The coordinator stores it in
-//! the ledger and in the consumer group's offset metadata, so these types are stored formats.
+//! the consumer group's offset metadata, and in the commit log of a sink with two-phase commit if
+//! the topic feeds one. So these types are stored formats.
 
 use serde::{Deserialize, Serialize};
 
@@ -49,8 +50,9 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Returns the oldest version of the ledger and of offset metadata that can hold this checkpoint.
-    /// A topology without dedup stays at 1, and so can be rolled back to a program that knows only 1.
+    /// Returns the oldest version of the commit log and of offset metadata that can hold this
+    /// checkpoint. A topology without dedup stays at 1, and so can be rolled back to a program that
+    /// knows only 1.
     pub fn format_version(&self) -> u32 {
         if self.time_ms.is_some() || self.keys.is_some() { 2 } else { 1 }
     }

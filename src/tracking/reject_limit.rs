@@ -1,6 +1,7 @@
 //! The limit on the share of a partition's records that may be rejected: `dead_letters.max_share`.
 //!
-//! A partition task checks the limit before it settles roots, and stops if the limit is exceeded.
+//! A partition task checks the limit before it passes records on to be committed, and stops if the
+//! limit is exceeded.
 
 /// The level of one reject. Levels are in millionths of a record, so that they are stored exactly.
 const RECORD: u64 = 1_000_000;

@@ -1,7 +1,7 @@
 //! Lists the records whose timestamps were too far ahead to serve as write timestamps.
 //!
-//! Such a record gets its partition's time instead, which a replay could not work out again. So each
-//! commit stores the list, and a replay reads it from the ledger.
+//! Such a record gets its partition's time instead, which a replay could not work out again. So a
+//! sink with two-phase commit stores the list in its commit log, from which a replay reads it.
 
 use serde::{Deserialize, Serialize};
 

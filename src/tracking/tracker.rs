@@ -2,6 +2,7 @@
 //!
 //! The partition task admits blocks here. Its dispatcher anchors each tuple that leaves the task and
 //! acks the tuple when it is back. Its checkpointer settles the roots whose trees are sealed.
+//! [`crate::tracking`] explains these terms.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -98,7 +99,8 @@ impl TupleTracker {
         }
     }
 
-    /// Records that `node` has dropped `items` of `batch` on purpose, so that the ledger can say so.
+    /// Records that `node` has dropped `items` of `batch` on purpose, so that the commit can list
+    /// them.
     pub fn note_dropped(&mut self, node: NodeId, batch: &Batch, items: &[Item]) {
         for item in items {
             let root = batch.block.root(item.root);

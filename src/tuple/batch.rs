@@ -43,7 +43,7 @@ pub(crate) struct Block {
 pub(crate) struct UpstreamOrigins {
     pub messages: Arc<Vec<Message>>,
     /// The original topic and partition of each message.
-    pub places: Vec<(Arc<str>, i32)>,
+    pub topic_partitions: Vec<(Arc<str>, i32)>,
 }
 
 /// A timer event for one bolt. It travels as a root of its own, so that what it emits is tracked
@@ -91,7 +91,10 @@ impl Block {
     #[inline]
     pub fn origin_of(&self, root: u32) -> (&Arc<str>, i32) {
         match &self.origins {
-            Some(origins) => (&origins.places[root as usize].0, origins.places[root as usize].1),
+            Some(origins) => {
+                let (topic, partition) = &origins.topic_partitions[root as usize];
+                (topic, *partition)
+            }
             None => (&self.topic, self.partition),
         }
     }

@@ -62,7 +62,7 @@ pub(crate) struct TupleId {
     pub index: usize,
 }
 
-/// Queues the tuples that a manual bolt has resolved, and wakes the bolt's runner.
+/// Queues the tuples that a manual bolt has resolved, and wakes the task that runs the bolt.
 pub(crate) struct AckNotifier {
     resolved: Mutex<Vec<TupleId>>,
     /// Called when the queue stops being empty.

@@ -49,9 +49,10 @@ impl RateLimiter {
         rank <= self.highest_admitted_rank.load(SeqCst)
     }
 
-    /// Adds `messages` to the allowance, which is capped at `most`.
-    pub fn allow(&self, messages: i64, most: i64) {
-        let previous = self.allowance.update(SeqCst, SeqCst, |left| (left + messages).min(most));
+    /// Adds `messages` to the allowance, which is capped at `max_allowance`.
+    pub fn allow(&self, messages: i64, max_allowance: i64) {
+        let previous =
+            self.allowance.update(SeqCst, SeqCst, |left| (left + messages).min(max_allowance));
         if previous <= 0 {
             self.wake();
         }

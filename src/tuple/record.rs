@@ -38,7 +38,7 @@ impl<'a, T> Tuple<'a, T> {
         &self.block.visible_messages()[self.root as usize]
     }
 
-    /// Returns the topic, partition and message that this worker read, by which the ledger knows
+    /// Returns the topic, partition and message that this worker read, by which a commit knows
     /// the record. Behind a repartition they belong to the repartition's topic, whereas the public
     /// methods report the original.
     pub(crate) fn as_read(self) -> (&'a str, i32, &'a Message) {

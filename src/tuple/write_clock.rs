@@ -8,11 +8,11 @@
 //! its partition's time if it is far ahead of either:
 //!
 //! - the clock, or
-//! - its followers, which are the next messages of the partition.
+//! - its successors, which are the next messages of the partition.
 //!
 //! A worker that reads a message again after a crash must not assign a lower write timestamp than
 //! before, or rows from the first reading would beat later ones. The test against the clock always
-//! applies, because a message can only stop being ahead of the clock. The followers may not have
+//! applies, because a message can only stop being ahead of the clock. The successors may not have
 //! existed at the first reading, so that test applies only to messages that no worker has read yet.
 
 use super::message::RawMessage;
@@ -28,10 +28,10 @@ const MARGIN_MS: i64 = 1_000;
 /// A message that is read this long after its timestamp is part of a backlog, and does not show its
 /// producer's delay.
 const LONGEST_DELAY_MS: i64 = 600_000;
-/// How many followers are examined to find the partition's time.
-const MOST_FOLLOWERS: usize = 16;
-/// With fewer followers than this, a message is not compared with them.
-const FEWEST_FOLLOWERS: usize = 3;
+/// How many successors are examined to find the partition's time.
+const MAX_SUCCESSORS: usize = 16;
+/// With fewer successors than this, a message is not compared with them.
+const MIN_SUCCESSORS: usize = 3;
 
 /// What the [`WriteClock`] has decided for one message.
 #[derive(Clone, Copy, Default)]
@@ -130,20 +130,20 @@ impl WriteClock {
             return self.partition_time(messages, index, now_ms).map(shortly_before);
         }
         let may_have_been_read = messages[index].offset() < self.first_unread;
-        let followers = follower_times(messages, index);
-        if may_have_been_read || followers.len() < FEWEST_FOLLOWERS {
+        let successors = successor_times(messages, index);
+        if may_have_been_read || successors.len() < MIN_SUCCESSORS {
             return Some(time);
         }
 
-        // The message is an outlier if the median follower returns to the time before the jump.
-        // Followers that are older than the predecessor are late records, and prove nothing.
+        // The message is an outlier if the median successor returns to the time before the jump.
+        // Successors that are older than the predecessor are late records, and prove nothing.
         let before_jump = self.last / 1000 - TOLERANCE_MS..time - TOLERANCE_MS;
-        let mut sorted = followers.clone();
+        let mut sorted = successors.clone();
         sorted.sort_unstable();
         if !before_jump.contains(&sorted[sorted.len() / 2]) {
             return Some(time);
         }
-        followers.into_iter().find(|time| before_jump.contains(time)).map(shortly_before)
+        successors.into_iter().find(|time| before_jump.contains(time)).map(shortly_before)
     }
 
     /// Estimates the partition's time at a message whose own timestamp is in the future. `None`
@@ -164,7 +164,7 @@ impl WriteClock {
             return Some(now_ms);
         }
         let next =
-            follower_times(messages, index).into_iter().find(|&time| !is_in_future(time, now_ms));
+            successor_times(messages, index).into_iter().find(|&time| !is_in_future(time, now_ms));
 
         // A message that arrives alone is in an idle partition, whose time follows the clock.
         // Subtract the producers' usual delay, or a second reading would assign a lower time.
@@ -183,9 +183,9 @@ fn shortly_before(time_ms: i64) -> i64 {
 }
 
 /// Returns the timestamps of the messages that follow `messages[index]`.
-fn follower_times(messages: &[impl RawMessage], index: usize) -> Vec<i64> {
-    let followers = messages[index + 1..].iter().take(MOST_FOLLOWERS);
-    followers.filter_map(RawMessage::timestamp).filter(|&time| time > 0).collect()
+fn successor_times(messages: &[impl RawMessage], index: usize) -> Vec<i64> {
+    let successors = messages[index + 1..].iter().take(MAX_SUCCESSORS);
+    successors.filter_map(RawMessage::timestamp).filter(|&time| time > 0).collect()
 }
 
 #[cfg(test)]
@@ -226,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn a_future_message_after_a_pause_gets_the_time_of_its_follower_or_of_the_clock() {
+    fn a_future_message_after_a_pause_gets_the_time_of_its_successor_or_of_the_clock() {
         assert_eq!(write_timestamps(&[FIFTY_MINUTES, 60_000], 90_000, 0), [59_000_000, 60_000_000]);
         assert_eq!(write_timestamps(&[FIFTY_MINUTES], 90_000, 0), [89_000_000]);
     }

@@ -46,7 +46,7 @@ fn emitting_to_an_output_that_nothing_takes_stops_the_worker_before_a_commit() {
     assert!(
         run.fatal_error()
             .to_string()
-            .contains("`sort` failed on in:0:0: nothing takes its output \"long\"")
+            .contains("`sort` failed on in:0:0: the bolt emitted to the output \"long\"")
     );
     assert_eq!(run.committed(0), 0);
 }
@@ -257,7 +257,7 @@ fn a_bolt_that_cannot_open_causes_no_dead_letter() {
     run.finish();
     assert_eq!((run.committed(0), dead_letter_origins(&mut run)), (1, vec![]));
     let mut run = start(ErrorKind::Retry);
-    assert_eq!(run.fatal_error().to_string(), "`opens`: it could not start: no such file");
+    assert_eq!(run.fatal_error().to_string(), "`opens`: the bolt could not start: no such file");
     assert_eq!((run.committed(0), dead_letter_origins(&mut run)), (0, vec![]));
 }
 

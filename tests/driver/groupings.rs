@@ -117,7 +117,7 @@ fn direct_and_custom_groupings_choose_their_tasks() {
     run.send(0, "30");
     assert_eq!(
         run.fatal_error().to_string(),
-        "`witness` failed on in:0:3: task 3 was chosen, but its tasks are 0 to 2"
+        "`witness` failed on in:0:3: task 3 was chosen, but the bolt's tasks are 0 to 2"
     );
     assert_eq!(run.committed(0), 3);
 

@@ -325,7 +325,10 @@ fn a_drop_a_panic_and_an_error_each_reject_one_record_and_no_other_kept_tuple() 
                 .map(|dead_letter| (dead_letter.offset(), dead_letter.error()))
         ),
         [
-            (1, "gave up after 1 tries: it was dropped with no ack"),
+            (
+                1,
+                "gave up after 1 tries: the tuple was dropped with no ack; call `ack` or `fail` on every tuple"
+            ),
             (2, "gave up after 1 tries: panicked: on purpose"),
             (3, "on purpose"),
             (4, "on purpose")

@@ -1,5 +1,5 @@
 //~ `Count` is not a basic bolt for a stream of
-//~ other kinds of bolt are added with `.stateful`
+//~ other kinds of bolt are added with `.stateful_bolt`
 
 struct Count;
 

@@ -113,7 +113,7 @@ impl Scheduler {
         self.before(Some(self.now().saturating_add(limit)), work).await
     }
 
-    /// Returns 16 random hexadecimal digits, for a name that no other worker will choose.
+    /// Returns 16 random hexadecimal digits, for a name that no other worker is likely to choose.
     pub fn unique_id(&self) -> String {
         format!("{:016x}", self.0.random())
     }

@@ -188,8 +188,8 @@ impl PendingCommit {
         advance.account.append(settled.account);
 
         if let Some(transaction) = &mut self.transaction {
-            transaction.announce(settled.partition, &settled.lines);
-            for (node, batch) in settled.lines {
+            transaction.announce(settled.partition, &settled.encoded);
+            for (node, batch) in settled.encoded {
                 let _busy = mark_busy(node);
                 transaction.stage(node, &batch, &mut self.timer).await?;
             }

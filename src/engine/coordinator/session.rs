@@ -220,7 +220,7 @@ impl TopicCoordinator {
         let passes_suspect =
             reader.group.edit_suspects(partition, |suspects| suspects.any_before(to));
 
-        let waiting_trees = std::mem::take(&mut settled.followers);
+        let waiting_trees = std::mem::take(&mut settled.waiting_trees);
         let live = &self.engine().live;
         session.pending.add(from, settled, |node| live.work(node)).await?;
 

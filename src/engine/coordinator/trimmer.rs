@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::base::scheduler::Outage;
+use crate::repartition::RepartitionTrimmer;
 use crate::spi::changelog::{Changelog, ChangelogId};
-use crate::spi::repartition::RepartitionLog;
 use crate::tracking::Position;
 
 /// Trims the changelog of one topic, and the topic itself if it is that of a repartition.
@@ -18,7 +18,7 @@ pub(super) struct Trimmer {
     changelog_id: ChangelogId,
     /// For each partition, the offset below which its changelog is already trimmed.
     trimmed_below: BTreeMap<i32, i64>,
-    repartition: Option<Arc<dyn RepartitionLog>>,
+    repartition: RepartitionTrimmer,
     outage: Outage,
 }
 
@@ -26,7 +26,7 @@ impl Trimmer {
     pub fn new(
         topic: Arc<str>,
         changelog: Option<Arc<dyn Changelog>>,
-        repartition: Option<Arc<dyn RepartitionLog>>,
+        repartition: RepartitionTrimmer,
     ) -> Self {
         Self {
             outage: Outage::new(format!("tidying up after `{topic}`")),
@@ -52,9 +52,7 @@ impl Trimmer {
 
     /// Deletes the messages of a repartition's topic below the committed offsets.
     pub async fn trim_repartition(&self, committed: &BTreeMap<i32, i64>) {
-        if let Some(repartition) = &self.repartition
-            && let Err(error) = repartition.trim(committed.clone()).await
-        {
+        if let Err(error) = self.repartition.trim(committed).await {
             self.outage.note(&error);
         }
     }
@@ -78,7 +76,7 @@ mod tests {
         }
         let first_left =
             || broker.with_changelog(&id, 0, |log| log.messages.keys().next().copied());
-        let mut trimmer = Trimmer::new("in".into(), Some(broker.clone()), None);
+        let mut trimmer = Trimmer::new("in".into(), Some(broker.clone()), Default::default());
 
         let mut committed = Position::at(10);
         block_on(trimmer.trim_changelog(0, committed));

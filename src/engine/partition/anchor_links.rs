@@ -1,8 +1,9 @@
-//! Keeps the anchor links that follow the roots of one partition task.
+//! Keeps the anchor links of the trees that wait for roots of one partition task.
 //!
-//! A tuple with several roots travels in the tree of the earliest root, the *leader*. The other roots
-//! are *followers*, each kept open by an [`AnchorLink`]. The leader's task keeps those links here,
-//! and releases them with the leader's outcome. See [`crate::engine::anchor_link`].
+//! A tuple with several roots travels in the tree of the earliest root, the *leader*. The trees of
+//! the other roots are *waiting trees*, each kept open by an [`AnchorLink`]. The leader's task keeps
+//! those links here, and releases them when the leader fails or is sealed, which means that none of
+//! its tuples can fail any more. See [`crate::engine::anchor_link`].
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::topology::{Node, Topology};
 use crate::tracking::{InFlightBlock, NodeId, RejectedRoot, RootAtNode, TupleTracker};
 use crate::tuple::batch::Batch;
 
-/// The links of the followers whose leaders are roots of this task.
+/// The links of the waiting trees whose leaders are roots of this task.
 #[derive(Default)]
 pub(super) struct AnchorLinks {
     /// Links whose leader is not sealed, by the leader's stage and root.
@@ -45,15 +46,16 @@ impl AnchorLinks {
         Some((leader, batch))
     }
 
-    /// Has the followers of a failed tree replayed, after the back-off for that many `failures`.
-    pub fn fail_followers(&mut self, stage: usize, root: u64, failures: u32) {
+    /// Has the trees that wait for a failed leader replayed, after the back-off for that many
+    /// `failures`.
+    pub fn fail_waiting_trees(&mut self, stage: usize, root: u64, failures: u32) {
         for link in self.open.remove(&(stage, root)).unwrap_or_default() {
             link.release(AnchorOutcome::Replay { failures });
         }
     }
 
-    /// Seals the finished trees of every stage, and releases their followers. `own_task` is the id
-    /// of the task that owns the tracker.
+    /// Seals the finished trees of every stage, and releases the trees that wait for them.
+    /// `own_task` is the id of the task that owns the tracker.
     pub fn release_sealed(
         &mut self,
         own_task: PartitionTaskId,
@@ -92,8 +94,8 @@ fn feeds_encoder(bolt: NodeId, topology: &Topology) -> bool {
     topology.nodes.iter().any(|node: &Node| node.encodes() && node.upstream.contains(&bolt))
 }
 
-/// Returns what the rejects in a leader's tree mean for a follower that `bolt` anchored, if anything.
-/// A replay takes precedence over a reject.
+/// Returns what the rejects in a leader's tree mean for a waiting tree that `bolt` anchored, if
+/// anything. A replay takes precedence over a reject.
 fn outcome_of_rejects(
     in_flight: &InFlightBlock,
     leader: u64,
@@ -130,8 +132,8 @@ mod tests {
         let block = tracker.admit(block(0..2));
         let leader = batch(&block, [0]);
         tracker.anchor(&leader);
-        let follower = AnchorLink::new(worker.handle.clone(), batch(&block, [1]), 0);
-        let open = [((0, 0), vec![follower])].into();
+        let link = AnchorLink::new(worker.handle.clone(), batch(&block, [1]), 0);
+        let open = [((0, 0), vec![link])].into();
         (AnchorLinks { open, ..AnchorLinks::default() }, leader)
     }
 
@@ -146,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_follower_succeeds_when_its_leader_is_sealed() {
+    fn a_waiting_tree_succeeds_when_its_leader_is_sealed() {
         let mut worker = FakeWorker::new(spout_only());
         let mut tracker = TupleTracker::new(1);
         let (mut links, mut leader) = follow_first_root(&worker, &mut tracker);
@@ -160,11 +162,11 @@ mod tests {
     }
 
     #[test]
-    fn a_follower_is_replayed_with_its_leader() {
+    fn a_waiting_tree_is_replayed_with_its_leader() {
         let mut worker = FakeWorker::new(spout_only());
         let (mut links, _) = follow_first_root(&worker, &mut TupleTracker::new(1));
 
-        links.fail_followers(0, 0, 3);
+        links.fail_waiting_trees(0, 0, 3);
         assert!(matches!(
             released_outcome(&mut worker),
             Some(AnchorOutcome::Replay { failures: 3 })

@@ -1,4 +1,5 @@
-//! Takes a partition's roots from *sealed* to *settled*.
+//! Takes a partition's roots from *sealed*, where no tuple can fail any more, to *settled*, where
+//! they can be committed. See [`crate::tracking`].
 //!
 //! If sealed roots have sent tuples to a repartition or changed state, that must be durable first.
 //! The checkpointer then returns a [`CheckpointWrite`], which the partition task runs in the
@@ -18,8 +19,9 @@ use crate::base::Result;
 use crate::base::scheduler::Task;
 use crate::engine::Engine;
 use crate::engine::anchor_link::AnchorLink;
-use crate::repartition::receipts::account_arrivals;
-use crate::repartition::sender::{RepartitionSender, RepartitionWrite, send_all};
+use crate::repartition::{
+    RepartitionSender, RepartitionWrite, account_arrivals, account_sent, send_all,
+};
 use crate::state::changelog::{PartitionChangelog, Sections};
 use crate::state::one_chunk;
 use crate::topology::{NodeKind, SpoutId, Topology};
@@ -28,7 +30,7 @@ use crate::tracking::{
 };
 use crate::tuple::batch::Batch;
 
-/// Records that only a crash can take back, on their way to the coordinator.
+/// Records that this task will not process again, on their way to the coordinator.
 pub(crate) struct SettledRecords {
     pub task_id: PartitionTaskId,
     pub partition: i32,
@@ -36,9 +38,10 @@ pub(crate) struct SettledRecords {
     pub position: Position,
     pub account: OffsetAccount,
     /// What the sinks with two-phase commit have encoded, in offset order for each sink.
-    pub lines: Vec<(NodeId, Batch)>,
-    /// Anchor links of other partitions, to be released once the encoded records are staged.
-    pub followers: Vec<AnchorLink>,
+    pub encoded: Vec<(NodeId, Batch)>,
+    /// The links that keep other partitions' trees open, because those trees share a tuple with
+    /// these records. The coordinator releases the links once the encoded records are staged.
+    pub waiting_trees: Vec<AnchorLink>,
 }
 
 /// What the partition task should do with its sealed roots.
@@ -105,10 +108,10 @@ impl Settlement {
         self,
         task_id: PartitionTaskId,
         partition: i32,
-        followers: Vec<AnchorLink>,
+        waiting_trees: Vec<AnchorLink>,
     ) -> SettledRecords {
         let Self { position, account, encoded, .. } = self;
-        SettledRecords { task_id, partition, position, account, lines: encoded, followers }
+        SettledRecords { task_id, partition, position, account, encoded, waiting_trees }
     }
 }
 
@@ -236,10 +239,7 @@ impl Checkpointer {
         let mut encoded = Vec::new();
         tracker.settle(end, |in_flight, roots| {
             in_flight.account(roots.clone(), &mut account);
-            if let Some(repartition) = topology.repartition_into(self.spout) {
-                let filter_node = repartition.filter_node();
-                account_arrivals(&in_flight.block, roots.clone(), filter_node, &mut account);
-            }
+            account_arrivals(topology, self.spout, &in_flight.block, roots.clone(), &mut account);
             collect_output(in_flight, roots, topology, &mut account, &mut encoded);
         });
         account.absent.push_range(account.next..position.offset);
@@ -269,9 +269,7 @@ fn collect_output(
             if matches!(node.kind, NodeKind::TwoPhaseSink(_)) {
                 encoded.extend(batches.into_iter().map(|batch| (id, batch)));
             } else {
-                let items = batches.iter().flat_map(|batch| &batch.items);
-                let offsets = items.filter_map(|item| in_flight.block.offset_of(item.root));
-                offsets.for_each(|offset| account.stored.entry(id).or_default().push(offset));
+                account_sent(id, &in_flight.block, &batches, account);
             }
             count
         } else if node.is_sink() {

@@ -1,8 +1,9 @@
 //! Claims the keys of one partition's records for one dedup.
 //!
-//! A *claim* is a key's hash, appended to a key log. The log's order decides between copies, and the
-//! log answers with a *verdict*: whether the record goes on. When the record has been through its
-//! sinks, a *resolution* tells the log whether the record has kept its key. `stateful` drives the
+//! A *claim* is a key's hash, appended to a *key log*: a log in which each partition task has a
+//! *session* of its own. The log's order decides between copies, and the log answers with a
+//! *verdict*: whether the record goes on. When the record has been through its sinks, a
+//! *resolution* tells the log whether the record has kept its key. `stateful` drives the
 //! [`KeyClaimer`], and [`Verdicts`] holds the tuples meanwhile.
 
 use super::{PartitionEvent, PartitionHandle};
@@ -55,8 +56,8 @@ struct KeyedTuple<'a> {
     block: &'a Block,
     /// The index of the tuple's root in the block.
     root: u32,
-    /// The number by which [`Verdicts`] knows the tuple.
-    number: u64,
+    /// The sequence number by which [`Verdicts`] knows the tuple.
+    tuple_number: u64,
     hash: KeyHash,
     /// Whether the tuple is of a dead letter that passed this dedup before, and so may own the key.
     may_own_key: bool,
@@ -131,7 +132,7 @@ impl KeyClaimer {
     ) -> Option<(u32, Error)> {
         let replay_hooks = self.context.replay_hooks.clone();
         let node = self.node;
-        // In a replay, the ledger may know whether a record passed this dedup the first time.
+        // In a replay, the commit log may know whether a record passed this dedup the first time.
         let earlier_verdict = |block: &Block, item: Item| {
             replay_hooks.as_ref()?.passed(node, block.partition_offset(item.root))
         };
@@ -162,19 +163,20 @@ impl KeyClaimer {
         let mut numbered_hashes = (self.verdicts.next_tuple()..).zip(hashes);
         for input in &inputs {
             let block = &*input.block;
-            for (&item, (number, hash)) in input.items.iter().zip(&mut numbered_hashes) {
+            for (&item, (tuple_number, hash)) in input.items.iter().zip(&mut numbered_hashes) {
                 let passed = earlier_verdict(block, item);
                 // A dead letter is checked against the keys that have come since it was rejected.
                 // Other replays repeat the earlier verdict.
                 let is_checked_again = partition.replays_dead_letters && hash.is_some();
                 if !is_checked_again && let Some(passes) = passed {
-                    self.verdicts.force(number, passes);
+                    self.verdicts.force(tuple_number, passes);
                 }
                 if let Some(hash) = hash
                     && passed != Some(false)
                 {
                     let may_own_key = is_checked_again && passed.is_some();
-                    let tuple = KeyedTuple { block, root: item.root, number, hash, may_own_key };
+                    let tuple =
+                        KeyedTuple { block, root: item.root, tuple_number, hash, may_own_key };
                     self.add_claims(tuple, partition, now_ms, &mut claims_by_log);
                 }
             }
@@ -200,7 +202,7 @@ impl KeyClaimer {
         now_ms: i64,
         claims_by_log: &mut [NewClaims],
     ) {
-        let KeyedTuple { block, root, number, hash, may_own_key } = tuple;
+        let KeyedTuple { block, root, tuple_number, hash, may_own_key } = tuple;
         let message = &block.visible_messages()[root as usize];
         let key = DedupKey { hash, time_ms: record_time_ms(message, now_ms) };
         let primary_log =
@@ -221,7 +223,7 @@ impl KeyClaimer {
                 claims.markers.push((claims.claims.len(), marker));
             }
             claims.claims.push(Claim { key, root: block.root(root), is_secondary });
-            self.verdicts.note_claim(index, number);
+            self.verdicts.note_claim(index, tuple_number);
         }
     }
 

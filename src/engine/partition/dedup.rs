@@ -1,4 +1,5 @@
-//! What a partition task tracks for its dedups, besides the claims in `claims`.
+//! What a partition task tracks for its dedups, besides the claims. `claims` explains claims, key
+//! logs and sessions.
 //!
 //! [`DedupProgress`] is dedup's part of a checkpoint: the partition's time, by which keys expire, and
 //! the key mark, which tells the keys of committed records from the others. [`finish_roots`] finds

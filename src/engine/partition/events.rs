@@ -1,7 +1,8 @@
 //! The events that a partition task handles, and the handle through which they are sent.
 //!
-//! The source, the coordinator, the runners and other partition tasks each keep a
-//! [`PartitionHandle`]. Events go to the mailbox of the executor that runs the task.
+//! The source, the coordinator, other partition tasks and the [runners](crate::engine::runners) of
+//! sinks and bolts each keep a [`PartitionHandle`]. Events go to the mailbox of the executor that
+//! runs the task.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -131,14 +131,14 @@ impl FailurePolicy {
         let error = without_hidden_values(error, block, at.root, worker.topology);
         let offset = block.messages[at.root as usize].offset();
         let name = worker.name(at.node);
-        let place = record_quotes::failed_on(name, &block.topic, block.partition, offset);
+        let failed_on = record_quotes::failed_on(name, &block.topic, block.partition, offset);
         add(&worker.live.components[at.node].failures, 1);
-        worker.live.note_error(format!("{place}: {:.500}", error.to_string()));
+        worker.live.note_error(format!("{failed_on}: {:.500}", error.to_string()));
 
         match error.kind() {
             ErrorKind::Reject => FailureAction::Reject(error),
             ErrorKind::Fatal => {
-                worker.stop(error.context(place));
+                worker.stop(error.context(failed_on));
                 FailureAction::StopWorker
             }
             ErrorKind::Retry | ErrorKind::Unavailable => {
@@ -149,7 +149,7 @@ impl FailurePolicy {
                     let error = error.context(format!("gave up after {failures} tries"));
                     return FailureAction::Reject(error);
                 }
-                tracing::debug!("{place}, and will try again: {error}");
+                tracing::debug!("{failed_on}, and will try again: {error}");
                 FailureAction::Retry { failures: *failures }
             }
         }

@@ -1,6 +1,6 @@
 //! How far a partition task has read, and how it drains.
 //!
-//! A task drains when its input ends or its partition is revoked: it settles what is in flight, and
+//! A task drains when its input ends or its partition is revoked: it finishes what is in flight, and
 //! then tells the coordinator. At the end of the input, each bolt with ticks first gets a last tick.
 
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,7 +1,9 @@
 //! Runs the stateful bolts of one partition, and keeps their state and unwritten changes.
 //!
-//! A stateful bolt processes only sealed trees, in offset order, so it sees each record once and its
-//! state never has to be rolled back. What it emits starts new trees in the bolt's own *stage*.
+//! A stateful bolt processes only *sealed* trees, in which no tuple can fail any more, and in offset
+//! order. So no other node's failure makes it see a record twice or undo a change. What it emits
+//! starts new trees in the bolt's own *stage*.
+//!
 //! The partition task calls [`StatefulStages::advance`] after each event, and passes
 //! [`StatefulStages::take_changes`] to the checkpointer.
 

@@ -26,7 +26,7 @@ use crate::engine::key_logs::PartitionSessions;
 use crate::engine::observe::partition_meter::SharedMeter;
 use crate::engine::runners::executor::ExecutorContext;
 use crate::engine::runners::manual::ManualBoltRunner;
-use crate::repartition::sender::RepartitionSender;
+use crate::repartition::RepartitionSender;
 use crate::repartition::stamp::ProducerId;
 use crate::state::changelog::PartitionChangelog;
 use crate::topology::SpoutId;
@@ -338,11 +338,12 @@ impl PartitionTask {
         };
         self.failures.note_settled(level);
         let settlement = self.checkpointer.settle(point, level, &mut self.tracker, worker.topology);
-        let followers = self.anchor_links.take_settled(end);
+        let waiting_trees = self.anchor_links.take_settled(end);
         self.check_caught_up();
 
-        if settlement.needs_commit || !followers.is_empty() {
-            let records = settlement.into_records(self.handle.id, self.log.partition, followers);
+        if settlement.needs_commit || !waiting_trees.is_empty() {
+            let records =
+                settlement.into_records(self.handle.id, self.log.partition, waiting_trees);
             self.handle.coordinator.send(CoordinatorEvent::Settled(Box::new(records)));
         }
     }

@@ -1,7 +1,7 @@
 //! What the parts of a partition task may use of their worker.
 //!
 //! The parts borrow a [`WorkerView`] and never see the [`Engine`], so they cannot reach a source, a
-//! store or a ledger, and a unit test can run them with nothing but a topology.
+//! store or a commit log, and a unit test can run them with nothing but a topology.
 
 use crate::api::Context;
 use crate::base::Error;

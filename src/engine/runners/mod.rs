@@ -1,4 +1,4 @@
-//! The long-running tasks that call users' bolts and sinks. The worker starts them.
+//! *Runners*: the long-running tasks that call users' bolts and sinks. The worker starts them.
 //!
 //! - `executor`: a thread that runs partition tasks, and with them all bolts without a grouping.
 //! - `delay_queue`: an executor's events that are due later, such as replays after a back-off.
@@ -14,3 +14,7 @@ pub(crate) mod executor;
 pub(crate) mod grouped;
 pub(crate) mod manual;
 pub(crate) mod sink;
+
+/// The error for a tuple that a sink or a manual bolt dropped without acking or failing it.
+const DROPPED_WITHOUT_ACK: &str =
+    "the tuple was dropped with no ack; call `ack` or `fail` on every tuple";

@@ -53,7 +53,7 @@ impl RunningWorker {
     pub(super) fn assigned(&self) -> impl Iterator<Item = TopicPartition> {
         let topics = self.assignments.iter().flatten().flatten();
         topics.flat_map(|(topic, partitions)| {
-            partitions.iter().map(|&number| (topic.clone(), number))
+            partitions.iter().map(|&partition| (topic.clone(), partition))
         })
     }
 

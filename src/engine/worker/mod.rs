@@ -28,8 +28,9 @@ use super::{Engine, Probe, ReplayJob, WorkerOptions, WorkerProgress};
 use crate::api::Context;
 use crate::base::scheduler::{OutageSubject, Scheduler, mailbox};
 use crate::base::{Error, Result, panic_error};
+use crate::repartition;
 use crate::spi::AnySink;
-use crate::spi::source::{Connection, GroupEvent, LogPoint, OPEN_END};
+use crate::spi::source::{Connection, GroupEvent, LogPoint};
 use crate::spi::two_phase::{ActiveTopics, ReplayLog, TwoPhaseConnector, TwoPhaseContext};
 use crate::topology::{NodeKind, SpoutId, Topology};
 
@@ -158,9 +159,7 @@ async fn find_inputs(
     for (connection, (node, _)) in connections.iter().zip(&topology.spouts) {
         let name = OutageSubject::spout(&topology.nodes[*node].name);
         let source = &connection.source;
-        if let Some(repartition) = &connection.repartition {
-            scheduler.retry_while_unavailable(&name, || repartition.prepare()).await?;
-        }
+        scheduler.retry_while_unavailable(&name, || repartition::create_topic(connection)).await?;
         let own_topics = scheduler.retry_while_unavailable(&name, || source.topics()).await?;
         if options.until_end {
             for topic in &own_topics {
@@ -176,13 +175,8 @@ async fn find_inputs(
         topics.push(own_topics);
     }
 
-    // The end of a repartition's topic is fixed later, once all its inputs are finished.
     if options.replay.is_none() {
-        for repartition in &topology.repartitions {
-            if let Some(ends) = ends.get_mut(topology.topic_of(repartition)) {
-                ends.fill(OPEN_END);
-            }
-        }
+        repartition::leave_ends_open(topology, &mut ends);
     }
     Ok(WorkerInputs { topics, ends: options.until_end.then_some(ends) })
 }

@@ -1,16 +1,15 @@
 //! `--until-end`: finds out when every partition is committed up to the end that it had at the start.
 //!
 //! That includes the partitions of other workers, whose commits are read from the consumer group.
-//! The topic of a repartition keeps growing while its inputs are read, so its end is fixed only once
-//! those are finished. The worker's event loop calls this module.
+//! The end of a repartition's topic is fixed later, by [`final_ends`]. The worker's event loop
+//! calls this module.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::EndOffsets;
 use super::running::{RunningWorker, TopicPartition};
 use crate::engine::coordinator::CoordinatorEvent;
-use crate::spi::source::{LogPoint, OPEN_END};
-use crate::topology::RepartitionSpec;
+use crate::repartition::{awaits_final_ends, final_ends};
 
 /// Compares each partition's committed offset with its end.
 pub(super) struct EndTracker {
@@ -90,12 +89,12 @@ impl RunningWorker {
         let Some(all_ends) = &resources.ends else { return };
         for repartition in &engine.topology.repartitions {
             let topic = engine.topology.topic_of(repartition);
-            if !self.is_open_repartition(topic) || !self.has_all_input(repartition) {
+            if !self.is_open_repartition(topic) {
                 continue;
             }
-            let source = &engine.connections[repartition.spout].source;
-            let latest = source.offsets(topic, repartition.partitions, LogPoint::Latest).await;
-            let Ok(ends) = latest else { continue };
+            let busy_topics = self.busy_topics();
+            let ends = final_ends(repartition, &busy_topics, &engine.topology, &engine.connections);
+            let Some(ends) = ends.await else { continue };
 
             all_ends.lock().insert(topic.to_owned(), ends.clone());
             for coordinator in self.coordinators_of(repartition.spout) {
@@ -118,25 +117,24 @@ impl RunningWorker {
     /// Whether `topic` is that of a repartition whose end is not fixed yet.
     fn is_open_repartition(&self, topic: &str) -> bool {
         let Some(ends) = &self.resources.ends else { return false };
-        self.resources.engine.topology.repartition_through(topic).is_some()
-            && ends.lock().get(topic).is_some_and(|ends| ends.contains(&OPEN_END))
+        awaits_final_ends(&self.resources.engine.topology, &ends.lock(), topic)
     }
 
-    /// Whether all workers have committed the inputs of a repartition, and this worker has also sent
-    /// what its last ticks emit.
-    fn has_all_input(&self, repartition: &RepartitionSpec) -> bool {
-        let topology = &self.resources.engine.topology;
-        let may_send = |key: &TopicPartition| {
-            !self.stopped.contains_key(key) && topology.sends_to(&key.0, repartition)
-        };
-        let mut unfinished = self.end_tracker.iter().flat_map(|tracker| tracker.unfinished.keys());
-        let mut undrained = self.assigned().filter(|key| !self.drained.contains(key));
-        !unfinished.any(may_send) && !undrained.any(|key| may_send(&key))
+    /// Returns the topics that may still produce output. Such a topic has a partition that no worker
+    /// has committed to its end, or whose last ticks this worker has not finished. Partitions that
+    /// have stopped do not count.
+    fn busy_topics(&self) -> BTreeSet<String> {
+        let unfinished = self.end_tracker.iter().flat_map(|tracker| tracker.unfinished.keys());
+        let undrained = self.assigned().filter(|key| !self.drained.contains(key));
+        let busy = unfinished.cloned().chain(undrained);
+        busy.filter(|key| !self.stopped.contains_key(key)).map(|(topic, _)| topic).collect()
     }
 }
 
 #[test]
 fn a_partition_is_finished_whether_its_end_or_its_last_commit_is_known_first() {
+    use crate::spi::source::OPEN_END;
+
     let key = |partition| ("in".to_owned(), partition);
     let mut tracker = EndTracker::new(&[("in".to_owned(), vec![5, OPEN_END])].into());
     tracker.note_commit(key(0), 5);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spi::two_phase::WriterInfo;
 use crate::stores::Multipart;
-use crate::tracking::{Arrivals, Checkpoint, Offsets, Position, Retimed};
+use crate::tracking::{Checkpoint, Offsets, Position, RepartitionArrivals, Retimed};
 
 /// One event in the history of a topic's files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,7 +146,7 @@ pub(crate) struct PartitionSpan {
     pub rejected: BTreeMap<String, Offsets>,
     /// For a repartition's topic, the source offsets of the records, keyed by producer id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub arrivals: BTreeMap<String, Arrivals>,
+    pub arrivals: BTreeMap<String, RepartitionArrivals>,
 }
 
 /// A committed file.

@@ -24,6 +24,7 @@ use crate::base::Result;
 use crate::base::scheduler::Scheduler;
 use crate::engine::Engine;
 use crate::engine::resume::{OffsetMetadata, StoredOffsets, recreated};
+use crate::repartition::RepartitionTrimmer;
 use crate::spi::source::{Source, TopicIdentity};
 use crate::spi::two_phase::{CommitLogState, SinkClaim, SinkCommitter, SinkTopic};
 use crate::topology::SpoutId;
@@ -77,8 +78,7 @@ impl Committer {
 
         let connection = &engine.connections[spout];
         let changelog = engine.topology.has_changelog(spout).then(|| connection.changelog.clone());
-        // A replay reads the topic of the live topology's repartition, and must leave it alone.
-        let repartition = connection.repartition.clone().filter(|_| !engine.is_replay());
+        let repartition = RepartitionTrimmer::new(connection, engine.is_replay());
         Ok(Self {
             sink,
             trimmer: Trimmer::new(topic.clone(), changelog, repartition),

@@ -209,7 +209,7 @@ async fn claim_and_settle(scheduler: Scheduler, recorder: &Recorder) -> (Committ
     let roll_scheduler = RollScheduler::new(Arc::default());
     let mut committer = Committer {
         sink: Some(Box::new(recorder.clone())),
-        trimmer: Trimmer::new(TOPIC.into(), None, None),
+        trimmer: Trimmer::new(TOPIC.into(), None, Default::default()),
         observer: Box::new(recorder.clone()),
         group: GroupCommitter::new(0, TOPIC.into(), source.clone()),
         seeks: SeekDetector::default(),
@@ -238,8 +238,8 @@ async fn claim_and_settle(scheduler: Scheduler, recorder: &Recorder) -> (Committ
         partition: 0,
         position: Position::at(5),
         account: OffsetAccount::default(),
-        lines: Vec::new(),
-        followers: Vec::new(),
+        encoded: Vec::new(),
+        waiting_trees: Vec::new(),
     };
     pending.add(0, settled, |_| ()).await.unwrap();
     (committer, pending)

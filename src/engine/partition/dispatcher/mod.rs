@@ -4,37 +4,49 @@
 //! to each subscriber, the subscriber runs, and its output is emitted in turn. A batch ends its way
 //! in one of two places:
 //!
-//! - A buffering node. The tracker keeps the tuples until their roots settle.
+//! - A buffering node: a file sink, a stateful bolt or a repartition. The tracker keeps the tuples
+//!   until their roots settle. [`crate::tracking`] explains roots, trees, stages and *settled*.
 //! - A runner, which calls a sink, an async bolt, a manual bolt or a bolt behind a grouping. The
 //!   tuples are anchored, and their trees stay open until the runner's report acks them.
 //!
-//! The [`FailurePolicy`] decides what follows a failure, and the dispatcher carries that out.
+//! This file has the whole way of a plain record. The other cases are in:
+//!
+//! - `replays`: replays, rejects and further tries, as the [`FailurePolicy`] decides.
+//! - `anchors`: tuples that are anchored to several roots.
+//! - `groupings`: bolts that run as several tasks.
+//! - `filters`: nodes that take only some of the tuples.
+//! - `skipped_messages`: oversized messages and tombstones.
+
+mod anchors;
+mod filters;
+mod groupings;
+mod replays;
+mod skipped_messages;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(super) use self::filters::reached_nodes;
+use self::filters::retain_replay_routes;
+use self::replays::note_durable_dead_letters;
 use super::anchor_links::AnchorLinks;
 use super::bolts::{PartitionBolt, PartitionBolts};
 use super::expansion::ExpansionLimiter;
-use super::failures::{FailureAction, FailurePolicy};
+use super::failures::FailurePolicy;
 use super::sink_order::SinkOrder;
-use super::stateful::bolt_of_stage;
 use super::timers::Timers;
 use super::worker_view::WorkerView;
 use super::{NodeTask, PartitionEvent, PartitionHandle, PartitionTaskId, RunnerReport};
 use crate::api::Flush;
-use crate::base::scheduler::backoff;
 use crate::base::{Error, call_tracker};
-use crate::engine::anchor_link::{AnchorOutcome, MultiAnchoredTuple};
 use crate::engine::observe::meters::add;
 use crate::engine::runners::executor::ExecutorServices;
 use crate::engine::runners::grouped::Work;
 use crate::engine::runners::sink::Delivery;
-use crate::spi::Rejection;
-use crate::topology::grouping::{Grouping, Routes};
+use crate::repartition::extract_other_topics;
 use crate::topology::operator::BatchOutcome;
 use crate::topology::{Node, NodeKind, SpoutId, Topology};
-use crate::tracking::{NodeId, RejectedRoot, RootAtNode, TupleTracker};
+use crate::tracking::{NodeId, TupleTracker};
 use crate::tuple::batch::{Batch, Block, Item};
 use crate::tuple::emitted::{Emitted, Port};
 use crate::tuple::lineage::Lineage;
@@ -60,17 +72,6 @@ impl DispatchContext<'_> {
             }
         }
     }
-}
-
-/// Returns, for each node, whether it gets records of `topic` from `spout`.
-pub(super) fn reached_nodes(topology: &Topology, spout: SpoutId, topic: &str) -> Vec<bool> {
-    let (spout_node, _) = topology.spouts[spout];
-    // Behind a repartition, each tuple has its original topic, which is checked tuple by tuple.
-    let is_repartition = topology.repartition_into(spout).is_some();
-    let is_reached = |(id, node): (NodeId, &Node)| {
-        topology.is_downstream(id, spout_node) && (is_repartition || node.takes_topic(topic))
-    };
-    topology.nodes.iter().enumerate().map(is_reached).collect()
 }
 
 /// Routes the tuples of one partition.
@@ -170,36 +171,20 @@ impl Dispatcher {
         attempt: u32,
         cx: &mut DispatchContext<'_>,
     ) {
-        let spout = self.spout_node;
-        // Rejecting a repartitioned message here would leave a hole in its producer's sequence.
-        let max_size = if block.origins.is_some() { usize::MAX } else { self.max_message_size };
-        let message = |item: &Item| &block.messages[item.root as usize];
-        let is_oversized = |item: &mut Item| message(item).size() > max_size;
-        let skips_bolts =
-            |item: &mut Item| message(item).is_tombstone() || message(item).size() > max_size;
-
+        let max_size = self.max_size_in(block);
+        let skips_bolts = |item: &mut Item| {
+            let message = &block.messages[item.root as usize];
+            message.is_tombstone() || message.size() > max_size
+        };
         let mut items = Vec::from_iter(roots.map(|root| Item { root, record: root, attempt }));
         let mut skipped = Vec::from_iter(items.extract_if(.., skips_bolts));
         let batch = self.message_batch(block, 0, items);
 
-        for item in skipped.extract_if(.., is_oversized) {
-            let size = message(&item).size();
-            let error = Error::reject(format!(
-                "the message has {size} bytes, and `worker.max_message_size` is {max_size}"
-            ));
-            self.fail(spout, &batch, item, error, cx);
+        if !skipped.is_empty() {
+            self.reject_oversized(&batch, &mut skipped, cx);
+            self.deliver_tombstones(&batch, skipped, cx);
         }
-
-        let tombstones = skipped;
-        if !tombstones.is_empty() {
-            cx.tracker.note_dropped(spout, &batch, &tombstones);
-            for sink in self.tombstone_sinks.clone() {
-                let mut deletes = batch.select(tombstones.clone());
-                retain_replay_routes(spout, sink, &mut deletes, &cx.worker);
-                self.deliver(sink, deletes, true, cx);
-            }
-        }
-        self.emit(spout, vec![(Port::MAIN, batch)], cx);
+        self.emit(self.spout_node, vec![(Port::MAIN, batch)], cx);
     }
 
     /// Sends each output of the node `from` to all its subscribers.
@@ -272,28 +257,6 @@ impl Dispatcher {
             None => self.route_to_task(NodeTask { node: id, task: 0 }, batch, 0, cx),
             Some(grouping) => self.route_by_grouping(id, grouping, &batch, cx),
         }
-    }
-
-    /// Splits a batch among the tasks of a bolt behind a grouping. Every task gets the bolt's ticks.
-    fn route_by_grouping(
-        &mut self,
-        node: NodeId,
-        grouping: &Grouping,
-        batch: &Batch,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        let Routes { by_task, dropped, failed } = if batch.is_tick_for(node) {
-            Routes { by_task: vec![batch.items.clone(); grouping.tasks], ..Routes::default() }
-        } else {
-            grouping.route(batch, &mut self.shuffle_cursors[node])
-        };
-        for (task, items) in by_task.into_iter().enumerate() {
-            if !items.is_empty() {
-                self.route_to_task(NodeTask { node, task }, batch.select(items), 0, cx);
-            }
-        }
-        let unrouted = BatchOutcome { dropped, failed, ..BatchOutcome::default() };
-        self.handle_outcome(NodeTask { node, task: 0 }, batch, unrouted, 0, cx);
     }
 
     /// Runs a batch in one task of a node, buffers it there, or sends it to the task's runner.
@@ -465,193 +428,13 @@ impl Dispatcher {
         }
         self.expansion.wake_when_resumable(&self.handle);
     }
-
-    /// Does what the failure policy decides for one failed tuple of `batch`.
-    fn fail(
-        &mut self,
-        node: NodeId,
-        batch: &Batch,
-        item: Item,
-        error: Error,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        if !cx.tracker.is_live(batch, item) {
-            return;
-        }
-        // The tuple may have emitted, so it cannot be tried again in place. Its root is replayed,
-        // but an outage does not count against the root's retries.
-        if error.is_unavailable() {
-            cx.executor.outages[node].note(&error);
-            return self.fail_tree(batch, item, Some(item.attempt.saturating_add(1)), cx);
-        }
-
-        let at = RootAtNode { root: item.root, stage: batch.stage, node };
-        match cx.failures.decide(&batch.block, at, error, cx.tracker, &cx.worker) {
-            FailureAction::Retry { failures } => self.fail_tree(batch, item, Some(failures), cx),
-            FailureAction::StopWorker => self.fail_tree(batch, item, None, cx),
-            FailureAction::Reject(error) => {
-                let rejected = cx.failures.describe_reject(node, batch, item, error, &cx.worker);
-                self.reject(&batch.block, at, item.attempt, rejected, cx);
-            }
-        }
-    }
-
-    /// Ends the attempt of a tuple's tree, and replays the tree after the back-off for that many
-    /// `failures`. With `None` the tree is never replayed, so no commit can pass its root.
-    fn fail_tree(
-        &self,
-        batch: &Batch,
-        item: Item,
-        failures: Option<u32>,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        let Some(attempt) = cx.tracker.fail(batch, item) else { return };
-        let stage = batch.stage;
-        let root = batch.block.root(item.root);
-        cx.anchor_links.fail_followers(stage, root, failures.unwrap_or(u32::MAX));
-        if let Some(failures) = failures {
-            self.send_after_backoff(failures, PartitionEvent::Replay { stage, root, attempt }, cx);
-        }
-    }
-
-    /// Rejects a root at a node. Its dead letter joins the tree, which cannot be sealed until the
-    /// dead letter is durable.
-    pub fn reject(
-        &mut self,
-        block: &Arc<Block>,
-        at: RootAtNode,
-        attempt: u32,
-        rejected: RejectedRoot,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        let dead_letter = cx.failures.reject(block, at, attempt, rejected, cx.tracker, &cx.worker);
-        if let Some(dead_letter) = dead_letter {
-            self.deliver(self.dead_letter_node, dead_letter, false, cx);
-        }
-    }
-
-    /// Has the executor send the task an event after the back-off for that many `failures`.
-    pub fn send_after_backoff(
-        &self,
-        failures: u32,
-        event: PartitionEvent,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        let due = cx.worker.scheduler.now() + backoff(failures);
-        cx.executor.delayed.send_at(due, self.handle.id, event);
-    }
-
-    /// Starts the next attempt of a failed tree: from its message in stage 0, and from the stateful
-    /// bolt's output in a later stage.
-    pub fn replay(&mut self, stage: usize, root: u64, attempt: u32, cx: &mut DispatchContext<'_>) {
-        // While the tree waited for its replay, one anchor kept it open.
-        if !cx.tracker.stages[stage].ack(root, attempt) {
-            return;
-        }
-        let in_flight = cx.tracker.blocks.containing(root);
-        let block = in_flight.block.clone();
-        let index = block.index(root);
-        if let Some(bolt) = bolt_of_stage(cx.worker.topology, stage) {
-            let emitted = in_flight.replay_stateful_output(stage, index, attempt);
-            self.emit(bolt, emitted, cx);
-        } else if block.tick.is_none() {
-            self.emit_messages(&block, index..index + 1, attempt, cx);
-        }
-        self.dispatch_tick(&block, stage, attempt, cx);
-    }
-
-    /// Sends tuples that met an outage to the same task of the bolt again.
-    pub fn retry_tuples(
-        &mut self,
-        target: NodeTask,
-        mut batch: Batch,
-        outages: u32,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        cx.tracker.ack(&mut batch);
-        if !batch.items.is_empty() {
-            self.route_to_task(target, batch, outages, cx);
-        }
-    }
-
-    /// Emits tuples with several roots in the tree of the earliest, which is a root of this task.
-    pub fn emit_multi_anchored(
-        &mut self,
-        tuples: MultiAnchoredTuple,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        let port = tuples.port;
-        if let Some((leader, batch)) = cx.anchor_links.lead(tuples, cx.tracker) {
-            self.emit(leader.bolt, vec![(port, batch)], cx);
-            leader.release(AnchorOutcome::Leader);
-        }
-    }
-
-    /// Applies the outcome of a multi-anchored tuple to one of its anchors, and acks that anchor.
-    pub fn handle_released_link(
-        &mut self,
-        mut anchor: Batch,
-        bolt: NodeId,
-        outcome: AnchorOutcome,
-        cx: &mut DispatchContext<'_>,
-    ) {
-        let item = anchor.items[0];
-        if !cx.tracker.is_live(&anchor, item) {
-            return;
-        }
-        match outcome {
-            AnchorOutcome::Leader => {}
-            // The output counts for the leader, so the ledger lists this root as dropped by the bolt.
-            AnchorOutcome::Succeeded => cx.tracker.note_dropped(bolt, &anchor, &[item]),
-            AnchorOutcome::Replay { failures } => self.fail_tree(&anchor, item, Some(failures), cx),
-            AnchorOutcome::Rejected(node, error) => {
-                let at = RootAtNode { root: item.root, stage: anchor.stage, node };
-                let rejected = RejectedRoot { anchored_by: Some(bolt), ..RejectedRoot::new(error) };
-                self.reject(&anchor.block, at, item.attempt, rejected, cx);
-            }
-        }
-        cx.tracker.ack(&mut anchor);
-    }
-}
-
-/// In a replay, removes the tuples that should not go from `from` to `to`, such as those that a sink
-/// has already.
-fn retain_replay_routes(from: NodeId, to: NodeId, batch: &mut Batch, worker: &WorkerView<'_>) {
-    if let Some(hooks) = &worker.context.replay_hooks {
-        batch.items.retain(|item| hooks.routes(from, to, batch.block.partition_offset(item.root)));
-    }
-}
-
-/// Removes and returns the repartitioned tuples whose original topic `sink` does not take.
-fn extract_other_topics(sink: &Node, batch: &mut Batch) -> Vec<Item> {
-    // Neighbouring tuples usually share a topic, so the sink's last answer is reused.
-    let mut last_answer: Option<(&Arc<str>, bool)> = None;
-    let is_of_other_topic = |item: &mut Item| {
-        let (topic, _) = batch.block.origin_of(item.root);
-        let is_taken = match last_answer {
-            Some((last_topic, is_taken)) if Arc::ptr_eq(last_topic, topic) => is_taken,
-            _ => sink.takes_topic(topic),
-        };
-        last_answer = Some((topic, is_taken));
-        !is_taken
-    };
-    batch.items.extract_if(.., is_of_other_topic).collect()
-}
-
-/// Remembers acked dead letters, so that a replay of their roots does not write them again.
-fn note_durable_dead_letters(acked: &Batch, tracker: &mut TupleTracker) {
-    for item in &acked.items {
-        let rejection = &acked.records::<Vec<Rejection>>()[item.record as usize];
-        let at = RootAtNode { root: item.root, stage: acked.stage, node: rejection.node };
-        let in_flight = tracker.blocks.containing(acked.block.root(item.root));
-        in_flight.durable_dead_letters.entry(at).or_default().insert(rejection.error.to_string());
-    }
 }
 
 fn unconnected_output(port: Port) -> Error {
     Error::fatal(format!(
-        "nothing takes its output {:?}, with that type. Add `.output(..)` to the bolt's stream, \
-         and end that in `.sink` or `.discard`",
+        "the bolt emitted to the output {:?}, but no stream takes an output with that name and \
+         record type. Add `.output(..)` to the bolt's stream, and end the new stream in `.sink` or \
+         `.discard`",
         port.name
     ))
 }

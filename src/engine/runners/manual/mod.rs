@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use self::anchoring::OutputRouter;
 use self::unacked::UnackedTuples;
+use super::DROPPED_WITHOUT_ACK;
 use crate::api::{Context, Flush};
 use crate::base::scheduler::{Outage, OutageSubject, backoff};
 use crate::base::{Error, ErrorKind, call_tracker};
@@ -214,7 +215,7 @@ impl ManualBoltRunner {
             let result = match self.unacked.outcome(tuple) {
                 Some(AckOutcome::Acked) => Ok(()),
                 Some(AckOutcome::Failed(error)) => Err(error),
-                Some(AckOutcome::Dropped) => Err(Error::retry("it was dropped with no ack")),
+                Some(AckOutcome::Dropped) => Err(Error::retry(DROPPED_WITHOUT_ACK)),
                 None => continue,
             };
             self.unacked.resolve(tuple, result);

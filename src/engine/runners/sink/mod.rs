@@ -17,6 +17,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::DROPPED_WITHOUT_ACK;
 use crate::api::{DeliveryOrder, SinkOptions};
 use crate::base::scheduler::{Mailbox, Outage, OutageSubject};
 use crate::base::{Error, Result, call_tracker, panic_error};
@@ -169,5 +170,5 @@ impl<'a> SinkRunner<'a> {
 /// Returns the error for a tuple that the sink neither acked nor failed. `call_result` is what
 /// [`SinkRunner::perform`] returned.
 fn unacked_error(call_result: Result<()>) -> Error {
-    call_result.err().unwrap_or_else(|| Error::retry("it was dropped with no ack"))
+    call_result.err().unwrap_or_else(|| Error::retry(DROPPED_WITHOUT_ACK))
 }

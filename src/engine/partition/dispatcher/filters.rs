@@ -1,0 +1,36 @@
+//! Decides which nodes a partition's tuples may reach, apart from the wiring of the graph.
+//!
+//! A sink may take only some topics, and the `replay` command may send records to only some sinks.
+
+use crate::engine::partition::worker_view::WorkerView;
+use crate::topology::{Node, SpoutId, Topology};
+use crate::tracking::NodeId;
+use crate::tuple::batch::Batch;
+
+/// Returns, for each node, whether it gets records of `topic` from `spout`.
+pub(in crate::engine::partition) fn reached_nodes(
+    topology: &Topology,
+    spout: SpoutId,
+    topic: &str,
+) -> Vec<bool> {
+    let (spout_node, _) = topology.spouts[spout];
+    // Behind a repartition, each tuple has its original topic, which is checked tuple by tuple.
+    let is_repartition = topology.repartition_into(spout).is_some();
+    let is_reached = |(id, node): (NodeId, &Node)| {
+        topology.is_downstream(id, spout_node) && (is_repartition || node.takes_topic(topic))
+    };
+    topology.nodes.iter().enumerate().map(is_reached).collect()
+}
+
+/// Under the `replay` command, removes the tuples that should not go from `from` to `to`, such as
+/// those that a sink has already.
+pub(super) fn retain_replay_routes(
+    from: NodeId,
+    to: NodeId,
+    batch: &mut Batch,
+    worker: &WorkerView<'_>,
+) {
+    if let Some(hooks) = &worker.context.replay_hooks {
+        batch.items.retain(|item| hooks.routes(from, to, batch.block.partition_offset(item.root)));
+    }
+}
