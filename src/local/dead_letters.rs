@@ -162,12 +162,9 @@ impl Sink<Rejection> for LocalDeadLetterSink {
         if self.is_watched {
             // A failure is ignored here. It is reported at the end, when the whole file is written
             // in order.
-            drop(
-                std::fs::File::options()
-                    .append(true)
-                    .open(path)
-                    .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes())),
-            );
+            if let Ok(mut file) = std::fs::File::options().append(true).open(path) {
+                let _ = file.write_all(format!("{line}\n").as_bytes());
+            }
         }
         let DeadLetter { topic, partition, offset, component, .. } = dead_letter;
         lines.push(SavedLine { topic, partition, offset, component, envelope: line })

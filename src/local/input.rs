@@ -81,7 +81,9 @@ impl InputFile {
                 if stream.is_utf16
                     && memchr::memmem::find(&line, "\u{fffd}".as_bytes()).is_some() =>
             {
-                Some(Err(self.error_at(number, "it is not valid UTF-16; save it as UTF-8")))
+                Some(Err(
+                    self.error_at(number, "the line is not valid UTF-16; save the file as UTF-8")
+                ))
             }
             Ok((line, _)) => Some(Ok((number, line))),
         };
@@ -99,7 +101,7 @@ impl InputFile {
             && serde_json::from_reader::<_, IgnoredAny>(self.stream()?.into_text()).is_ok()
         {
             return Err(self.error(
-                "it is one JSON document, and each line must be a message; `jq -c '.[]'` makes lines of an array, and `jq -c .` one of an object",
+                "the file is one JSON document, and each line must be a message; `jq -c '.[]'` makes lines of an array, and `jq -c .` one of an object",
             ));
         }
         Ok(())

@@ -58,12 +58,12 @@ impl Network {
         if self.latency == 0 && !self.is_faulty.load(Relaxed) {
             return yield_now().await;
         }
-        let most = if is_long {
+        let max_ms = if is_long {
             Self::LONGEST_DELAY.as_millis() as u64
         } else {
             self.latency.max(Self::LATENCY)
         };
-        self.scheduler.sleep(Duration::from_millis(self.scheduler.below(most))).await;
+        self.scheduler.sleep(Duration::from_millis(self.scheduler.below(max_ms))).await;
     }
 
     /// Runs `effect` as a remote call. With faults on, the call may be slow, may be lost, may lose

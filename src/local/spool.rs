@@ -119,7 +119,7 @@ impl Spool {
         else {
             return Ok(Vec::new());
         };
-        let place = |(offset, spooled): (i64, Result<Spooled>)| {
+        let to_message = |(offset, spooled): (i64, Result<Spooled>)| {
             let Spooled { timestamp, key, value, headers } = spooled?;
             let key = key.map(|key| key.into_vec().into());
             let value = value.map(|value| value.into_vec().into());
@@ -135,6 +135,6 @@ impl Spool {
                 },
             ))
         };
-        (first..).zip(self.spill.run(run)).map(place).collect()
+        (first..).zip(self.spill.run(run)).map(to_message).collect()
     }
 }

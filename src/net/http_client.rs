@@ -51,7 +51,7 @@ pub(crate) fn read_token(section: &Section) -> Result<Option<String>> {
 
 impl HttpAccess {
     /// Reads `username`, `password`, `token` and `tls`. `key` is the setting that `urls` come from.
-    pub fn read(section: &Section, key: &str, urls: &[Url]) -> Result<Self> {
+    pub fn from_section(section: &Section, key: &str, urls: &[Url]) -> Result<Self> {
         let username = section.text("username")?;
         let password = section.text("password")?;
         let token = read_token(section)?;
@@ -74,16 +74,16 @@ impl HttpAccess {
             (None, Some(_), _) => return Err(section.missing("username", "\"etl\"")),
         };
 
-        let tls = Tls::read(section)?;
+        let tls = Tls::from_section(section)?;
         if tls.is_some() && urls.iter().any(|url| url.scheme() == "http") {
             return Err(section.error("tls", format!("needs a `{key}` that begins with https://")));
         }
         Ok(Self { section: section.name().to_owned(), credentials, tls })
     }
 
-    /// Returns a builder for a client with the TLS settings, whose requests time out after `deadline`.
-    pub fn client(&self, deadline: Duration) -> Result<ClientBuilder> {
-        let mut http = reqwest::Client::builder().timeout(deadline);
+    /// Returns a builder for a client with the TLS settings, whose requests time out after `timeout`.
+    pub fn client(&self, timeout: Duration) -> Result<ClientBuilder> {
+        let mut http = reqwest::Client::builder().timeout(timeout);
         let Some(tls) = &self.tls else { return Ok(http) };
         http = http.tls_danger_accept_invalid_hostnames(!tls.checks_address);
         if let Some(authorities) = tls.authorities()? {

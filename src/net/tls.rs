@@ -36,7 +36,7 @@ pub(crate) struct ClientCertificate {
 
 impl Tls {
     /// Reads `tls` in `outer`, which is `true`, `false` or a table. Returns `None` if TLS is off.
-    pub fn read(outer: &Section) -> Result<Option<Self>> {
+    pub fn from_section(outer: &Section) -> Result<Option<Self>> {
         let section = outer.inner("tls");
         if !section.is_table() && outer.flag("tls")? != Some(true) {
             return Ok(None);

@@ -73,7 +73,7 @@ fn workers_share_a_port_and_what_they_answer_outlives_kills() {
     let mut workers = [(); 2].map(|()| job.start("listen --json"));
     let [url, _] = workers.each_mut().map(|worker| worker.url());
     job.start("listen --set name=other")
-        .exits(1, &["it is in use by", "Set another `listen.http`"]);
+        .exits(1, &["the address is in use by", "Set another `listen.http`"]);
     assert_eq!(curl(&[&url, "-d", "x", "-H", "Host: rebound.example"]).0, 403);
     assert_eq!(curl(&[&url, "-d", "{}"]).0, 200);
     let dead_letters =

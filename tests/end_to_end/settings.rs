@@ -157,7 +157,7 @@ fn files_from_other_editors_give_the_same_result_or_the_cause() {
     assert_eq!(job.local_lines("tables/a.b.jsonl"), [serde_json::json!({ "id": 7 })]);
 
     job.write("array.json", "[\n  {\"id\": 1},\n  {\"id\": 2}\n]\n");
-    job.start("local --input array.json").exits(2, &["array.json: it is one JSON document"]);
+    job.start("local --input array.json").exits(2, &["array.json: the file is one JSON document"]);
     std::fs::write(job.path("packed"), [0x1f, 0x8b, 8, 0]).unwrap();
     job.start("produce --input packed").exits(2, &["packed:1"]);
     for (line, cause) in

@@ -97,7 +97,7 @@ fn sftp_is_read_once_after_an_outage_and_only_from_the_known_host() {
     ));
     check(&job, || services(&["up", "sshd"]));
     job.start("listen --until-end --set listen.host_key=SHA256:other")
-        .exits(1, &["its key is SHA256:", "put it in `host_key`"]);
+        .exits(1, &["the unknown key SHA256:", "put it in `host_key`"]);
     job.start(&format!("listen --until-end --set listen.private_key_file={home}/sshd/host"))
         .exits(1, &["check `username`"]);
 }

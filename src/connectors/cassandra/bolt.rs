@@ -34,7 +34,7 @@ impl CassandraBolt {
     /// Creates the sink from a `[cassandra]` section. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Settings::read(settings))
+        Self(Settings::from_section(settings))
     }
 
     /// Names the fields that an earlier step takes out of each record.

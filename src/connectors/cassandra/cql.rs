@@ -41,9 +41,9 @@ impl CqlSchema {
         for first in schema.split().iter().map(|tokens| tokens[0]) {
             let word = first.as_str().to_ascii_uppercase();
             if !matches!(&*word, "CREATE" | "USE") {
-                let place = schema.place(first.start());
+                let location = schema.location(first.start());
                 return Err(Error::settings(format!(
-                    "{place}: a worker may run this file, so it may only create things; take the `{word}` out"
+                    "{location}: a worker may run this file, so it may only create things; take the `{word}` out"
                 )));
             }
         }
@@ -58,7 +58,8 @@ impl CqlSchema {
         statements.filter(|tokens| !tokens.is_empty()).map(<[_]>::to_vec).collect()
     }
 
-    fn place(&self, position: usize) -> String {
+    /// Returns `FILE:LINE` for a byte position in the text.
+    fn location(&self, position: usize) -> String {
         format!("{}:{}", self.path.display(), text::line_at(self.text.as_bytes(), position))
     }
 
@@ -67,7 +68,7 @@ impl CqlSchema {
         let span = |tokens: Tokens<'_>| {
             let start = tokens[0].start();
             let end = tokens[tokens.len() - 1].end();
-            (self.place(start), &self.text[start..end])
+            (self.location(start), &self.text[start..end])
         };
         self.split().into_iter().map(span).collect()
     }
@@ -81,11 +82,14 @@ impl CqlSchema {
                 CqlParser { tokens: &tokens, next: 0, keyspace: &mut keyspace, types: &mut types };
             parser.statement(wanted, &mut found).map_err(|why| {
                 let at = tokens[parser.next.min(tokens.len() - 1)].start();
-                Error::settings(format!("{}: {why}", self.place(at)))
+                Error::settings(format!("{}: {why}", self.location(at)))
             })?;
         }
         found.ok_or_else(|| {
-            Error::settings(format!("{}: it has no `CREATE TABLE {wanted}`", self.path.display()))
+            Error::settings(format!(
+                "{}: the file has no `CREATE TABLE {wanted}`",
+                self.path.display()
+            ))
         })
     }
 }
@@ -256,7 +260,7 @@ impl CqlParser<'_> {
     /// Parses a column type.
     fn kind(&mut self, frozen: bool, depth: usize) -> Parsed<CqlType> {
         if depth > MAX_TYPE_DEPTH {
-            return Err("its types nest too deeply".to_owned());
+            return Err("the column's types nest too deeply".to_owned());
         }
         let word = self.peek().to_ascii_lowercase();
         if let Some((_, native)) = NATIVE_TYPES.iter().find(|(name, _)| *name == word) {

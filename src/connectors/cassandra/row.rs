@@ -161,7 +161,7 @@ impl Mapping {
         };
         let sole_field = fields.next().is_none().then_some(first_field);
         let takes_bytes = sole_field.is_some_and(|index| columns[index].is_blob());
-        let key = TombstoneKey::read(tombstone, &self.rules, takes_bytes)?;
+        let key = TombstoneKey::decode(tombstone, &self.rules, takes_bytes)?;
         let members = key.members();
         let times = TimeReader { schema: Some(&key), ..self.rules.time_reader(tombstone) };
         self.cells(columns, tombstone, times, |index| match &members {
@@ -208,7 +208,9 @@ impl Mapping {
         }
         for columns in later_writes {
             for index in columns? {
-                row.cells.get_mut(index).into_iter().for_each(|cell| *cell = Cell::Unset);
+                if let Some(cell) = row.cells.get_mut(index) {
+                    *cell = Cell::Unset;
+                }
             }
         }
         row.timestamp += rewrite.shift;
@@ -233,10 +235,10 @@ impl Mapping {
     /// Lets a replay adjust the write timestamp. Outside a replay, returns `first` unchanged.
     fn in_replay<T>(&self, tuple: Tuple<'_, T>, first: i64) -> i64 {
         let (_, partition, message) = tuple.as_read();
-        let place = (partition, message.offset());
+        let partition_and_offset = (partition, message.offset());
         self.replay_hooks
             .as_ref()
-            .map_or(first, |replay_hooks| replay_hooks.row_timestamp(place, first))
+            .map_or(first, |replay_hooks| replay_hooks.row_timestamp(partition_and_offset, first))
     }
 
     fn find<'a, T>(
@@ -252,6 +254,7 @@ impl Mapping {
     }
 
     /// Converts and checks the value of each column. `find` returns the value for a column's index.
+    /// The loop runs for every cell of every record, so its steps are not separate functions.
     fn cells<'a, T>(
         &self,
         columns: &[Column],
@@ -268,36 +271,48 @@ impl Mapping {
         let mut cells = Vec::with_capacity(columns.len() + 1);
         for (index, column) in columns.iter().enumerate() {
             let reject = |why: &str| Error::reject(format!("column `{}`: {why}", column.name));
+
+            // Find the value. `field` names its origin, for the time formats of single fields.
             let mut scratch = Vec::new();
-            let output = if column.is_blob() {
-                StoredAs::Bytes
-            } else {
-                StoredAs::Value(BytesAs::Hexadecimal)
-            };
-            let (found, field): (_, &dyn Display) = match &self.paths[index] {
-                Some(path) => {
-                    (self.rules.storable(path, find(index), tuple, output, &mut scratch)?, path)
-                }
-                None => (find(index), &column.name),
-            };
+            let mut found = find(index);
+            let mut field: &dyn Display = &column.name;
+            if let Some(path) = &self.paths[index] {
+                let stored_as = if column.is_blob() {
+                    StoredAs::Bytes
+                } else {
+                    StoredAs::Value(BytesAs::Hexadecimal)
+                };
+                found = self.rules.storable(path, found, tuple, stored_as, &mut scratch)?;
+                field = path;
+            }
+
+            // Convert the value. A column outside the primary key may do without one.
             let value = match found {
-                None if column.is_key() => {
-                    return Err(reject("it is in the primary key, but is missing"));
-                }
-                Some(value) if value.is_null() && column.is_key() => {
-                    return Err(reject("it is in the primary key, but is null"));
-                }
                 Some(value) if !value.is_null() => {
                     convert(&value, &column.kind, times.at(field)).map_err(|why| reject(&why))?
                 }
-                found => {
-                    let is_null = found.is_some() && self.writes_nulls && !column.is_counter();
-                    cells.push(if is_null { Cell::Set(None) } else { Cell::Unset });
+                None if column.is_key() => {
+                    return Err(reject(
+                        "the column is in the primary key, but its value is missing",
+                    ));
+                }
+                Some(_) if column.is_key() => {
+                    return Err(reject("the column is in the primary key, but its value is null"));
+                }
+                Some(_) if self.writes_nulls && !column.is_counter() => {
+                    cells.push(Cell::Set(None));
+                    continue;
+                }
+                _ => {
+                    cells.push(Cell::Unset);
                     continue;
                 }
             };
+
+            // Check the sizes of the key and of the row so far.
             let bytes = size(&value);
             match column.role {
+                // Each part of a composite key also has two bytes of length and an end byte.
                 Role::PartitionKey if partition_keys > 1 => partition_bytes += bytes + 3,
                 Role::PartitionKey if bytes == 0 => {
                     return Err(reject("a partition key cannot be empty"));
@@ -310,14 +325,15 @@ impl Mapping {
             row_bytes += if column.is_unfrozen_list() { 2 * bytes } else { bytes };
             if partition_bytes.max(clustering_bytes) > LONGEST_KEY {
                 return Err(reject(&format!(
-                    "with its {bytes} bytes, the key is over {LONGEST_KEY}"
+                    "the value has {bytes} bytes, so the key is over {LONGEST_KEY} bytes"
                 )));
             }
             if row_bytes > LARGEST_ROW {
                 return Err(reject(&format!(
-                    "with its {bytes} bytes, the row is over {LARGEST_ROW}"
+                    "the value has {bytes} bytes, so the row is over {LARGEST_ROW} bytes"
                 )));
             }
+
             cells.push(Cell::Set(Some(value)));
         }
         Ok(cells)

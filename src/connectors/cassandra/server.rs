@@ -27,7 +27,7 @@ use crate::base::{Error, Result};
 use crate::net::client_runtime::ClientRuntime;
 
 /// The time limit for calls that have none in the driver.
-const DEADLINE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The limit on writes in flight. The driver closes a connection on which twice this many requests
 /// have timed out.
 const REQUESTS_AT_ONCE: usize = 512;
@@ -46,9 +46,10 @@ pub(super) struct CassandraSession {
 }
 
 async fn in_time<T>(hosts: &str, call: impl Future<Output = T>) -> Result<T> {
-    let late =
-        |_| Error::unavailable(format!("Cassandra at {hosts} did not answer in {DEADLINE:?}"));
-    tokio::time::timeout(DEADLINE, call).await.map_err(late)
+    let late = |_| {
+        Error::unavailable(format!("Cassandra at {hosts} did not answer in {REQUEST_TIMEOUT:?}"))
+    };
+    tokio::time::timeout(REQUEST_TIMEOUT, call).await.map_err(late)
 }
 
 impl CassandraSession {
@@ -116,9 +117,9 @@ impl CassandraSession {
                 };
                 columns.push(Column { name: name.clone(), kind: column.typ.clone(), role });
             }
-            let place =
+            let position =
                 |name: &String| key.iter().position(|&key| key == name).unwrap_or(key.len());
-            columns.sort_by_cached_key(|column| (place(&column.name), column.name.clone()));
+            columns.sort_by_cached_key(|column| (position(&column.name), column.name.clone()));
             Table { columns }
         }))
     }
@@ -135,7 +136,7 @@ impl CassandraSession {
     /// worker, are skipped.
     pub async fn apply(&self, schema: &CqlSchema, keyspace: &str) -> Result<()> {
         let mut is_in_use = false;
-        for (place, statement) in schema.statements() {
+        for (location, statement) in schema.statements() {
             // Unqualified names belong to the table's keyspace, which the file itself may create
             // first.
             is_in_use = is_in_use
@@ -149,7 +150,9 @@ impl CassandraSession {
                 Some((DbError::AlreadyExists { .. }, _)) => {}
                 Some((DbError::Invalid, why)) if InvalidRequest::AlreadyExists.matches(why) => {}
                 Some((DbError::Invalid | DbError::SyntaxError | DbError::ConfigError, why)) => {
-                    return Err(Error::settings(format!("{place}: Cassandra refuses this: {why}")));
+                    return Err(Error::settings(format!(
+                        "{location}: Cassandra refuses this: {why}"
+                    )));
                 }
                 _ => return Err(self.explain(&error)),
             }

@@ -62,7 +62,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn read(section: Section) -> Result<Self> {
+    pub fn from_section(section: Section) -> Result<Self> {
         section.allow_declared(keys::SECTION.tables)?;
         let table = section.parse("table", table_name)?;
         let table = table.ok_or_else(|| section.missing("table", "\"shop.clicks\""))?;
@@ -105,7 +105,7 @@ impl Settings {
             ttl_seconds: section.parse("ttl", ttl)?,
             local_dc: section.text("local_dc")?.map(str::to_owned),
             credentials,
-            tls: Tls::read(&section)?,
+            tls: Tls::from_section(&section)?,
             section,
         })
     }

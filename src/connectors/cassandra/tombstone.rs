@@ -25,12 +25,13 @@ pub(super) enum TombstoneKey<'a> {
 impl<'a> TombstoneKey<'a> {
     /// Decodes the key. `takes_bytes` says that the key is for a single `blob` column, so any bytes
     /// are valid.
-    pub fn read(
+    pub fn decode(
         tombstone: Tuple<'a, Message>,
         rules: &FieldRules,
         takes_bytes: bool,
     ) -> Result<Self> {
-        let bytes = tombstone.message().key().ok_or_else(|| Error::reject("it is missing"))?;
+        let bytes =
+            tombstone.message().key().ok_or_else(|| Error::reject("the message has no key"))?;
         Ok(match rules.key(tombstone.topic(), bytes)? {
             MessageKey::Avro(key) => Self::Avro {
                 json: key.json(BytesAs::Hexadecimal)?,
@@ -50,7 +51,7 @@ impl<'a> TombstoneKey<'a> {
                 if text.starts_with("Struct{") && text.ends_with('}') && !rules.keys_are_text =>
             {
                 return Err(Error::reject(
-                    "it is a struct as Connect's StringConverter prints it, whose values cannot be told apart. Give the \
+                    "the key is a struct as Connect's StringConverter prints it, whose values cannot be told apart. Give the \
                      connector a JSON or Avro `key.converter`, or if the id is that text, set `parse.key_format = \"text\"`",
                 ));
             }

@@ -29,13 +29,13 @@ pub(super) async fn compete(
     let mut seen_at = Duration::ZERO;
     let mut renewed_at = Duration::ZERO;
     loop {
-        let attempt = storage.rewrite(|positions, number| {
+        let attempt = storage.rewrite(|file, number| {
             let now = clock.0.now();
             if seen_number != number {
                 seen_number = number;
                 seen_at = now;
             }
-            let holder = std::mem::replace(&mut positions.holder, own_id.clone());
+            let holder = std::mem::replace(&mut file.holder, own_id.clone());
             holder.is_none() || holder == own_id || now - seen_at >= LEASE_TIMEOUT
         });
         let holds = match attempt.await {
@@ -62,7 +62,5 @@ pub(super) async fn compete(
 
 /// Releases the lease, and returns whether this worker held it.
 pub(super) async fn give_up(storage: &Storage) -> Result<bool> {
-    storage
-        .rewrite(|positions, _| positions.holder.take().as_ref() == storage.candidate.get())
-        .await
+    storage.rewrite(|file, _| file.holder.take().as_ref() == storage.candidate.get()).await
 }

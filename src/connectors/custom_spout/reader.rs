@@ -16,7 +16,7 @@ use crate::base::{Clock, Error, ErrorKind, Result, catch_async_panic};
 use crate::tuple::NewMessage;
 
 /// The time limit of a spout's `commit`, `ack` or `fail`.
-const DEADLINE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const ACKS_AT_ONCE: usize = 256;
 
 /// A spout of either kind, read by partition and offset.
@@ -82,7 +82,7 @@ impl<S: Spout> SpoutReader for OffsetReader<S> {
     }
 }
 
-/// Calls a spout's `commit`, `ack` and `fail` under a deadline.
+/// Calls a spout's `commit`, `ack` and `fail` with a timeout.
 #[derive(Default)]
 struct OutcomeNotifier {
     clock: Option<Clock>,
@@ -100,11 +100,11 @@ impl OutcomeNotifier {
     /// causes a message to be delivered again.
     async fn notify(&self, name: &str, call: impl Future<Output = Result<()>>) -> Result<()> {
         let Some(clock) = &self.clock else { return Ok(()) };
-        let result = match select(pin!(catch_async_panic(call)), pin!(clock.sleep(DEADLINE))).await
-        {
-            Either::Left((result, _)) => result,
-            Either::Right(_) => Err(Error::retry(format!("no answer in {DEADLINE:?}"))),
-        };
+        let result =
+            match select(pin!(catch_async_panic(call)), pin!(clock.sleep(CALL_TIMEOUT))).await {
+                Either::Left((result, _)) => result,
+                Either::Right(_) => Err(Error::retry(format!("no answer in {CALL_TIMEOUT:?}"))),
+            };
         match result {
             Err(error) if error.kind() != ErrorKind::Fatal => {
                 tracing::warn!("a spout's `{name}` failed: {error}");

@@ -274,7 +274,7 @@ impl Source for CustomSpoutSource {
             };
             return Ok((0..partitions).map(at).collect());
         }
-        let mut stored = self.storage.positions().await?;
+        let mut stored = self.storage.committed_offsets().await?;
         Ok((0..partitions).map(|partition| stored.remove(&partition)).collect())
     }
 

@@ -1,10 +1,13 @@
 //! Keeps the committed offsets and the logs of a custom spout or a replay in a store. All files are
 //! numbered and never overwritten, so of two writers only one can create the next file.
 //!
-//! - `positions/N`: the committed offsets of all partitions. The highest number is current.
-//! - `changelog/PARTITION/N`: one message of a changelog.
-//! - `keys/DEDUP/PARTITION/N` and `global-keys/DEDUP/N`: one message of a key log.
-//! - `job/N`: one entry of the job log.
+//! - `positions/N`: the committed offsets of all partitions, and who holds the `lease`. The highest
+//!   number is current.
+//! - `changelog/PARTITION/N`: one message of a changelog, which holds stateful bolts' changes.
+//! - `keys/DEDUP/PARTITION/N` and `global-keys/DEDUP/N`: one message of a key log, which holds the
+//!   keys that a dedup has seen.
+//! - `job/N`: one entry of the job log, in which workers record their destinations and stateful
+//!   bolts.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -38,9 +41,10 @@ pub(crate) struct Storage {
     rewrite_lock: futures::lock::Mutex<()>,
 }
 
-/// The content of a `positions/N` file.
+/// The content of a `positions/N` file. The offsets and the lease share one file, so that a commit
+/// and the check of the lease are one atomic step.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Positions {
+pub(super) struct OffsetsAndLease {
     version: u32,
     #[serde(default)]
     partitions: BTreeMap<i32, GroupOffset>,
@@ -49,7 +53,7 @@ pub(super) struct Positions {
     pub holder: Option<String>,
 }
 
-impl Positions {
+impl OffsetsAndLease {
     fn decode(path: &str, content: &[u8]) -> Result<Self> {
         versioned::decode(content, "version", VERSION)
             .map_err(|why| why.explain(format!("`worker.storage`: {path}"), "Restore it"))
@@ -80,14 +84,14 @@ impl Storage {
     }
 
     /// Returns the current offsets, and the number for the next file.
-    async fn newest(&self) -> Result<(Positions, i64)> {
-        let all = self.notebook("positions");
-        let Some(&last) = all.numbers().await?.last() else { return Ok(Default::default()) };
-        let path = all.path(last);
-        let content = all.read(last).await?;
+    async fn newest(&self) -> Result<(OffsetsAndLease, i64)> {
+        let files = self.notebook("positions");
+        let Some(&last) = files.numbers().await?.last() else { return Ok(Default::default()) };
+        let path = files.path(last);
+        let content = files.read(last).await?;
         let content =
             content.ok_or_else(|| Error::unavailable(format!("{path} was just replaced")))?;
-        Ok((Positions::decode(&path, &content)?, last + 1))
+        Ok((OffsetsAndLease::decode(&path, &content)?, last + 1))
     }
 
     pub(super) async fn job_log(&self) -> Result<Vec<Bytes>> {
@@ -101,34 +105,36 @@ impl Storage {
 
     pub(super) async fn append_to_job_log(&self, entry: Bytes) -> Result<()> {
         let log = self.notebook("job");
-        while !log
-            .create(log.numbers().await?.last().map_or(0, |last| last + 1), entry.clone())
-            .await?
-        {}
-        Ok(())
+        loop {
+            let next = log.numbers().await?.last().map_or(0, |last| last + 1);
+            if log.create(next, entry.clone()).await? {
+                return Ok(());
+            }
+        }
     }
 
-    pub async fn positions(&self) -> Result<BTreeMap<i32, GroupOffset>> {
-        Ok(self.newest().await?.0.partitions)
+    pub async fn committed_offsets(&self) -> Result<BTreeMap<i32, GroupOffset>> {
+        let (file, _) = self.newest().await?;
+        Ok(file.partitions)
     }
 
     /// Passes the current offsets and the next file's number to `edit`. If `edit` returns true,
     /// stores the result under that number. Returns whether it was stored.
     pub(super) async fn rewrite(
         &self,
-        edit: impl FnOnce(&mut Positions, i64) -> bool,
+        edit: impl FnOnce(&mut OffsetsAndLease, i64) -> bool,
     ) -> Result<bool> {
         let _guard = self.rewrite_lock.lock().await;
-        let all = self.notebook("positions");
-        let (mut positions, number) = self.newest().await?;
-        if !edit(&mut positions, number) {
+        let files = self.notebook("positions");
+        let (mut file, number) = self.newest().await?;
+        if !edit(&mut file, number) {
             return Ok(false);
         }
-        let content = serde_json::to_vec(&Positions { version: VERSION, ..positions });
+        let content = serde_json::to_vec(&OffsetsAndLease { version: VERSION, ..file });
         // To a worker that was suspended, the number of a deleted file looks free. So the new file
         // counts only if it has the highest number.
-        if !all.create(number, content.map_err(Error::fatal)?).await?
-            || all.delete_below(number).await?.last() != Some(&number)
+        if !files.create(number, content.map_err(Error::fatal)?).await?
+            || files.delete_below(number).await?.last() != Some(&number)
         {
             return Err(Error::unavailable(
                 "another worker has written the spout's committed offsets first",
@@ -137,15 +143,16 @@ impl Storage {
         Ok(true)
     }
 
+    /// Stores the offsets. For a spout that fails over, fails unless this worker holds the lease.
     pub async fn commit(&self, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        let edit = |positions: &mut Positions, _| {
-            positions.partitions.extend(offsets);
-            self.candidate.get().is_none_or(|own| positions.holder.as_ref() == Some(own))
+        let edit = |file: &mut OffsetsAndLease, _| {
+            file.partitions.extend(offsets);
+            self.candidate.get().is_none_or(|own| file.holder.as_ref() == Some(own))
         };
-        self.rewrite(edit)
-            .await?
-            .then_some(())
-            .ok_or_else(|| Error::unavailable("another worker has taken over the spout"))
+        if !self.rewrite(edit).await? {
+            return Err(Error::unavailable("another worker has taken over the spout"));
+        }
+        Ok(())
     }
 }
 
@@ -218,6 +225,6 @@ impl Changelog for Storage {
 #[test]
 fn positions_of_format_1_open_whole() {
     versioned::check_fixture("positions-1.json", "version", |line| {
-        Ok(serde_json::to_vec(&Positions::decode("it", line)?)?)
+        Ok(serde_json::to_vec(&OffsetsAndLease::decode("it", line)?)?)
     });
 }

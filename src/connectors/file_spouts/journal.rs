@@ -1,41 +1,41 @@
 //! The durable mapping from offsets to pieces of files, which `spout` writes before it emits a
-//! line. The journal is a series of numbered pages in the spout's notebook. Each page lists the
-//! next pieces and holds the source's whole memory, so pages below the committed offset can be
-//! deleted.
+//! line. The journal is a series of numbered pages in the spout's [`Notebook`], a folder in
+//! `worker.storage`. Each page lists the next pieces, which are runs of lines, and holds all that the
+//! source remembers about its files. So pages below the committed offset can be deleted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileSource, Piece};
+use super::{FilePiece, FileSource};
 use crate::api::Notebook;
 use crate::base::{Error, Result, versioned};
 
 /// One page of the journal, as it is stored.
 #[derive(Serialize, Deserialize)]
-struct JournalPage<Place, Memory> {
+struct JournalPage<Location, Memory> {
     version: u32,
     /// The first offset of the first piece. The other pieces follow without gaps.
     first: i64,
     /// The timestamp of the page's messages, in milliseconds.
     time: i64,
-    pieces: Vec<Piece<Place>>,
+    pieces: Vec<FilePiece<Location>>,
     /// The source's memory after it found these pieces.
     memory: Memory,
 }
 
 /// A piece, with its first offset and the timestamp of its messages.
-pub(super) struct JournalEntry<Place> {
+pub(super) struct JournalEntry<Location> {
     pub first: i64,
     pub time: i64,
-    pub piece: Piece<Place>,
+    pub piece: FilePiece<Location>,
 }
 
 /// The pages that are still needed, in memory.
 pub(super) struct Journal<S: FileSource> {
     notebook: Notebook,
-    entries: Vec<Arc<JournalEntry<S::Place>>>,
+    entries: Vec<Arc<JournalEntry<S::Location>>>,
     /// For each page number, the offset after the page's last piece.
     ends: BTreeMap<i64, i64>,
     pub memory: S::Memory,
@@ -63,7 +63,7 @@ impl<S: FileSource> Journal<S> {
     }
 
     /// Applies a page that was loaded or just written.
-    fn apply_page(&mut self, number: i64, page: JournalPage<S::Place, S::Memory>) {
+    fn apply_page(&mut self, number: i64, page: JournalPage<S::Location, S::Memory>) {
         // A suspended worker may write a page under an old, trimmed number. The following page does
         // not continue such a page, so the entries before the break are dropped.
         if self
@@ -84,7 +84,7 @@ impl<S: FileSource> Journal<S> {
     }
 
     /// Returns the entry that contains `offset`, or else the first entry after it.
-    pub fn entry_from(&self, offset: i64) -> Option<Arc<JournalEntry<S::Place>>> {
+    pub fn entry_from(&self, offset: i64) -> Option<Arc<JournalEntry<S::Location>>> {
         self.entries
             .get(self.entries.partition_point(|entry| entry.first + entry.piece.span <= offset))
             .cloned()
@@ -96,7 +96,7 @@ impl<S: FileSource> Journal<S> {
         &mut self,
         offset: i64,
         time: i64,
-        pieces: Vec<Piece<S::Place>>,
+        pieces: Vec<FilePiece<S::Location>>,
         memory: S::Memory,
     ) -> Result<bool> {
         let (number, first) = self
@@ -126,8 +126,9 @@ impl<S: FileSource> Journal<S> {
 #[cfg(test)]
 pub(super) fn check_fixture<S: FileSource>(name: &str) {
     versioned::check_fixture(name, "version", |line| {
-        let page: JournalPage<S::Place, S::Memory> = versioned::decode(line, "version", S::VERSION)
-            .map_err(|why| why.explain(name, "Restore it"))?;
+        let page: JournalPage<S::Location, S::Memory> =
+            versioned::decode(line, "version", S::VERSION)
+                .map_err(|why| why.explain(name, "Restore it"))?;
         Ok(serde_json::to_vec(&page)?)
     });
 }

@@ -3,8 +3,9 @@
 //! partition.
 //!
 //! **Guarantee.** An offset always refers to the same line, as in Kafka, so file sinks and state
-//! behind these spouts are exactly once. To achieve that, each new [`Piece`] of a file is given a
-//! range of offsets and recorded in a journal before any of its lines is emitted.
+//! behind these spouts are exactly once. To achieve that, each new run of lines, a
+//! [`FilePiece`], is given a range of offsets and recorded in a journal before any of its lines is
+//! emitted.
 //!
 //! - `logs` and `uploads` each implement [`FileSource`], which finds and opens pieces.
 //! - `spout` implements `Spout` over any `FileSource`.
@@ -36,7 +37,7 @@ trait FileSource: Send + 'static {
     /// The record of what has been found so far. The journal stores it with each page.
     type Memory: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync;
     /// Locates a piece within its file.
-    type Place: Clone + Serialize + DeserializeOwned + Send + Sync;
+    type Location: Clone + Serialize + DeserializeOwned + Send + Sync;
 
     /// The format version of the journal's pages.
     const VERSION: u32;
@@ -48,14 +49,14 @@ trait FileSource: Send + 'static {
         &mut self,
         memory: &mut Self::Memory,
         context: &Context,
-    ) -> Result<NewPieces<Self::Place>>;
+    ) -> Result<NewPieces<Self::Location>>;
     /// Opens a piece. Returns `None` if its file was deleted or its content has changed.
-    fn open(&mut self, piece: &Piece<Self::Place>) -> Result<Option<LineReader>>;
+    fn open(&mut self, piece: &FilePiece<Self::Location>) -> Result<Option<LineReader>>;
 }
 
 /// The result of one search for new lines.
-struct NewPieces<Place> {
-    pieces: Vec<Piece<Place>>,
+struct NewPieces<Location> {
+    pieces: Vec<FilePiece<Location>>,
     more: MoreToFind,
 }
 
@@ -71,12 +72,12 @@ enum MoreToFind {
 
 /// A run of consecutive lines of one file. It is stored in the journal.
 #[derive(Clone, Serialize, Deserialize)]
-struct Piece<Place> {
+struct FilePiece<Location> {
     file: String,
     /// The number of offsets reserved for the piece, which is at least its number of lines.
     span: i64,
     #[serde(flatten)]
-    place: Place,
+    location: Location,
 }
 
 /// Returns a file's modification time in milliseconds since the epoch.

@@ -38,13 +38,13 @@ struct ReadState<S: FileSource> {
     expected: i64,
     /// The next offset to read. It is ahead of `expected` after pieces that yielded no lines.
     position: i64,
-    cursor: Option<PieceCursor<S::Place>>,
+    cursor: Option<PieceCursor<S::Location>>,
     next_search_ms: i64,
 }
 
 /// A piece that is partly read.
-struct PieceCursor<Place> {
-    entry: Arc<JournalEntry<Place>>,
+struct PieceCursor<Location> {
+    entry: Arc<JournalEntry<Location>>,
     line_reader: LineReader,
     /// The next line and its offset. Reading one line ahead shows which line is the last.
     ahead: Option<(i64, Vec<u8>)>,
@@ -79,30 +79,37 @@ impl<S: FileSource> FileSpout<S> {
 
     /// Searches for new pieces and adds them to the journal. Returns whether there may be more to
     /// read.
-    async fn find_new_pieces(&self, state: &mut ReadState<S>, context: &Context) -> Result<bool> {
+    async fn extend_journal(&self, state: &mut ReadState<S>, context: &Context) -> Result<bool> {
         let clock = context.clock();
         let task_context = context.clone();
         let mut memory = state.journal.memory.clone();
-        let (found, memory, poll) = self
-            .with_source(move |source| {
-                Ok((source.find_new_pieces(&mut memory, &task_context)?, memory, source.poll()))
-            })
-            .await?;
+        // The memory moves to the blocking thread, and comes back with the search's additions.
+        let search = move |source: &mut S| {
+            let found = source.find_new_pieces(&mut memory, &task_context)?;
+            Ok((found, memory, source.poll()))
+        };
+        let (found, memory, poll_interval) = self.with_source(search).await?;
+
         let now = clock.now_ms();
-        let has_more = !found.pieces.is_empty() || found.more != MoreToFind::Nothing;
-        state.next_search_ms =
-            if found.more == MoreToFind::Now { now } else { now + poll.as_millis() as i64 };
-        if (!found.pieces.is_empty() || memory != state.journal.memory)
-            && !state.journal.add(state.position, now, found.pieces, memory).await?
-        {
-            return Err(Error::unavailable("another worker has added to the spout's journal"));
+        state.next_search_ms = match found.more {
+            MoreToFind::Now => now,
+            MoreToFind::Soon | MoreToFind::Nothing => now + poll_interval.as_millis() as i64,
+        };
+
+        let has_pieces = !found.pieces.is_empty();
+        let has_more = has_pieces || found.more != MoreToFind::Nothing;
+        if has_pieces || memory != state.journal.memory {
+            let was_added = state.journal.add(state.position, now, found.pieces, memory).await?;
+            if !was_added {
+                return Err(Error::unavailable("another worker has added to the spout's journal"));
+            }
         }
         Ok(has_more)
     }
 }
 
-impl<Place> PieceCursor<Place> {
-    fn new(entry: Arc<JournalEntry<Place>>, mut line_reader: LineReader) -> io::Result<Self> {
+impl<Location> PieceCursor<Location> {
+    fn new(entry: Arc<JournalEntry<Location>>, mut line_reader: LineReader) -> io::Result<Self> {
         Ok(Self { ahead: line_reader.line()?.map(|line| (entry.first, line)), entry, line_reader })
     }
 
@@ -136,7 +143,7 @@ impl<Place> PieceCursor<Place> {
 }
 
 /// The messages of one read, and the cursor if the piece has more lines.
-type LinesRead<Place> = (Vec<(i64, NewMessage)>, Option<PieceCursor<Place>>);
+type LinesRead<Location> = (Vec<(i64, NewMessage)>, Option<PieceCursor<Location>>);
 
 /// Logs and counts a file that cannot be read to its end.
 pub(super) fn give_up(context: &Context, file: &str, why: &str) {
@@ -147,11 +154,11 @@ pub(super) fn give_up(context: &Context, file: &str, why: &str) {
 /// Reads the next lines of a piece, opening the piece if there is no cursor yet.
 fn read_piece<S: FileSource>(
     source: &mut S,
-    entry: Arc<JournalEntry<S::Place>>,
-    cursor: Option<PieceCursor<S::Place>>,
+    entry: Arc<JournalEntry<S::Location>>,
+    cursor: Option<PieceCursor<S::Location>>,
     from: i64,
     context: &Context,
-) -> Result<LinesRead<S::Place>> {
+) -> Result<LinesRead<S::Location>> {
     let mut messages = Vec::new();
     let file = &entry.piece.file;
     let give_up = |why: String| give_up(context, file, &why);
@@ -160,7 +167,7 @@ fn read_piece<S: FileSource>(
         None => match source.open(&entry.piece)? {
             Some(line_reader) => PieceCursor::new(entry.clone(), line_reader),
             None => {
-                give_up("it was deleted or changed before it was read".to_owned());
+                give_up("the file was deleted or changed before it was read".to_owned());
                 return Ok((messages, None));
             }
         },
@@ -168,7 +175,7 @@ fn read_piece<S: FileSource>(
     match cursor.and_then(|mut cursor| cursor.take(from, &mut messages).map(|()| cursor)) {
         Ok(cursor) => Ok((messages, Some(cursor).filter(|cursor| cursor.ahead.is_some()))),
         Err(error) if is_damage(&error) => {
-            give_up(format!("it is damaged: {error}"));
+            give_up(format!("the file is damaged: {error}"));
             Ok((messages, None))
         }
         Err(error) => Err(Error::unavailable(format!("{file:?}: {error}"))),
@@ -226,7 +233,7 @@ impl<S: FileSource> Spout for FileSpout<S> {
             let poll_interval = self.with_source(|source| Ok(source.poll())).await?;
             let wait_ms = (state.next_search_ms - clock.now_ms()).max(0) as u64;
             clock.sleep(std::time::Duration::from_millis(wait_ms).min(poll_interval)).await;
-            if !self.find_new_pieces(&mut state, context).await? {
+            if !self.extend_journal(&mut state, context).await? {
                 break;
             }
         }

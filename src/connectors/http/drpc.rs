@@ -90,7 +90,7 @@ impl Drpc {
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(keys::DRPC_SECTION.tables)?;
         Ok(Self(Arc::new(DrpcServer {
-            endpoint: HttpEndpoint::read(&settings, DEFAULT_ADDRESS)?,
+            endpoint: HttpEndpoint::from_section(&settings, DEFAULT_ADDRESS)?,
             timeout: settings.duration("timeout")?.unwrap_or(Duration::from_secs(30)),
             max_requests: settings.number("max_requests", 1..=4096)?.unwrap_or(32) as u16,
             max_body_size: settings.size("max_body_size")?.unwrap_or(1 << 20) as usize,

@@ -31,13 +31,16 @@ const OWNER_HEADER: &str = "rainband-owner";
 const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The addresses that this process listens on. With `SO_REUSEPORT`, the system would let two
-/// components share an address.
+/// components bind one address and split its requests between them. This set prevents that: the
+/// second component finds the address taken, and fails to open.
 static BOUND_ADDRESSES: Mutex<BTreeSet<SocketAddr>> = Mutex::new(BTreeSet::new());
 
 /// Keeps an address in [`BOUND_ADDRESSES`] until it is dropped.
 struct AddressReservation(SocketAddr);
 
 impl AddressReservation {
+    /// Fails if the address is reserved already. Port 0 never conflicts, since the system chooses a
+    /// free port for each bind.
     fn new(address: SocketAddr) -> std::io::Result<Self> {
         if BOUND_ADDRESSES.lock().insert(address) || address.port() == 0 {
             return Ok(Self(address));
@@ -77,17 +80,19 @@ struct AccessRules {
     /// The origins in `allow_origin`.
     origins: Vec<String>,
     is_loopback: bool,
+    /// The value of [`OWNER_HEADER`]. It is empty until the endpoint is opened.
     owner: String,
 }
 
 impl HttpEndpoint {
-    pub fn read(section: &Section, default: SocketAddr) -> Result<Self> {
+    /// Parses `http`, `token` and `allow_origin`. The address is not bound until [`Self::open`].
+    pub fn from_section(section: &Section, default_address: SocketAddr) -> Result<Self> {
         let origin = |text: &str| match url::Url::parse(text) {
             _ if text == "*" => Ok(text.to_owned()),
             Ok(url) if url.origin().is_tuple() => Ok(url.origin().ascii_serialization()),
             _ => Err("write a site such as \"https://example.com\", or \"*\""),
         };
-        let address = section.parse("http", units::listen_address)?.unwrap_or(default);
+        let address = section.parse("http", units::listen_address)?.unwrap_or(default_address);
         let token = read_token(section)?;
         let origins = section.list("allow_origin", origin)?.unwrap_or_default();
         let rules = AccessRules {
@@ -131,10 +136,16 @@ impl HttpEndpoint {
                 admit,
             ));
             let (close, closed) = oneshot::channel();
-            let server =
-                axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes)
-                    .with_graceful_shutdown(async { drop(closed.await) });
-            let task = tokio::spawn(async { drop(server.await) });
+            let listener = listener.tap_io(|stream| {
+                let _ = stream.set_nodelay(true);
+            });
+            let shutdown = async {
+                let _ = closed.await;
+            };
+            let server = axum::serve(listener, routes).with_graceful_shutdown(shutdown);
+            let task = tokio::spawn(async {
+                let _ = server.await;
+            });
             *self.server.lock() = Some(RunningServer { close, task, _reservation: reservation });
             Ok(())
         };
@@ -154,7 +165,7 @@ impl HttpEndpoint {
         if self.address.port() != 0
             && let Some(other) = self.other_owner().await.filter(|other| other != owner)
         {
-            return Err(std::io::Error::other(format!("it is in use by {other:?}")));
+            return Err(std::io::Error::other(format!("the address is in use by {other:?}")));
         }
         Ok((socket.listen(1024)?, reservation))
     }
@@ -178,17 +189,20 @@ impl HttpEndpoint {
         )
     }
 
+    /// Stops accepting requests, and waits up to [`SHORT_TIMEOUT`] for the last responses.
     pub async fn close(&self) {
         let server = self.server.lock().take();
         if let Some(RunningServer { close, task, _reservation }) = server {
             drop(close);
-            drop(tokio::time::timeout(SHORT_TIMEOUT, task).await);
+            let _ = tokio::time::timeout(SHORT_TIMEOUT, task).await;
         }
     }
 }
 
 impl AccessRules {
-    fn has_token(&self, request: &Request) -> bool {
+    /// Whether the request may pass the token check: either no token is configured, or the request
+    /// has the token in its `Authorization` header or its query.
+    fn is_authorized(&self, request: &Request) -> bool {
         let Some(token) = &self.token else { return true };
         let bearer = caller::bearer(request.headers()).map(Into::into);
         // A browser's EventSource cannot send a header.
@@ -240,7 +254,7 @@ async fn admit(State(rules): State<Arc<AccessRules>>, request: Request, next: Ne
         let allowed =
             (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, content-encoding");
         (StatusCode::NO_CONTENT, [allowed], [(OWNER_HEADER, &*rules.owner)]).into_response()
-    } else if rules.has_token(&request) {
+    } else if rules.is_authorized(&request) {
         next.run(request).await
     } else {
         let refusal = failure(
@@ -257,6 +271,7 @@ async fn admit(State(rules): State<Arc<AccessRules>>, request: Request, next: Ne
     response
 }
 
+/// Builds a response with a JSON body.
 pub(super) fn answer(status: StatusCode, json: String) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], json + "\n").into_response()
 }

@@ -45,7 +45,7 @@ impl HttpSpout {
     /// Creates the spout from a section such as `[[listen]]`. An error in the section is reported
     /// by [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(HttpListener::read(&settings))
+        Self(HttpListener::from_section(&settings))
     }
 }
 
@@ -97,7 +97,7 @@ type Records = Vec<(Arc<Receipt>, NewMessage)>;
 type Refusal = (StatusCode, String);
 
 impl HttpListener {
-    fn read(section: &Section) -> Result<Self> {
+    fn from_section(section: &Section) -> Result<Self> {
         section.allow_declared(&[keys::LISTENER, keys::SERVER_ACCESS])?;
         let size = |key, default| {
             Ok::<_, crate::base::Error>(
@@ -118,7 +118,7 @@ impl HttpListener {
             max_pending_size,
         };
         Ok(Self {
-            endpoint: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,
+            endpoint: HttpEndpoint::from_section(section, DEFAULT_ADDRESS)?,
             inbox: Arc::new(inbox),
             context: None,
         })
@@ -243,6 +243,7 @@ impl Inbox {
         drop(body);
         match &mut *self.waiting.lock() {
             Some(waiting) => waiting.push_back(messages),
+            // The inbox is closed. Dropping the receipts fails the request below.
             None => drop(messages),
         }
         self.arrival.notify_one();

@@ -48,7 +48,7 @@ impl LiveBolt {
     /// Creates the sink from a `[live]` section. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(LiveSink::read(&settings))
+        Self(LiveSink::from_section(&settings))
     }
 
     /// Serves this HTML at `/`, in place of the file that the setting `page` names.
@@ -140,11 +140,11 @@ impl LatestValues {
 }
 
 impl LiveSink {
-    fn read(section: &Section) -> Result<Self> {
+    fn from_section(section: &Section) -> Result<Self> {
         section.allow_declared(keys::LIVE_SECTION.tables)?;
         let page = section.path("page")?.map(|path| crate::config::text::read(&path)).transpose();
         Ok(Self {
-            endpoint: HttpEndpoint::read(section, DEFAULT_ADDRESS)?,
+            endpoint: HttpEndpoint::from_section(section, DEFAULT_ADDRESS)?,
             key: section.field_path("key")?,
             page: page.map_err(|why| section.error("page", format!("cannot be read: {why}")))?,
             max_keys: section.number("max_keys", 1..=100_000_000)?.unwrap_or(10_000) as usize,

@@ -46,7 +46,7 @@ impl RestBolt {
     /// Creates the sink from a `[rest]` section. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(RestWriter::read(&settings))
+        Self(RestWriter::from_section(&settings))
     }
 }
 
@@ -101,7 +101,7 @@ struct RestRecord {
 }
 
 impl RestWriter {
-    fn read(section: &Section) -> Result<Self> {
+    fn from_section(section: &Section) -> Result<Self> {
         section.allow_declared(keys::REST_SECTION.tables)?;
         let url = section
             .parse("url", http_client::url)?
@@ -122,7 +122,7 @@ impl RestWriter {
         Ok(Self {
             method: section.choice("method", &methods)?.unwrap_or(&Method::POST).clone(),
             headers: section.table("headers")?.into_iter().map(header).collect::<Result<_>>()?,
-            access: HttpAccess::read(section, "url", std::slice::from_ref(&url))?,
+            access: HttpAccess::from_section(section, "url", std::slice::from_ref(&url))?,
             topics: section.parse("topics", units::pattern)?,
             body: match (body, batch) {
                 (Some(true), _) => BodyFormat::Lines,
@@ -327,13 +327,13 @@ impl BatchWriter for RestWriter {
                     .count();
                 // A queue's offsets are reused after a restart, so the timestamp is part of the
                 // key.
-                let place = format!(
+                let message_id = format!(
                     "{sink}\0{}\0{}\0{offset}\0{}\0{json}",
                     tuple.topic(),
                     tuple.partition(),
                     message.timestamp().unwrap_or(-1)
                 );
-                xxh3_128_with_seed(place.as_bytes(), equal_before as u64)
+                xxh3_128_with_seed(message_id.as_bytes(), equal_before as u64)
             }
         };
         let size = json.len();

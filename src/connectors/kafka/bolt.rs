@@ -48,13 +48,13 @@ impl KafkaBolt {
     /// Creates the sink from a section such as `[kafka_out]`. An error in the section is reported
     /// by [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(TopicWriter::read(&settings, None))
+        Self(TopicWriter::from_section(&settings, None))
     }
 
     /// Like [`new`](Self::new), but if `settings` has no `brokers`, the sink uses the brokers and
     /// the properties of the `[kafka]` section.
     pub fn beside(kafka: &Section, settings: Section) -> Self {
-        Self(TopicWriter::read(&settings, Some(kafka)))
+        Self(TopicWriter::from_section(&settings, Some(kafka)))
     }
 }
 
@@ -114,7 +114,7 @@ enum KafkaTarget {
 }
 
 impl TopicWriter {
-    fn read(section: &Section, kafka: Option<&Section>) -> Result<Self> {
+    fn from_section(section: &Section, kafka: Option<&Section>) -> Result<Self> {
         section.allow_declared(keys::SINK_SECTION.tables)?;
         let topic = section
             .parse("topic", topic_name)?
@@ -123,7 +123,9 @@ impl TopicWriter {
         if let Some(kafka) = kafka {
             let mut spout_client = Settings::of_client(kafka)?;
             let is_same_cluster = !section.has("brokers") || client.brokers == spout_client.brokers;
-            if is_same_cluster && Settings::read(kafka).is_ok_and(|spout| spout.reads(&topic)) {
+            if is_same_cluster
+                && Settings::from_section(kafka).is_ok_and(|spout| spout.reads(&topic))
+            {
                 return Err(section.error(
                     "topic",
                     "is a topic that the topology also reads, so records would loop for ever; write to another topic",

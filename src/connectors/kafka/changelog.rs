@@ -1,5 +1,6 @@
-//! Stores the changelogs of stateful bolts and the key logs of dedup in Kafka topics. The engine
-//! calls it through the `Changelog` trait, and [`LogClient`] does the reading and writing.
+//! Stores the changelogs of stateful bolts and the key logs of dedup (the keys that it has seen) in
+//! Kafka topics. The engine calls it through the `Changelog` trait, and [`LogClient`] does the
+//! reading and writing.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! A worker's connection to a Kafka cluster. [`Cluster`] owns the group's consumer and the admin
 //! client, and creates all other clients from the same settings. It also runs blocking calls under
-//! a deadline, and classifies their errors as fatal or as an outage.
+//! a timeout, and classifies their errors as fatal or as an outage.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::base::{Error, Result};
 use crate::spi::source::{SourceRequirements, TopicInfo};
 
 /// The time limit of one request to a broker.
-pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on concurrent blocking calls. Each takes a thread, and every topic may make a call at
 /// the same time.
 const BLOCKING_CALLS: usize = 8;
@@ -164,18 +164,18 @@ impl Cluster {
         call: impl FnOnce(&BaseConsumer<GroupMember>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let member = Arc::clone(&self.member);
-        self.blocking(what, DEADLINE * 3 / 2, move || call(&member)).await
+        self.blocking(what, REQUEST_TIMEOUT * 3 / 2, move || call(&member)).await
     }
 
     /// Runs a blocking call on tokio's thread pool. `what` describes the call in error messages.
     pub async fn blocking<T: Send + 'static>(
         &self,
         what: &str,
-        deadline: Duration,
+        timeout: Duration,
         call: impl FnOnce() -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let _permit = self.blocking_calls.acquire().await?;
-        let result = match tokio::time::timeout(deadline, tokio::task::spawn_blocking(call)).await {
+        let result = match tokio::time::timeout(timeout, tokio::task::spawn_blocking(call)).await {
             Ok(joined) => joined.map_err(Error::fatal)?,
             Err(_) => Err(KafkaError::Global(Code::OperationTimedOut)),
         };
@@ -210,15 +210,16 @@ impl Cluster {
 
     pub async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         let name = topic.to_owned();
-        let describe =
-            move |member: &BaseConsumer<GroupMember>| native::describe(member, &name, DEADLINE);
+        let describe = move |member: &BaseConsumer<GroupMember>| {
+            native::describe(member, &name, REQUEST_TIMEOUT)
+        };
         self.ask(&format!("describing the Kafka topic `{topic}`"), describe).await
     }
 
     /// Returns the number of partitions of each existing topic that the spout reads.
     pub async fn partition_counts(&self) -> Result<BTreeMap<String, i32>> {
         let list = |member: &BaseConsumer<GroupMember>| {
-            let metadata = member.fetch_metadata(None, DEADLINE)?;
+            let metadata = member.fetch_metadata(None, REQUEST_TIMEOUT)?;
             Ok(metadata
                 .topics()
                 .iter()

@@ -8,7 +8,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::sync::OnceCell;
 
-use super::cluster::{Cluster, DEADLINE, Detached};
+use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
 use crate::api::{Context, Sink, SinkOptions};
@@ -153,7 +153,7 @@ async fn send(
     producer: &FutureProducer,
     dead_letter: DeadLetterRecord<'_>,
 ) -> Result<(), KafkaError> {
-    producer.send(dead_letter, DEADLINE).await.map(drop).map_err(|(error, _)| error)
+    producer.send(dead_letter, REQUEST_TIMEOUT).await.map(drop).map_err(|(error, _)| error)
 }
 
 fn is_too_large(error: &KafkaError) -> bool {

@@ -12,7 +12,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{Offset, Timestamp, TopicPartitionList};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::cluster::{Cluster, DEADLINE, Detached};
+use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::native::ConsumerQueue;
 use crate::base::{Error, Result};
 use crate::spi::changelog::{ChangelogAppend, ChangelogPage, PAGE_BYTES};
@@ -42,8 +42,9 @@ impl LogClient {
         let what = format!("finding `{topic}`");
         let topic = topic.to_owned();
         let producer = self.producer().await?.clone();
-        let refresh = move || producer.client().fetch_metadata(Some(&topic), DEADLINE).map(drop);
-        self.cluster.blocking(&what, 2 * DEADLINE, refresh).await
+        let refresh =
+            move || producer.client().fetch_metadata(Some(&topic), REQUEST_TIMEOUT).map(drop);
+        self.cluster.blocking(&what, 2 * REQUEST_TIMEOUT, refresh).await
     }
 
     pub async fn append(
@@ -55,7 +56,7 @@ impl LogClient {
     ) -> Result<ChangelogAppend> {
         let record =
             FutureRecord { key, ..FutureRecord::to(topic).partition(partition).payload(value) };
-        match self.producer().await?.send(record, DEADLINE).await {
+        match self.producer().await?.send(record, REQUEST_TIMEOUT).await {
             Ok(delivery) if delivery.offset >= 0 => {
                 let server_ms = match delivery.timestamp {
                     Timestamp::LogAppendTime(time) => Some(time),
@@ -74,8 +75,8 @@ impl LogClient {
         let what = format!("reading `{topic}`");
         let topic = topic.to_owned();
         let producer = self.producer().await?.clone();
-        let query = move || producer.client().fetch_watermarks(&topic, partition, DEADLINE);
-        let (_, high) = self.cluster.blocking(&what, 2 * DEADLINE, query).await?;
+        let query = move || producer.client().fetch_watermarks(&topic, partition, REQUEST_TIMEOUT);
+        let (_, high) = self.cluster.blocking(&what, 2 * REQUEST_TIMEOUT, query).await?;
         Ok(high)
     }
 
@@ -97,7 +98,7 @@ impl LogClient {
                 ("queued.max.messages.kbytes", "4096".to_owned()),
             ])?),
         };
-        // `read_page` has its own deadline for each message. The consumer is put back for reuse
+        // `read_page` has its own timeout for each message. The consumer is put back for reuse
         // only after a success.
         let read = move || {
             read_page(&reader, &topic, partition, offsets).inspect(|_| *slot = Some(reader))
@@ -119,7 +120,7 @@ fn read_page(
     partition: i32,
     offsets: RangeInclusive<i64>,
 ) -> KafkaResult<ChangelogPage> {
-    let (low, high) = reader.fetch_watermarks(topic, partition, DEADLINE)?;
+    let (low, high) = reader.fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?;
     let mut next = low.max(*offsets.start());
     let last = (high - 1).min(*offsets.end());
     let mut messages = ChangelogPage::new();
@@ -135,7 +136,7 @@ fn read_page(
     while next <= last && bytes < PAGE_BYTES {
         queue.take(1, Duration::from_millis(200), &mut fetched);
         let Some(message) = fetched.pop() else {
-            if last_message_at.elapsed() > 3 * DEADLINE {
+            if last_message_at.elapsed() > 3 * REQUEST_TIMEOUT {
                 return Err(KafkaError::MessageConsumption(Code::OperationTimedOut));
             }
             continue;

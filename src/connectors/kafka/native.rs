@@ -41,11 +41,11 @@ impl<T> Drop for Owned<T> {
 /// and the reply queue.
 fn ask<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
-    deadline: Duration,
+    timeout: Duration,
     request: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> KafkaResult<Owned<c::rd_kafka_event_t>> {
     let client = consumer.client().native_ptr();
-    let millis = deadline.as_millis() as i32;
+    let millis = timeout.as_millis() as i32;
     // SAFETY: the client outlives this call, and each object is owned by an `Owned`.
     unsafe {
         let queue = Owned::new(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy)?;
@@ -73,12 +73,12 @@ fn ask<C: ConsumerContext>(
 pub(super) fn count_members<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     group: &str,
-    deadline: Duration,
+    timeout: Duration,
 ) -> KafkaResult<usize> {
     let name = CString::new(group)?;
     // SAFETY: the request copies the name, and the descriptions belong to the event.
     unsafe {
-        let event = ask(consumer, deadline, |client, options, queue| {
+        let event = ask(consumer, timeout, |client, options, queue| {
             c::rd_kafka_DescribeConsumerGroups(
                 client,
                 [name.as_ptr()].as_mut_ptr(),
@@ -105,7 +105,7 @@ pub(super) fn count_members<C: ConsumerContext>(
 pub(super) fn describe<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     topic: &str,
-    deadline: Duration,
+    timeout: Duration,
 ) -> KafkaResult<Option<TopicInfo>> {
     let name = CString::new(topic)?;
     // SAFETY: each object is owned by an `Owned` or by the event, and what is read from the event
@@ -113,7 +113,7 @@ pub(super) fn describe<C: ConsumerContext>(
     unsafe {
         let names = c::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
         let names = Owned::new(names, c::rd_kafka_TopicCollection_destroy)?;
-        let event = ask(consumer, deadline, |client, options, queue| {
+        let event = ask(consumer, timeout, |client, options, queue| {
             c::rd_kafka_DescribeTopics(client, names.object.as_ptr(), options, queue);
         })?;
         let result = c::rd_kafka_event_DescribeTopics_result(event.object.as_ptr());
@@ -151,7 +151,7 @@ impl<'a> ConsumerQueue<'a> {
         out.reserve(limit);
         let room = out.spare_capacity_mut().as_mut_ptr().cast();
         let millis = timeout.as_millis();
-        // SAFETY: there is room for `most` pointers, and a `Fetched` is one that is not null.
+        // SAFETY: there is room for `limit` pointers, and a `Fetched` is one that is not null.
         // librdkafka fills as many as it reports.
         unsafe {
             let count =

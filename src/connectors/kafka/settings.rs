@@ -59,10 +59,10 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn read(section: &Section) -> Result<Self> {
+    pub fn from_section(section: &Section) -> Result<Self> {
         section.allow_declared(keys::SPOUT_SECTION.tables)?;
         let non_empty = |text: &str| match text.trim() {
-            "" => Err("it must not be empty"),
+            "" => Err("the name must not be empty"),
             text => Ok(text.to_owned()),
         };
         let mut topics = section.list("topics", topic_name)?.unwrap_or_default();
@@ -137,7 +137,7 @@ fn read_balance(section: &Section) -> Result<Option<Balance>> {
     if section.choice("balance", &[("count", false), ("load", true)])? == Some(true) {
         section.parse("group", |group| {
             topic_name(&format!("{}.slots", group.trim()))
-                .map_err(|why| format!("it also names the topic of slots, and {why}"))
+                .map_err(|why| format!("the group also names the topic of slots, and {why}"))
         })?;
         let isolate_after = isolate_after.unwrap_or(Duration::from_secs(60));
         return Ok(Some(Balance { slots: slots.unwrap_or(64) as i32, isolate_after }));

@@ -15,7 +15,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::AbortHandle;
 
 use super::balance::SlotAssignment;
-use super::cluster::{Cluster, DEADLINE, Detached};
+use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::fetch::Fetcher;
 use super::offsets_topic::OffsetsTopic;
 use super::{balance, native};
@@ -70,7 +70,7 @@ fn find_offsets(
     partitions: i32,
     target: Offset,
 ) -> KafkaResult<Vec<i64>> {
-    let found = consumer.offsets_for_times(list(topic, partitions, target)?, DEADLINE)?;
+    let found = consumer.offsets_for_times(list(topic, partitions, target)?, REQUEST_TIMEOUT)?;
     map_partitions(&found, topic, partitions, |element| match (element.offset(), target) {
         (Offset::Offset(offset), _) => Ok(offset),
         (Offset::End, Offset::Offset(_)) => Ok(-1),
@@ -107,10 +107,15 @@ fn read_offsets(
     partitions: i32,
 ) -> KafkaResult<Vec<Option<GroupOffset>>> {
     let asked = list(topic, partitions, Offset::Invalid)?;
-    map_partitions(&consumer.committed_offsets(asked, DEADLINE)?, topic, partitions, |element| {
-        let Offset::Offset(offset) = element.offset() else { return Ok(None) };
-        Ok(Some(GroupOffset { offset, metadata: element.metadata().to_owned() }))
-    })
+    map_partitions(
+        &consumer.committed_offsets(asked, REQUEST_TIMEOUT)?,
+        topic,
+        partitions,
+        |element| {
+            let Offset::Offset(offset) = element.offset() else { return Ok(None) };
+            Ok(Some(GroupOffset { offset, metadata: element.metadata().to_owned() }))
+        },
+    )
 }
 
 fn write_offsets(
@@ -195,7 +200,7 @@ impl Source for KafkaSource {
         self.cluster
             .blocking(
                 &format!("finding the ends of the Kafka topic `{topic}`"),
-                DEADLINE * 3 / 2,
+                REQUEST_TIMEOUT * 3 / 2,
                 find,
             )
             .await
@@ -277,7 +282,9 @@ impl Source for KafkaSource {
         let Cluster { settings, needs, .. } = &*self.cluster;
         let group = group.or(settings.group.as_deref()).unwrap_or(&needs.topology).to_owned();
         let what = format!("describing the Kafka group `{group}`");
-        self.cluster.ask(&what, move |member| native::count_members(member, &group, DEADLINE)).await
+        self.cluster
+            .ask(&what, move |member| native::count_members(member, &group, REQUEST_TIMEOUT))
+            .await
     }
 
     async fn committed_by(
@@ -290,7 +297,7 @@ impl Source for KafkaSource {
         let name = topic.to_owned();
         let what = format!("reading the offsets of the Kafka group `{group}`");
         self.cluster
-            .blocking(&what, 2 * DEADLINE, move || read_offsets(&reader, &name, partitions))
+            .blocking(&what, 2 * REQUEST_TIMEOUT, move || read_offsets(&reader, &name, partitions))
             .await
     }
 

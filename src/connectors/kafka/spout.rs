@@ -32,7 +32,7 @@ impl KafkaSpout {
     /// Creates the spout from a `[kafka]` section. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Settings::read(&settings))
+        Self(Settings::from_section(&settings))
     }
 }
 

@@ -10,7 +10,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::cluster::{Cluster, DEADLINE, is_denial};
+use super::cluster::{Cluster, REQUEST_TIMEOUT, is_denial};
 use crate::base::{Error, Result};
 
 /// Topic settings under which no message is lost to age, size or compaction.
@@ -22,7 +22,9 @@ pub(super) const KEEP_ALL: [(&str, &str); 3] =
 pub(super) const BROKER_TIME: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
 
 fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(DEADLINE)).operation_timeout(Some(DEADLINE))
+    AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .operation_timeout(Some(REQUEST_TIMEOUT))
 }
 
 impl Cluster {
@@ -38,7 +40,7 @@ impl Cluster {
         }
         let name = topic.to_owned();
         let brokers = self.ask("counting Kafka's brokers", move |member| {
-            Ok(member.fetch_metadata(Some(&name), DEADLINE)?.brokers().len())
+            Ok(member.fetch_metadata(Some(&name), REQUEST_TIMEOUT)?.brokers().len())
         });
         let replicas = brokers.await?.clamp(1, 3) as i32;
         let mut config = config.to_vec();

@@ -1,7 +1,8 @@
 //! The SQL sink, which upserts records into a table of PostgreSQL or MySQL.
 //!
 //! **Guarantee.** Delivery is at least once. Each partition is written in offset order, so a key
-//! ends with its last value. With `version_column`, the row with the highest version wins.
+//! whose records are all in one partition ends with its last value. Partitions are not ordered
+//! against each other. With `version_column`, the highest version wins, from whichever partition.
 //!
 //! - This file has [`SqlBolt`] and the connection handling. `batched` drives it.
 //! - `row` converts a record into a row, by the columns that the table has.
@@ -34,8 +35,8 @@ use crate::config::Section;
 use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::{Record, Tuple};
 
-const DEADLINE: Duration = Duration::from_secs(60);
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A write reads the table's columns again if they were read longer ago than this.
 const COLUMNS_AGE: Duration = Duration::from_secs(1);
 
@@ -44,15 +45,15 @@ const COLUMNS_AGE: Duration = Duration::from_secs(1);
 /// Fields fill the columns of the same name, and an absent field leaves its column unchanged. A row
 /// that the server refuses becomes a dead letter, and the rest of its batch is written.
 ///
-/// Delivery is at least once. Each partition is written in order, so a key ends with its last
-/// value.
+/// Delivery is at least once. Each partition is written in order, so a key whose records are all in
+/// one partition ends with its last value.
 pub struct SqlBolt(Result<Settings>);
 
 impl SqlBolt {
     /// Creates the sink from a `[sql]` section. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Settings::read(settings))
+        Self(Settings::from_section(settings))
     }
 }
 
@@ -95,20 +96,20 @@ struct SqlWriter {
     connection: Mutex<Option<Box<dyn SqlConnection>>>,
 }
 
-/// Runs `call`, and reports an outage if it misses the deadline.
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(deadline, call)
+/// Runs `call`, and reports an outage if it takes longer than `timeout`.
+async fn within<T>(timeout: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, call)
         .await
-        .unwrap_or_else(|_| Err(Error::unavailable(format!("no answer in {deadline:?}"))))
+        .unwrap_or_else(|_| Err(Error::unavailable(format!("no answer in {timeout:?}"))))
 }
 
 impl SqlWriter {
-    async fn open(&self) -> Result<Box<dyn SqlConnection>> {
+    async fn open_connection(&self) -> Result<Box<dyn SqlConnection>> {
         match self.settings.dialect {
             #[cfg(feature = "postgres")]
-            Dialect::Postgres => within(CONNECT_DEADLINE, postgres::connect(&self.settings)).await,
+            Dialect::Postgres => within(CONNECT_TIMEOUT, postgres::connect(&self.settings)).await,
             #[cfg(feature = "mysql")]
-            Dialect::MySql => within(CONNECT_DEADLINE, mysql::connect(&self.settings)).await,
+            Dialect::MySql => within(CONNECT_TIMEOUT, mysql::connect(&self.settings)).await,
             #[allow(unreachable_patterns, reason = "the settings refuse what is not built")]
             _ => Err(Error::fatal("this program was built without support for this database")),
         }
@@ -120,8 +121,8 @@ impl SqlWriter {
     }
 
     async fn read_columns(&self, database: &mut dyn SqlConnection) -> Result<()> {
-        let columns = within(DEADLINE, database.columns(&self.settings.table)).await;
-        let columns = columns.map_err(|error| error.context(&self.settings.place))?;
+        let columns = within(REQUEST_TIMEOUT, database.columns(&self.settings.table)).await;
+        let columns = columns.map_err(|error| error.context(&self.settings.server_label))?;
         let mapping = Mapping::new(columns, &self.settings)?;
         *self.mapping.lock() = Some((mapping.into(), Instant::now()));
         Ok(())
@@ -135,7 +136,7 @@ impl SqlWriter {
     ) -> Result<Box<dyn SqlConnection>> {
         match slot.take() {
             Some(database) => Ok(database),
-            None => self.open().await,
+            None => self.open_connection().await,
         }
     }
 
@@ -144,7 +145,7 @@ impl SqlWriter {
         let mut database = self.take_connection(&mut slot).await?;
         let mut result = Ok(());
         for rows in row::statements(rows) {
-            result = within(DEADLINE, database.upsert(&rows[0].mapping, &rows)).await;
+            result = within(REQUEST_TIMEOUT, database.upsert(&rows[0].mapping, &rows)).await;
             if result.is_err() {
                 break;
             }
@@ -187,14 +188,16 @@ impl BatchWriter for SqlWriter {
         self.settings.topics.as_ref()
     }
 
+    /// Reads the table's columns and checks its key, on a connection that is closed afterwards. The
+    /// connection for writing is opened on first use, by `take_connection`.
     async fn connect(&self, _: &Context) -> Result<()> {
-        let Settings { table, key, place, section, .. } = &self.settings;
-        let at_server = |error: Error| error.context(place);
-        let mut database = self.open().await.map_err(at_server)?;
+        let Settings { table, key, server_label, section, .. } = &self.settings;
+        let at_server = |error: Error| error.context(server_label);
+        let mut database = self.open_connection().await.map_err(at_server)?;
         self.read_columns(&mut *database).await?;
         // Without a unique index on the key, MySQL would insert a new row on every write.
         if let Some(key) = key
-            && !within(DEADLINE, database.is_unique(table, key)).await.map_err(at_server)?
+            && !within(REQUEST_TIMEOUT, database.is_unique(table, key)).await.map_err(at_server)?
         {
             let why = format!(
                 "must be the columns of a unique index of `{}`; create one",
@@ -214,7 +217,8 @@ impl BatchWriter for SqlWriter {
             return Ok(());
         }
         let connection = self.take_connection(&mut slot).await;
-        let mut database = connection.map_err(|error| error.context(&self.settings.place))?;
+        let mut database =
+            connection.map_err(|error| error.context(&self.settings.server_label))?;
         self.read_columns(&mut *database).await?;
         *slot = Some(database);
         Ok(())
@@ -242,13 +246,13 @@ impl BatchWriter for SqlWriter {
     }
 
     async fn send(&self, rows: &[Row]) -> Result<()> {
-        self.upsert(rows).await.map_err(|error| error.context(&self.settings.place))
+        self.upsert(rows).await.map_err(|error| error.context(&self.settings.server_label))
     }
 }
 
 /// Chooses an error's kind by the class of its SQLSTATE, which both servers use. For example, 22
 /// (bad data) and 23 (constraint violation) reject the row, and 28 (credentials) is fatal.
-fn explain_state(state: &str, message: String) -> Error {
+fn classify_sqlstate(state: &str, message: String) -> Error {
     match state.get(..2).unwrap_or_default() {
         "22" | "23" | "27" | "44" | "45" | "54" | "P0" => Error::reject(message),
         "28" => {
@@ -261,10 +265,11 @@ fn explain_state(state: &str, message: String) -> Error {
     }
 }
 
-/// Whether an SQLSTATE raised by a trigger rejects the row. The listed classes are temporary
-/// failures.
-fn is_refusal(state: &str) -> bool {
-    !["08", "40", "53", "55", "57"].iter().any(|class| state.starts_with(class))
+/// Whether an SQLSTATE reports a temporary failure: of the connection (08), a rolled back
+/// transaction (40), a lack of resources (53), an unavailable object or lock (55), or an operator's
+/// intervention (57). A trigger that raises any other state rejects the row.
+fn is_temporary_state(state: &str) -> bool {
+    ["08", "40", "53", "55", "57"].iter().any(|class| state.starts_with(class))
 }
 
 /// Quotes an identifier with `mark`, doubling any `mark` inside it.

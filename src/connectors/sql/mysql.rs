@@ -10,7 +10,7 @@ use openssl::stack::Stack;
 
 use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
 use super::settings::Settings;
-use super::{SqlConnection, explain_state, is_refusal, listed};
+use super::{SqlConnection, classify_sqlstate, is_temporary_state, listed};
 use crate::base::{Error, Result};
 use crate::net::tls::{ClientCertificate, Tls};
 use crate::net::tls_failure;
@@ -42,7 +42,7 @@ pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn SqlConnection
         .pass(settings.password.as_ref())
         .ssl_opts(settings.tls.as_ref().map(tls_options).transpose()?)
         .init(vec![SESSION]);
-    Ok(Box::new(Conn::new(options).await.map_err(explain)?))
+    Ok(Box::new(Conn::new(options).await.map_err(classify)?))
 }
 
 fn tls_options(tls: &Tls) -> Result<SslOpts> {
@@ -64,11 +64,11 @@ fn tls_options(tls: &Tls) -> Result<SslOpts> {
     Ok(options)
 }
 
-fn explain(error: mysql_async::Error) -> Error {
+fn classify(error: mysql_async::Error) -> Error {
     match error {
         mysql_async::Error::Server(error)
             if BAD_ROW.contains(&error.code)
-                || error.code == FROM_TRIGGER && is_refusal(&error.state) =>
+                || error.code == FROM_TRIGGER && !is_temporary_state(&error.state) =>
         {
             Error::reject(error.message)
         }
@@ -76,9 +76,9 @@ fn explain(error: mysql_async::Error) -> Error {
             Error::unavailable(error.message)
         }
         mysql_async::Error::Server(error) if error.code == NEEDS_TLS => {
-            explain_state("28", error.message)
+            classify_sqlstate("28", error.message)
         }
-        mysql_async::Error::Server(error) => explain_state(&error.state, error.message),
+        mysql_async::Error::Server(error) => classify_sqlstate(&error.state, error.message),
         mysql_async::Error::Io(IoError::Io(error)) if is_packet_too_large(&error) => {
             Error::reject("the row is over the server's max_allowed_packet")
         }
@@ -114,7 +114,7 @@ fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
     };
     // Values are sent as text. Without the cast, a `BIT` column would store the digits' character
     // codes.
-    let place = |&index: &usize| {
+    let placeholder = |&index: &usize| {
         if mapping.columns[index].sql_type.starts_with("bit") { "CAST(? AS UNSIGNED)" } else { "?" }
             .to_owned()
     };
@@ -122,7 +122,7 @@ fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
         "INSERT INTO {} ({}) VALUES {} ON DUPLICATE KEY UPDATE {}",
         Vec::from_iter(mapping.table.iter().map(|name| quote(name))).join("."),
         listed(filled.iter().copied().map(name)),
-        vec![format!("({})", listed(filled.iter().map(place))); rows].join(","),
+        vec![format!("({})", listed(filled.iter().map(placeholder))); rows].join(","),
         if changed.is_empty() {
             format!("{0} = {0}", name(filled[0]))
         } else {
@@ -139,7 +139,7 @@ impl SqlConnection for Conn {
 
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
         let rows: Vec<mysql_async::Row> =
-            self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(explain)?;
+            self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(classify)?;
         let column = |row| {
             let (name, sql_type, plain_type, is_key): (String, String, String, bool) =
                 mysql_async::from_row_opt(row).map_err(Error::fatal)?;
@@ -163,9 +163,9 @@ impl SqlConnection for Conn {
     }
 
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {
-        let place = (table.iter().nth_back(1), table.last());
+        let schema_and_table = (table.iter().nth_back(1), table.last());
         let rows: Vec<mysql_async::Row> =
-            self.exec(UNIQUE_INDEXES, place).await.map_err(explain)?;
+            self.exec(UNIQUE_INDEXES, schema_and_table).await.map_err(classify)?;
         let parts = rows.into_iter().map(mysql_async::from_row_opt);
         let parts: Vec<(String, String)> = parts.collect::<Result<_, _>>().map_err(Error::fatal)?;
         let mut indexes = parts.chunk_by(|one, other| one.0 == other.0);
@@ -184,6 +184,6 @@ impl SqlConnection for Conn {
             Vec::from_iter(rows.iter().flat_map(|row| row.cells.iter().flatten()).map(value));
         self.exec_drop(statement(mapping, &Vec::from_iter(rows[0].filled()), rows.len()), values)
             .await
-            .map_err(explain)
+            .map_err(classify)
     }
 }

@@ -14,7 +14,7 @@ use tokio_postgres::{Client, Config, NoTls};
 
 use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
 use super::settings::Settings;
-use super::{SqlConnection, explain_state, is_refusal, listed};
+use super::{SqlConnection, classify_sqlstate, is_temporary_state, listed};
 use crate::base::{Error, Result};
 use crate::net::tls_failure;
 
@@ -53,25 +53,25 @@ pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn SqlConnection
             Ok(())
         });
         let (client, connection) =
-            config.ssl_mode(SslMode::Require).connect(connector).await.map_err(explain)?;
+            config.ssl_mode(SslMode::Require).connect(connector).await.map_err(classify)?;
         task.spawn(async { drop(connection.await) });
         client
     } else {
-        let (client, connection) = config.connect(NoTls).await.map_err(explain)?;
+        let (client, connection) = config.connect(NoTls).await.map_err(classify)?;
         task.spawn(async { drop(connection.await) });
         client
     };
-    client.batch_execute("SET TIME ZONE 'UTC'").await.map_err(explain)?;
+    client.batch_execute("SET TIME ZONE 'UTC'").await.map_err(classify)?;
     Ok(Box::new(Postgres { client, _connection: task }))
 }
 
-fn explain(error: tokio_postgres::Error) -> Error {
+fn classify(error: tokio_postgres::Error) -> Error {
     if let Some(error) = error.as_db_error() {
-        return explain_state(error.code().code(), error.message().to_owned());
+        return classify_sqlstate(error.code().code(), error.message().to_owned());
     }
     // tokio-postgres keeps the kinds of its own errors private, so only their text tells them apart.
     match Error::from(error).to_string() {
-        text if text.contains("password missing") => explain_state("28", text),
+        text if text.contains("password missing") => classify_sqlstate("28", text),
         text if text.contains("does not support TLS") => {
             Error::fatal(format!("{text}; check `sql.tls`"))
         }
@@ -86,7 +86,7 @@ fn may_blame_a_row(error: &DbError) -> bool {
         ("42601" | "XX000", _) => true,
         // A violation of row-level security has the same code as a missing privilege.
         ("42501", Some("ExecWithCheckOptions")) => true,
-        (state, Some("exec_stmt_raise")) => is_refusal(state),
+        (state, Some("exec_stmt_raise")) => !is_temporary_state(state),
         _ => false,
     }
 }
@@ -165,7 +165,7 @@ impl SqlConnection for Postgres {
             .client
             .query_typed(COLUMNS, &[(&table_name(table), Type::TEXT)])
             .await
-            .map_err(explain)?;
+            .map_err(classify)?;
         let column = |row: &tokio_postgres::Row| {
             let kind = match row.try_get(2)? {
                 "text" | "character varying" | "character" => SqlColumnKind::Text,
@@ -186,7 +186,7 @@ impl SqlConnection for Postgres {
                 is_fixed: row.try_get(4)?,
             })
         };
-        rows.iter().map(column).collect::<Result<_, _>>().map_err(explain)
+        rows.iter().map(column).collect::<Result<_, _>>().map_err(classify)
     }
 
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {
@@ -196,7 +196,7 @@ impl SqlConnection for Postgres {
             format!("EXPLAIN INSERT INTO {table} DEFAULT VALUES ON CONFLICT ({key}) DO NOTHING");
         match self.client.batch_execute(&plan).await {
             Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => Ok(false),
-            planned => planned.map(|()| true).map_err(explain),
+            planned => planned.map(|()| true).map_err(classify),
         }
     }
 
@@ -211,7 +211,7 @@ impl SqlConnection for Postgres {
             Some(error) if may_blame_a_row(error) && run("[]").await.is_ok() => {
                 Err(Error::reject(error.message()))
             }
-            _ => Err(explain(error)),
+            _ => Err(classify(error)),
         }
     }
 }

@@ -90,7 +90,7 @@ impl Mapping {
         if columns.is_empty() {
             return Err(Error::fatal(format!(
                 "{} has no table `{table}` that this user can see; create it, and mind the case of its name",
-                settings.place
+                settings.server_label
             )));
         }
         let find = |setting, name: &String| {

@@ -26,7 +26,7 @@ pub(super) struct Settings {
     pub port: u16,
     pub database: String,
     /// The server's description in error messages.
-    pub place: String,
+    pub server_label: String,
     pub username: String,
     pub password: Option<String>,
     pub tls: Option<Tls>,
@@ -80,7 +80,7 @@ fn address(text: &str) -> Result<DatabaseUrl, String> {
 }
 
 impl Settings {
-    pub fn read(section: Section) -> Result<Self> {
+    pub fn from_section(section: Section) -> Result<Self> {
         section.allow_declared(keys::SECTION.tables)?;
         let url = section.parse("url", address)?;
         let DatabaseUrl { dialect, host, port, database } =
@@ -96,13 +96,13 @@ impl Settings {
             Err(why) => Err(section.error("columns", format!("has a bad `{name}`; {why}"))),
         };
         Ok(Self {
-            place: format!("the database at {host}:{port}"),
+            server_label: format!("the database at {host}:{port}"),
             username: section
                 .text("username")?
                 .ok_or_else(|| section.missing("username", "\"etl\""))?
                 .to_owned(),
             password: section.text("password")?.map(str::to_owned),
-            tls: Tls::read(&section)?,
+            tls: Tls::from_section(&section)?,
             table: section
                 .parse("table", table)?
                 .ok_or_else(|| section.missing("table", "\"clicks\""))?,

@@ -16,7 +16,7 @@ impl Driver {
     /// new. A message without a timestamp gets the clock's time.
     #[track_caller]
     pub fn send(&mut self, partition: impl Into<Partition>, message: impl Into<NewMessage>) -> i64 {
-        let (spout, topic, number) = self.place(partition);
+        let (spout, topic, number) = self.resolve_partition(partition);
         let is_own = self.topology.spouts[spout].1.connector.is_user_code();
         assert!(
             !is_own,
@@ -107,7 +107,7 @@ impl Driver {
         error: Error,
     ) {
         let node = self.node(component);
-        let (_, topic, number) = self.place(partition);
+        let (_, topic, number) = self.resolve_partition(partition);
         let is_spout = matches!(self.topology.nodes[node].kind, NodeKind::Spout);
         assert!(
             !is_spout,
@@ -150,7 +150,7 @@ impl Driver {
     #[track_caller]
     pub fn revoke(&mut self, partition: impl Into<Partition>) {
         self.catch_up();
-        let (_, topic, number) = self.place(partition);
+        let (_, topic, number) = self.resolve_partition(partition);
         self.revoked.insert((topic, number));
         self.catch_up();
     }
@@ -159,7 +159,7 @@ impl Driver {
     /// it would be on another worker.
     #[track_caller]
     pub fn assign(&mut self, partition: impl Into<Partition>) {
-        let (_, topic, number) = self.place(partition);
+        let (_, topic, number) = self.resolve_partition(partition);
         self.revoked.remove(&(topic, number));
     }
 

@@ -16,7 +16,7 @@ use crate::tuple::NewMessage;
 /// How many crashes or rebalances a run has while its input arrives. As many again follow after
 /// that.
 const FAULTS: usize = 6;
-/// The most scheduler steps between two faults. A worker needs about half as many to start and
+/// The limit on the scheduler steps between two faults. A worker needs about half as many to start and
 /// commit once.
 const STEPS: u64 = 600;
 
@@ -99,9 +99,9 @@ fn compare(clean: &Outputs, faulty: &Outputs) -> Result<()> {
         let expected = clean.get(index).map_or("(nothing)", String::as_str);
         let found = faulty.get(index).map_or("(nothing)", String::as_str);
         return Err(Error::fatal(format!(
-            "crashes change {what}, at line {}:\n  calm:    {expected}\n  crashed: {found}\n\
-             A bolt before it is not deterministic. Does one read the clock, use chance or the \
-             order of a hash map or set, or remember something outside its `State`?",
+            "crashes change {what}, at line {}:\n  without crashes: {expected}\n  with crashes:    {found}\n\
+             An upstream bolt is not deterministic. Check whether a bolt reads the clock, uses random \
+             numbers or the order of a hash map or set, or remembers something outside its `State`.",
             index + 1
         )));
     }
@@ -149,7 +149,9 @@ impl Driver {
         let held = self.held();
         let chosen = held.get(scheduler.below(held.len().max(1) as u64) as usize);
         match (scheduler.below(4), chosen) {
-            (0, Some((_, topic, number))) => drop(self.revoked.insert((topic.clone(), *number))),
+            (0, Some((_, topic, number))) => {
+                self.revoked.insert((topic.clone(), *number));
+            }
             (1, _) if !self.revoked.is_empty() => self.revoked.clear(),
             _ => self.start_worker()?,
         }

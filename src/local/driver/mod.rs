@@ -245,7 +245,7 @@ impl Driver {
 
     /// Resolves a partition to its spout, topic and number.
     #[track_caller]
-    fn place(&self, partition: impl Into<Partition>) -> (usize, String, i32) {
+    fn resolve_partition(&self, partition: impl Into<Partition>) -> (usize, String, i32) {
         let Partition { topic, number } = partition.into();
         assert!((0..10_000).contains(&number), "partitions are 0 to 9999, and not {number}");
         let inputs = (0..self.topology.spouts.len())

@@ -132,7 +132,7 @@ impl Driver {
         self.catch_up();
         let tables = self.tables.all::<LocalTable>();
         let Some(table) = tables.get(name) else {
-            panic!("no sink writes the table `{name}`; they write {:?}", tables.keys());
+            panic!("no sink writes the table `{name}`; the tables are {:?}", tables.keys());
         };
         or_panic(String::from_utf8_lossy(&or_panic(table.lines())).lines().map(parse).collect())
     }
@@ -149,7 +149,7 @@ impl Driver {
     #[track_caller]
     pub fn committed(&mut self, partition: impl Into<Partition>) -> i64 {
         self.catch_up();
-        let (spout, topic, number) = self.place(partition);
+        let (spout, topic, number) = self.resolve_partition(partition);
         or_panic(self.position(spout, &topic, number)).offset
     }
 
@@ -171,7 +171,7 @@ impl Driver {
         V: Serialize + 'static,
     {
         self.catch_up();
-        let (spout, topic, number) = self.place(partition);
+        let (spout, topic, number) = self.resolve_partition(partition);
         let state = or_panic(self.load_state(self.node(bolt), spout, &topic, number));
         let Ok(state) = (state as Box<dyn Any>).downcast::<State<K, V>>() else {
             panic!(

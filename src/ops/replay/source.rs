@@ -177,7 +177,7 @@ impl Source for ReplaySource {
     }
 
     async fn committed(&self, _topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {
-        let mut stored = self.storage.positions().await?;
+        let mut stored = self.storage.committed_offsets().await?;
         Ok((0..partitions).map(|partition| stored.remove(&partition)).collect())
     }
 

@@ -33,7 +33,7 @@ pub(super) const TARGETS: &[FuzzTarget] = &[
         check: envelope,
         samples: &[br#"{"topic":"in","partition":1,"key_base64":"/w==","timestamp":"2031-03-09","headers":{"a":"b","c":null},"value":{"id":1}}"#],
     },
-    FuzzTarget { name: "letter", check: letter, samples: &[b"rainband.offset\n12", b"trace\nvalue"] },
+    FuzzTarget { name: "dead_letter", check: dead_letter, samples: &[b"rainband.offset\n12", b"trace\nvalue"] },
     FuzzTarget { name: "ledger", check: ledger, samples: &[include_bytes!("../../../tests/fixtures/ledger-1.jsonl")] },
     FuzzTarget {
         name: "avro",
@@ -197,7 +197,7 @@ fn rejection(error: &str) -> Rejection {
 
 /// A message's own headers are never mistaken for those of its dead letter, and no header value
 /// causes a panic.
-fn letter(input: &[u8]) -> bool {
+fn dead_letter(input: &[u8]) -> bool {
     let Some((name, value)) = two_texts(input) else { return false };
     let own = (name.to_owned(), Some(Vec::from(value)));
     let block = block_of(OwnedMessage { headers: vec![own.clone()], ..OwnedMessage::default() });
@@ -206,9 +206,9 @@ fn letter(input: &[u8]) -> bool {
     message
         .headers
         .extend(headers.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into()))));
-    let letter = ParsedDeadLetter::open(message.clone()).unwrap().unwrap();
+    let dead_letter = ParsedDeadLetter::open(message.clone()).unwrap().unwrap();
     assert_eq!(
-        (&*letter.topic, letter.partition_offset, letter.message.headers),
+        (&*dead_letter.topic, dead_letter.partition_offset, dead_letter.message.headers),
         ("in", (0, 7), vec![own.clone()])
     );
     message.headers.push(own);

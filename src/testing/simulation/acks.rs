@@ -32,7 +32,7 @@ impl ManualAckSink {
 
     /// Returns a topology that parses numbers into this sink only.
     fn topology(&self) -> Topology {
-        topology(|messages| numbers(messages).sink("desk", self.clone()))
+        topology(|messages| numbers(messages).sink("explicit-acks", self.clone()))
     }
 
     fn take(&self, number: u32) -> Unacked<u32> {
@@ -52,7 +52,7 @@ impl ManualAckSink {
 
 impl Sink<u32> for ManualAckSink {
     async fn write(&self, _: Tuple<'_, u32>) -> Result<()> {
-        unreachable!("it takes whole batches")
+        unreachable!("the sink takes whole batches")
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<u32>>) {
@@ -152,8 +152,8 @@ fn a_record_out_of_retries_is_a_durable_dead_letter_before_the_commit_passes_it(
         assert_eq!((world.committed(0), world.dead_letters.all()), (Some(2), vec![]));
         *world.dead_letters.is_down.lock() = false;
         world.sleep(10.0).await;
-        let letter = DeadLetterRow::new(0, 2, "sink", "gave up after 4 tries: too odd");
-        assert_eq!((world.committed(0), world.dead_letters.all()), (Some(5), vec![letter]));
+        let dead_letter = DeadLetterRow::new(0, 2, "sink", "gave up after 4 tries: too odd");
+        assert_eq!((world.committed(0), world.dead_letters.all()), (Some(5), vec![dead_letter]));
     });
 }
 
@@ -231,7 +231,7 @@ fn a_panic_fails_one_root_and_rebuilds_the_bolt() {
         let [DeadLetterRow { partition: 0, offset: 3, component, error }] =
             &world.dead_letters.all()[..]
         else {
-            panic!("one letter")
+            panic!("expected one dead letter")
         };
         assert!(component == "shaky" && error.contains("panicked") && error.contains("three"));
     });
@@ -242,7 +242,7 @@ fn a_sink_that_panics_on_a_batch_blames_only_the_record_that_caused_it() {
     struct PanickingSink;
     impl Sink<u32> for PanickingSink {
         async fn write(&self, _: Tuple<'_, u32>) -> Result<()> {
-            unreachable!("it takes whole batches")
+            unreachable!("the sink takes whole batches")
         }
 
         async fn write_batch(&self, tuples: Vec<Unacked<u32>>) {
@@ -256,7 +256,12 @@ fn a_sink_that_panics_on_a_batch_blames_only_the_record_that_caused_it() {
         let worker = world.start(topology(|m| numbers(m).sink("sink", PanickingSink)), &[0]).await;
         world.sleep(5.0).await;
         assert_eq!(
-            world.dead_letters.all().iter().map(|letter| letter.offset).collect::<Vec<_>>(),
+            world
+                .dead_letters
+                .all()
+                .iter()
+                .map(|dead_letter| dead_letter.offset)
+                .collect::<Vec<_>>(),
             [3]
         );
         assert_eq!(worker.stop().await.unwrap().written["sink"], 5);
@@ -276,18 +281,22 @@ fn a_tuple_that_is_dropped_or_kept_too_long_fails_and_names_the_sink() {
         drop(manual_sink.take(1));
         world.sleep(8.5).await;
         assert!(
-            world.dead_letters.all().iter().all(|letter| letter.offset != 2),
+            world.dead_letters.all().iter().all(|dead_letter| dead_letter.offset != 2),
             "not before its time"
         );
         world.sleep(3.0).await;
-        let mut letters = world.dead_letters.all();
-        letters.sort();
+        let mut dead_letters = world.dead_letters.all();
+        dead_letters.sort();
         assert!(
-            letters[0].offset == 1 && letters[0].error.contains("dropped with no ack"),
-            "{letters:?}"
+            dead_letters[0].offset == 1 && dead_letters[0].error.contains("dropped with no ack"),
+            "{dead_letters:?}"
         );
-        assert!(letters[1].error.contains("`desk` kept it past the message timeout of 10s"));
-        assert_eq!((letters.len(), world.committed(0)), (2, Some(3)));
+        assert!(
+            dead_letters[1]
+                .error
+                .contains("`explicit-acks` kept it past the message timeout of 10s")
+        );
+        assert_eq!((dead_letters.len(), world.committed(0)), (2, Some(3)));
     });
 }
 
@@ -298,7 +307,7 @@ fn a_record_that_a_sink_fails_after_dedup_still_lands_once() {
         let manual_sink = ManualAckSink::new(&world);
         let topology = topology(|messages| {
             let unique = numbers(messages).dedup("dedup", |number| number, Duration::from_secs(60));
-            unique.sink("desk", manual_sink.clone());
+            unique.sink("explicit-acks", manual_sink.clone());
             unique.sink("files", files("out", ""));
         });
         let worker = world.start(topology, &[0]).await;
@@ -310,7 +319,7 @@ fn a_record_that_a_sink_fails_after_dedup_still_lands_once() {
         let summary = worker.stop().await.unwrap();
         assert_eq!((manual_sink.seen(), world.lines("out")), (vec![1, 2, 3, 2], text([1, 2, 3])));
         assert_eq!(
-            (summary.written["desk"], summary.duplicates, world.committed(0)),
+            (summary.written["explicit-acks"], summary.duplicates, world.committed(0)),
             (3, 1, Some(4))
         );
     });
@@ -335,7 +344,7 @@ fn a_reject_discards_what_is_downstream_and_leaves_other_branches_alone() {
         };
         let topology = topology(|messages| {
             let doubled = numbers(messages).bolt("twice", twice);
-            doubled.bolt("picky", rejecting).sink("some", files("some", ""));
+            doubled.bolt("rejecting", rejecting).sink("some", files("some", ""));
             doubled.sink("all", files("all", ""));
         });
         let worker = world.start(topology, &[0]).await;
@@ -343,7 +352,7 @@ fn a_reject_discards_what_is_downstream_and_leaves_other_branches_alone() {
         worker.stop().await.unwrap();
         assert_eq!(world.lines("some"), text([1, 10, 3, 30]));
         assert_eq!(world.lines("all"), text([1, 10, 2, 20, 3, 30]));
-        assert_eq!(world.dead_letters.all(), [DeadLetterRow::new(0, 1, "picky", "no")]);
+        assert_eq!(world.dead_letters.all(), [DeadLetterRow::new(0, 1, "rejecting", "no")]);
     });
 }
 

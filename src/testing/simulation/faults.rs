@@ -9,8 +9,7 @@ use super::*;
 
 const SEEDS: u64 = 300;
 
-/// Runs 50 rounds of input and one random event each, lets a worker finish, and checks the output.
-/// Returns all files.
+/// Runs workers under random faults, lets a worker finish, and checks the output. Returns all files.
 ///
 /// The seed also picks the variant. A quarter of the runs have no ledger. A third have only
 /// outages, and allow no retries. Only half have a dedup, since its sessions also fence a
@@ -20,11 +19,23 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec
     let fails_records = seed % 3 != 2;
     world.options.max_retries = if fails_records { 1000 } else { 0 };
     world.options.memory = 200_000;
-    let random = world.scheduler.clone();
     let mut job = ModelJob::new(&world, has_files, fails_records);
     if seed % 2 == 1 {
         job = job.with_dedup();
     }
+
+    let auditor = run_faulty_rounds(&world, &mut job).await;
+    if let Some(auditor) = auditor {
+        auditor.await;
+    }
+    job.finish().await;
+    world.store.files()
+}
+
+/// Runs 50 rounds of input and one random event each, on a faulty network. Then kills the workers,
+/// and waits until no call is pending. Returns the audit that may still be running.
+async fn run_faulty_rounds(world: &SimWorld, job: &mut ModelJob) -> Option<Task<()>> {
+    let random = &world.scheduler;
     let random_partitions =
         || Vec::from_iter(PARTITIONS.into_iter().filter(|_| random.below(2) == 0));
     let mut workers = Vec::<SimWorker>::new();
@@ -42,7 +53,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec
                 workers.push(world.start(job.topology(), &random_partitions()).await)
             }
             3 => workers[victim].process.kill_after(steps),
-            4 => workers.swap_remove(victim).stop_unless_killed(&random).await,
+            4 => workers.swap_remove(victim).stop_unless_killed(random).await,
             5 | 6 => workers[victim].assign(&random_partitions()).await,
             7 => {
                 workers[victim].send_event(GroupEvent::Lost(assignment(&random_partitions()))).await
@@ -50,7 +61,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec
             8 | 9 => {
                 workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60)))
             }
-            10 if auditor.is_none() => auditor = Some(audit_slowly(&world, &job)),
+            10 if auditor.is_none() => auditor = Some(audit_slowly(world, job)),
             11 => job.check_so_far(),
             _ => {}
         }
@@ -62,9 +73,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) -> BTreeMap<String, Vec
     drop(workers);
     world.network.set_faulty(false);
     random.sleep(2 * Network::LONGEST_DELAY).await;
-    futures::future::OptionFuture::from(auditor).await;
-    job.finish().await;
-    world.store.files()
+    auditor
 }
 
 impl SimWorker {

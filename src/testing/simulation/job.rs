@@ -279,7 +279,7 @@ impl ModelJob {
             assert!(dead_lettered.is_subset(&rejected), "a good record is a dead letter");
             assert!(
                 rejected.range(..committed).all(|offset| dead_lettered.contains(offset)),
-                "a commit passed a reject that has no letter"
+                "a commit passed a reject that has no dead letter"
             );
             let in_files =
                 Vec::from_iter(in_files.iter().copied().filter(|line| line.partition == partition));

@@ -35,7 +35,7 @@ impl Sink<u32> for LastValueTable {
     }
 
     async fn write(&self, _: Tuple<'_, u32>) -> Result<()> {
-        unreachable!("it takes whole batches")
+        unreachable!("the sink takes whole batches")
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<u32>>) {

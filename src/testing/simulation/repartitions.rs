@@ -122,7 +122,7 @@ impl SimWorld {
         self.scheduler
             .within(Duration::from_secs(600), worker.task)
             .await
-            .expect("it never ends")
+            .expect("the worker never ends")
             .unwrap();
         worker.progress.summary()
     }
@@ -131,12 +131,49 @@ impl SimWorld {
 /// Runs workers under random faults, and checks that each tuple crossed once and in order.
 async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let has_files = seed % 3 != 2;
-    let random = world.scheduler.clone();
     let table = CountTable::default();
     world.options.max_retries = 1000;
     world.options.memory = 200_000;
     let injector = FaultInjector { network: world.network.clone(), fails_records: true };
     let job = || wire(&injector, &table, has_files);
+
+    let mut expected = run_faulty_rounds(&world, &job, has_files).await;
+    world.run_to_end(job()).await;
+
+    let rows = table.0.lock().clone();
+    let mut arrived = Vec::from_iter(
+        rows.iter().map(|&(number, _, partition, offset)| (number, partition, offset)),
+    );
+    arrived.sort_by_key(|&(number, partition, _)| (number, partition));
+    expected.sort();
+    assert_eq!(arrived, expected, "a tuple is lost, doubled or out of order");
+    for partition in PARTITIONS {
+        world.broker.with(REPARTITION, partition, |log| {
+            assert!(log.messages.is_empty(), "the repartition topic is not trimmed")
+        });
+    }
+    if has_files {
+        check_files(&world, &rows, &expected);
+        let audit = world.audit(job()).await;
+        let roots =
+            BTreeSet::from_iter(expected.iter().map(|&(_, partition, offset)| (partition, offset)));
+        assert!(audit.faults.is_empty(), "{:?}", audit.faults);
+        assert_eq!(audit.repartitions[0].arrived, roots.len() as u64);
+        assert_eq!(audit.repartitions[0].on_the_way, 0);
+    }
+}
+
+/// A number that must cross the repartition, and the partition and offset of its source record.
+type ExpectedTuple = (u32, i32, i64);
+
+/// Runs 40 rounds of input and one random event each, on a faulty network. Then kills the workers,
+/// and waits until no call is pending. Returns the tuples that the input must yield.
+async fn run_faulty_rounds(
+    world: &SimWorld,
+    job: &impl Fn() -> Topology,
+    has_files: bool,
+) -> Vec<ExpectedTuple> {
+    let random = &world.scheduler;
     let random_partitions =
         || Vec::from_iter(PARTITIONS.into_iter().filter(|_| random.below(3) > 0));
     let mut workers = Vec::<SimWorker>::new();
@@ -144,15 +181,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     world.broker.with(TOPIC, 2, |_| ());
     world.network.set_faulty(true);
     for _ in 0..40 {
-        for _ in 0..random.below(20) {
-            let partition = random.below(3) as i32;
-            let number = random.below(300) as u32;
-            let offset = world.broker.with(TOPIC, partition, |log| log.end);
-            expected.extend(
-                fan(number).into_iter().flatten().map(|number| (number, partition, offset)),
-            );
-            world.send(partition, number);
-        }
+        send_numbers(world, &mut expected);
         world.sleep(random.below(4000) as f64 / 1000.0).await;
         workers.retain(|worker| !worker.process.is_dead());
         let victim = random.below(workers.len().max(1) as u64) as usize;
@@ -165,7 +194,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
             0..=2 if has_files && workers.len() < 3 => workers
                 .push(world.start_both(job(), &random_partitions(), &random_partitions()).await),
             3 | 4 => workers[victim].process.kill_after(steps),
-            5 => workers.swap_remove(victim).stop_unless_killed(&random).await,
+            5 => workers.swap_remove(victim).stop_unless_killed(random).await,
             6 => workers[victim].assign(&random_partitions()).await,
             7 => {
                 workers[victim]
@@ -183,18 +212,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
             9 | 10 => {
                 workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60)))
             }
-            11 if has_files => {
-                let reliable = Network::new(random.clone());
-                let audit =
-                    audit::audit(&world.admin_in(job(), &random, &reliable), &Default::default())
-                        .await
-                        .unwrap();
-                assert!(
-                    audit.faults.is_empty(),
-                    "an audit beside the workers found {:?}",
-                    audit.faults
-                );
-            }
+            11 if has_files => audit_beside_workers(world, job).await,
             _ => {}
         }
     }
@@ -205,41 +223,45 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     drop(workers);
     world.network.set_faulty(false);
     random.sleep(2 * Network::LONGEST_DELAY).await;
-    world.run_to_end(job()).await;
+    expected
+}
 
-    let rows = table.0.lock().clone();
-    let mut arrived = Vec::from_iter(
-        rows.iter().map(|&(number, _, partition, offset)| (number, partition, offset)),
+/// Sends up to 19 random numbers, and adds the tuples that they must yield to `expected`.
+fn send_numbers(world: &SimWorld, expected: &mut Vec<ExpectedTuple>) {
+    let random = &world.scheduler;
+    for _ in 0..random.below(20) {
+        let partition = random.below(3) as i32;
+        let number = random.below(300) as u32;
+        let offset = world.broker.with(TOPIC, partition, |log| log.end);
+        for copy in fan(number).unwrap_or_default() {
+            expected.push((copy, partition, offset));
+        }
+        world.send(partition, number);
+    }
+}
+
+/// Asserts that an audit on a reliable network finds no fault while the workers run.
+async fn audit_beside_workers(world: &SimWorld, job: &impl Fn() -> Topology) {
+    let reliable = Network::new(world.scheduler.clone());
+    let admin = world.admin_in(job(), &world.scheduler, &reliable);
+    let faults = audit::audit(&admin, &Default::default()).await.unwrap().faults;
+    assert!(faults.is_empty(), "an audit beside the workers found {faults:?}");
+}
+
+/// Asserts that one file sink has the table's rows, and the other has each number once.
+fn check_files(world: &SimWorld, rows: &BTreeSet<CountRow>, expected: &[ExpectedTuple]) {
+    let mut in_files = Vec::from_iter(
+        world.lines("all/").iter().map(|line| serde_json::from_str::<CountRow>(line).unwrap()),
     );
-    arrived.sort_by_key(|&(number, partition, _)| (number, partition));
-    expected.sort();
-    assert_eq!(arrived, expected, "a tuple is lost, doubled or out of order");
-    for partition in PARTITIONS {
-        world.broker.with(REPARTITION, partition, |log| {
-            assert!(log.messages.is_empty(), "it is not trimmed")
-        });
-    }
-    if has_files {
-        let mut in_files = Vec::from_iter(
-            world.lines("all/").iter().map(|line| serde_json::from_str::<CountRow>(line).unwrap()),
-        );
-        in_files.sort();
-        assert!(in_files.iter().eq(&rows), "files differ");
-        let mut distinct =
-            Vec::from_iter(world.lines("in/").iter().map(|line| line.parse::<u32>().unwrap()));
-        distinct.sort();
-        assert!(
-            distinct.into_iter().eq(BTreeSet::from_iter(expected.iter().map(|sent| sent.0))),
-            "dedup is not exact"
-        );
-        let audit = world.audit(job()).await;
-        let roots = BTreeSet::from_iter(expected.iter().map(|sent| (sent.1, sent.2)));
-        assert!(audit.faults.is_empty(), "{:?}", audit.faults);
-        assert_eq!(
-            (audit.repartitions[0].arrived, audit.repartitions[0].on_the_way),
-            (roots.len() as u64, 0)
-        );
-    }
+    in_files.sort();
+    assert!(in_files.iter().eq(rows), "files differ");
+    let mut distinct =
+        Vec::from_iter(world.lines("in/").iter().map(|line| line.parse::<u32>().unwrap()));
+    distinct.sort();
+    assert!(
+        distinct.into_iter().eq(BTreeSet::from_iter(expected.iter().map(|&(number, ..)| number))),
+        "dedup is not exact"
+    );
 }
 
 #[test]
@@ -355,7 +377,7 @@ fn the_audit_finds_what_a_bolt_that_is_not_deterministic_has_lost() {
             topology(|messages| {
                 let numbers = messages
                     .bolt("parse", ParseJson::<u32>::new)
-                    .filter("fickle", move |&n| n != skipped.load(Relaxed));
+                    .filter("drop-one", move |&n| n != skipped.load(Relaxed));
                 numbers
                     .repartition_with("repartition", Repartition::by_value(|_| 0).partitions(3))
                     .sink("files", files("out", ""));

@@ -29,7 +29,7 @@ impl SimWorld {
         let worker = self.spawn_worker(SimulatedProcess::new(&self.scheduler), topology);
         self.scheduler.within(Duration::from_secs(60), worker.assign(&PARTITIONS)).await;
         let ended = self.scheduler.within(Duration::from_secs(600), worker.task).await;
-        ended.expect("it was not refused").unwrap_err().to_string()
+        ended.expect("the worker was not refused").unwrap_err().to_string()
     }
 
     async fn adopt(&self, topology: Topology, starts_again: bool) {
@@ -54,7 +54,7 @@ fn other_job() -> Topology {
     topology(|messages| messages.bolt("text", ParseText::new).sink("files", elsewhere))
 }
 
-/// Runs a worker while those changes happen at random, and checks its output against the model.
+/// Runs a worker while its surroundings change at random, and checks its output against the model.
 /// Half of the runs have no ledger, and half begin on a broker without topic ids.
 async fn run_with_faults(mut world: SimWorld, seed: u64) {
     let has_files = seed.is_multiple_of(2);
@@ -73,6 +73,23 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     job.send(20);
     world.catch_up(job.topology()).await;
 
+    run_faulty_rounds(&world, &mut job, has_files, &real_id).await;
+    world.report_topic_id(&real_id);
+    job.finish().await;
+    assert!(world.published("other").is_empty() && world.published("moved").is_empty());
+
+    world.expire_offsets();
+    assert_eq!(world.catch_up(job.topology()).await.read, 0, "records were sent again");
+    job.send(20);
+    job.finish().await;
+    world.report_topic_id(&random.unique_id());
+    assert!(world.refusal(job.topology()).await.contains("deleted and recreated"));
+}
+
+/// Runs 40 rounds of input and one random change each, on a faulty network. Then kills the worker,
+/// and waits until no call is pending.
+async fn run_faulty_rounds(world: &SimWorld, job: &mut ModelJob, has_files: bool, real_id: &str) {
+    let random = &world.scheduler;
     world.network.set_faulty(true);
     let mut worker = world.start(job.topology(), &PARTITIONS).await;
     for _ in 0..40 {
@@ -84,7 +101,7 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
             }
             0 | 1 => worker.process.kill_after(random.below(300)),
             2 | 3 => world.expire_offsets(),
-            4 => world.report_topic_id(&real_id),
+            4 => world.report_topic_id(real_id),
             // During a rolling upgrade, some brokers still report no topic id.
             5 => world.report_topic_id(UNKNOWN_ID),
             6 => assert!(world.refusal(other_job()).await.contains("belongs to a job")),
@@ -96,21 +113,11 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     }
     assert!(
         worker.process.is_dead() || (&mut worker.task).now_or_never().is_none(),
-        "it has given up"
+        "the worker has given up"
     );
     drop(worker);
     world.network.set_faulty(false);
     random.sleep(2 * Network::LONGEST_DELAY).await;
-    world.report_topic_id(&real_id);
-    job.finish().await;
-    assert!(world.published("other").is_empty() && world.published("moved").is_empty());
-
-    world.expire_offsets();
-    assert_eq!(world.catch_up(job.topology()).await.read, 0, "records were sent again");
-    job.send(20);
-    job.finish().await;
-    world.report_topic_id(&random.unique_id());
-    assert!(world.refusal(job.topology()).await.contains("deleted and recreated"));
 }
 
 #[test]

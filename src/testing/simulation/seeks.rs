@@ -209,11 +209,11 @@ fn restarts_do_not_get_a_bad_deploy_past_the_limit_on_rejects() {
                 errors.iter().all(|error| error.contains("offset 205, by `parse`")),
                 "{errors:?}"
             );
-            let letters = world.dead_letters.all().len();
+            let dead_letters = world.dead_letters.all().len();
             (0..2000).for_each(|_| world.send(0, "bad"));
             assert!(
                 world.start(job(), &[0]).await.task.await.is_err()
-                    && world.dead_letters.all().len() < letters + 64
+                    && world.dead_letters.all().len() < dead_letters + 64
             );
             world.options.reject_limit = Some(RejectLimit { share: 1.0, burst: 5 });
             assert_eq!(world.catch_up(job()).await.dead_letters, 2005);

@@ -1,5 +1,5 @@
-//! Tests of scale: that one worker spreads out the rolls of many topics and isolates their
-//! failures, and how many workers one ledger can take.
+//! Tests of scale: that one worker spreads out the rolls (the closing and committing of files) of
+//! many topics and isolates their failures, and how many workers one ledger can take.
 
 use std::collections::BTreeSet;
 

@@ -6,7 +6,7 @@ Files in FOLDER control it:
 
 - While `down` exists, it answers 503.
 - While `hung` exists, it does not answer.
-- `login` holds the only Authorization header that it accepts.
+- `authorization` holds the only Authorization header that it accepts.
 - `contexts` maps subjects to the schemas that they have in contexts of their own, each with the id 1.
 
 It appends the path of each GET request to the file `asked`.
@@ -60,13 +60,13 @@ class Registry(BaseHTTPRequestHandler):
             print(self.path, file=asked)
         while (folder / "hung").exists():
             time.sleep(0.1)
-        login = folder / "login"
+        authorization = folder / "authorization"
         contexts = json.loads((folder / "contexts").read_text()) if (folder / "contexts").exists() else {}
         [asked_subject] = parse_qs(urlsplit(self.path).query).get("subject", [None])
         match self.names():
             case _ if (folder / "down").exists():
                 self.refuse(503)
-            case _ if login.exists() and self.headers["Authorization"] != login.read_text():
+            case _ if authorization.exists() and self.headers["Authorization"] != authorization.read_text():
                 self.refuse(401)
             case ["schemas", "ids", "1"] if asked_subject in contexts:
                 self.answer(200, {"schema": json.dumps(contexts[asked_subject])})

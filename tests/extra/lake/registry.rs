@@ -98,7 +98,7 @@ fn the_registry_takes_tls_and_credentials_and_wrong_ones_are_named() {
     let ca = file("ca", "ca.pem");
     Topic::create(&job.name, 1);
     avro.send(&versions(), [(0, 0, click(0, 0))]);
-    job.write("login", &format!("Basic {}", BASE64_STANDARD.encode("etl:right")));
+    job.write("authorization", &format!("Basic {}", BASE64_STANDARD.encode("etl:right")));
     let cases = [
         (String::new(), "`parse.tls.ca`"),
         (file("ca", "stranger.pem"), "`parse.tls.ca`"),
@@ -121,7 +121,7 @@ fn the_registry_takes_tls_and_credentials_and_wrong_ones_are_named() {
         ))["written"]["lines"],
         1
     );
-    job.write("login", "Bearer right");
+    job.write("authorization", "Bearer right");
     job.report(&format!(
         "validate {ca} --set parse.token=right --set parse.registry=https://127.0.0.1:1,{}",
         avro.url

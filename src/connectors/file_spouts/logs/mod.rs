@@ -22,7 +22,7 @@ use self::files::{FileOnDisk, FollowedFile, LogMemory, LogRange};
 use self::identify::name_of_new;
 use super::line_reader::{LONGEST_LINE, LineReader};
 use super::spout::FileSpout;
-use super::{FileSource, MoreToFind, NewPieces, Piece, keys};
+use super::{FilePiece, FileSource, MoreToFind, NewPieces, keys};
 use crate::api::Context;
 use crate::base::{Error, Result};
 use crate::config::Section;
@@ -46,7 +46,7 @@ impl LogSpout {
     /// Creates the spout from a section with `logs`. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Logs::read(&settings))
+        Self(Logs::from_section(&settings))
     }
 }
 
@@ -71,7 +71,7 @@ struct Logs {
 }
 
 impl Logs {
-    fn read(section: &Section) -> Result<Self> {
+    fn from_section(section: &Section) -> Result<Self> {
         section.allow_declared(&[keys::LOGS, keys::POLL])?;
         let glob = |text: &str| {
             let folder = std::path::absolute(section.resolve(".")).unwrap_or_default();
@@ -102,7 +102,7 @@ impl Logs {
         seen: &FileOnDisk,
         followed: &mut FollowedFile,
         is_finished: bool,
-    ) -> io::Result<Option<Piece<LogRange>>> {
+    ) -> io::Result<Option<FilePiece<LogRange>>> {
         let start = followed.read.min(seen.size);
         let mut bytes = seen.bytes(start, LONGEST_LINE.min(seen.size - start))?;
         if start == 0
@@ -139,17 +139,126 @@ impl Logs {
             missed_since: None,
             file: followed.file.clone(),
         };
-        Ok((length > 0).then(|| Piece {
+        Ok((length > 0).then(|| FilePiece {
             file: followed.file.clone(),
             span: length as i64,
-            place: LogRange { start, hash: xxh3_64(&bytes) },
+            location: LogRange { start, hash: xxh3_64(&bytes) },
         }))
     }
+
+    /// Adds a file to the search, with a piece if the file has new lines that may be read.
+    fn search_file(
+        &self,
+        seen: &FileOnDisk,
+        mut followed: FollowedFile,
+        search: &mut LogSearch,
+        now: i64,
+        context: &Context,
+    ) {
+        let is_rotated = seen.path != Path::new(&followed.file);
+        let is_quiet = now - seen.modified_ms > LAST_WRITE_MS;
+        let is_finished = context.local_dir().is_some() || (is_rotated && is_quiet);
+        // A file is not read while an older generation of the same log has a backlog.
+        let is_waiting = search.backlogs.contains(&followed.file);
+        let has_changed = followed.read != seen.size
+            || followed.inode != seen.inode
+            || followed.missed_since.is_some();
+
+        let piece = if has_changed && !is_waiting {
+            self.advance(seen, &mut followed, is_finished)
+        } else {
+            Ok(None)
+        };
+        match piece {
+            Ok(Some(piece)) => {
+                if piece.location.start + LONGEST_LINE < seen.size {
+                    search.backlogs.insert(followed.file.clone());
+                }
+                search.pieces.push(piece);
+            }
+            Ok(None) => {
+                search.idle_files.insert(seen.path.clone(), (seen.clone(), followed.clone()));
+            }
+            // The file was just rotated. The next search will find it under its new name.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => context.warn(format!("{:?} cannot be read: {error}", seen.path)),
+        }
+
+        if followed.read > 0 {
+            search.followed.push(followed);
+        }
+    }
+}
+
+/// What one search has collected from the files on disk so far.
+#[derive(Default)]
+struct LogSearch {
+    pieces: Vec<FilePiece<LogRange>>,
+    /// The files of which anything has been read, in this search or before.
+    followed: Vec<FollowedFile>,
+    /// The next value of [`Logs::idle_files`].
+    idle_files: BTreeMap<PathBuf, (FileOnDisk, FollowedFile)>,
+    /// The names of the logs that have more new bytes than fit into one piece.
+    backlogs: BTreeSet<String>,
+}
+
+/// Returns the record for a new file of the log `name`.
+fn unread_file(name: String, seen: &FileOnDisk) -> FollowedFile {
+    FollowedFile {
+        file: name,
+        inode: seen.inode,
+        read: 0,
+        head: xxh3_64(b""),
+        tail: xxh3_64(b""),
+        missed_since: None,
+    }
+}
+
+/// Records a file's complete lines as read. Does nothing if the file is unreadable.
+fn skip_existing_lines(seen: &FileOnDisk, followed: &mut FollowedFile) {
+    let Ok(end) = seen.end_of_lines() else { return };
+    let Ok((head, tail)) = seen.samples(end) else { return };
+    followed.read = end;
+    followed.head = head;
+    followed.tail = tail;
+}
+
+/// Whether a file was removed, replaced or truncated after it was listed.
+fn was_rotated_since_listing(seen: &FileOnDisk) -> bool {
+    FileOnDisk::of(seen.path.clone(), seen.matches)
+        .is_none_or(|again| again.inode != seen.inode || again.size < seen.size)
+}
+
+/// Returns the memory after a search: the `files` on disk, and the missing files that are not yet
+/// forgotten. `recognized` has the indexes in `previous` of the files that were found again.
+fn next_memory(
+    previous: &LogMemory,
+    mut files: Vec<FollowedFile>,
+    recognized: &[Option<usize>],
+    has_backlog: bool,
+    now: i64,
+) -> LogMemory {
+    // Modification times come from the system's coarse clock, which lags slightly.
+    let mut since = previous.since.unwrap_or(jiff::Timestamp::now().as_millisecond() - 50);
+    for (index, known) in previous.files.iter().enumerate() {
+        if recognized.contains(&Some(index)) {
+            continue;
+        }
+        let missed_since = known.missed_since.unwrap_or(now);
+        // Forgetting a file advances `since`, which would exclude rotated files that still wait
+        // behind a backlog.
+        if missed_since > now - FORGET_MS || has_backlog {
+            files.push(FollowedFile { missed_since: Some(missed_since), ..known.clone() });
+        } else {
+            since = since.max(missed_since);
+        }
+    }
+    LogMemory { since: Some(since), files }
 }
 
 impl FileSource for Logs {
     type Memory = LogMemory;
-    type Place = LogRange;
+    type Location = LogRange;
 
     const VERSION: u32 = 1;
 
@@ -163,113 +272,59 @@ impl FileSource for Logs {
         context: &Context,
     ) -> Result<NewPieces<LogRange>> {
         let now = context.clock().now_ms();
-        let all = self.list_files(self.followed_paths(memory));
-        if all.is_empty() {
+        let on_disk = self.list_files(self.followed_paths(memory));
+        if on_disk.is_empty() {
             context.warn(format!(
                 "no file with content matches the `logs` of `{}` at present",
                 context.component()
             ));
         }
-        let skips = self.skips_old && memory.since.is_none() && context.has_servers();
-        let recognized = self.recognize(&all, &memory.files);
-        let mut found = NewPieces { pieces: Vec::new(), more: MoreToFind::Nothing };
-        let mut idle_files = BTreeMap::new();
-        let mut files = Vec::new();
-        let mut backlogs = BTreeSet::new();
-        let places = all.iter().zip(&recognized);
-        let places = Vec::from_iter(
-            places.filter_map(|(seen, index)| Some((&memory.files[(*index)?], &*seen.path))),
-        );
-        for (seen, index) in all.iter().zip(&recognized) {
-            let new = || {
-                Some(FollowedFile {
-                    file: name_of_new(seen, &all, &places, memory)?,
-                    inode: seen.inode,
-                    read: 0,
-                    head: xxh3_64(b""),
-                    tail: xxh3_64(b""),
-                    missed_since: None,
-                })
-            };
-            let Some(mut followed) = index.map(|index| memory.files[index].clone()).or_else(new)
-            else {
-                continue;
-            };
-            if skips
-                && let Ok(end) = seen.end_of_lines()
-                && let Ok(samples) = seen.samples(end)
-            {
-                followed.read = end;
-                (followed.head, followed.tail) = samples;
-            }
-            let is_rotated = seen.path != Path::new(&followed.file);
-            let is_finished = context.local_dir().is_some()
-                || is_rotated && now - seen.modified_ms > LAST_WRITE_MS;
-            // A file is not read while an older generation of the same log has a backlog.
-            let is_waiting = backlogs.contains(&followed.file);
-            let has_changed = followed.read != seen.size
-                || followed.inode != seen.inode
-                || followed.missed_since.is_some();
-            let is_due = has_changed && !is_waiting;
-            match is_due.then(|| self.advance(seen, &mut followed, is_finished)).transpose() {
-                Ok(Some(Some(piece))) => {
-                    if piece.place.start + LONGEST_LINE < seen.size {
-                        found.more = MoreToFind::Now;
-                        backlogs.insert(followed.file.clone());
-                    }
-                    found.pieces.push(piece);
-                }
-                Ok(_) => {
-                    idle_files.insert(seen.path.clone(), (seen.clone(), followed.clone()));
-                }
-                // The file was just rotated. The next search will find it under its new name.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => context.warn(format!("{:?} cannot be read: {error}", seen.path)),
-            }
-            if followed.read > 0 {
-                files.push(followed);
+        let skips_existing = self.skips_old && memory.since.is_none() && context.has_servers();
+        let recognized = self.recognize(&on_disk, &memory.files);
+        let mut current_paths = Vec::new();
+        for (seen, index) in on_disk.iter().zip(&recognized) {
+            if let Some(index) = *index {
+                current_paths.push((&memory.files[index], &*seen.path));
             }
         }
+
+        let mut search = LogSearch::default();
+        for (seen, index) in on_disk.iter().zip(&recognized) {
+            let mut followed = match *index {
+                Some(index) => memory.files[index].clone(),
+                None => match name_of_new(seen, &on_disk, &current_paths, memory) {
+                    Some(name) => unread_file(name, seen),
+                    None => continue,
+                },
+            };
+            if skips_existing {
+                skip_existing_lines(seen, &mut followed);
+            }
+            self.search_file(seen, followed, &mut search, now, context);
+        }
+
         // A rotation during this search could make a known file look new, so the result is
         // discarded.
-        let has_moved = |seen: &FileOnDisk| {
-            FileOnDisk::of(seen.path.clone(), seen.matches)
-                .is_none_or(|again| again.inode != seen.inode || again.size < seen.size)
-        };
-        if all.iter().any(has_moved) {
+        if on_disk.iter().any(was_rotated_since_listing) {
             return Ok(NewPieces { pieces: Vec::new(), more: MoreToFind::Soon });
         }
-        let missed = memory
-            .files
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !recognized.contains(&Some(*index)));
-        let missed = missed.map(|(_, known)| FollowedFile {
-            missed_since: known.missed_since.or(Some(now)),
-            ..known.clone()
-        });
-        // Forgetting a file advances `since`, which would exclude rotated files that still wait
-        // behind a backlog.
-        let (kept, forgotten): (Vec<_>, Vec<_>) = missed
-            .partition(|known| known.missed_since > Some(now - FORGET_MS) || !backlogs.is_empty());
-        files.extend(kept);
-        // Modification times come from the system's coarse clock, which lags slightly.
-        let since = memory.since.or(Some(jiff::Timestamp::now().as_millisecond() - 50));
-        let since = forgotten.iter().map(|known| known.missed_since).fold(since, Option::max);
-        *memory = LogMemory { since, files };
-        self.idle_files = idle_files;
-        Ok(found)
+
+        let has_backlog = !search.backlogs.is_empty();
+        *memory = next_memory(memory, search.followed, &recognized, has_backlog, now);
+        self.idle_files = search.idle_files;
+        let more = if has_backlog { MoreToFind::Now } else { MoreToFind::Nothing };
+        Ok(NewPieces { pieces: search.pieces, more })
     }
 
-    fn open(&mut self, piece: &Piece<LogRange>) -> Result<Option<LineReader>> {
+    fn open(&mut self, piece: &FilePiece<LogRange>) -> Result<Option<LineReader>> {
         let original_path = Path::new(&piece.file);
         let mut failure = None;
         // The file may be renamed again during the search, so the search runs twice.
         let elsewhere =
             (0..2).flat_map(|_| self.list_files([&*piece.file].into_iter()).into_iter().rev());
         for seen in FileOnDisk::of(original_path.to_owned(), true).into_iter().chain(elsewhere) {
-            match seen.bytes(piece.place.start, piece.span as u64) {
-                Ok(bytes) if xxh3_64(&bytes) == piece.place.hash => {
+            match seen.bytes(piece.location.start, piece.span as u64) {
+                Ok(bytes) if xxh3_64(&bytes) == piece.location.hash => {
                     return Ok(Some(LineReader::new(Box::new(Cursor::new(bytes)))));
                 }
                 Err(error) if seen.path == original_path || seen.is_rotation_of(original_path) => {

@@ -1,4 +1,4 @@
-//! What the upload spout stores in its journal: a record for each file, and the place of each
+//! What the upload spout stores in its journal: a record for each file, and the lines of each
 //! piece. Existing journals must stay readable, so the field names and the hashed keys must not
 //! change.
 
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::progress::{Prefix, Progress};
+use super::progress::{Prefix, UploadProgress};
 
 /// How long a missing file is remembered. A folder may only seem empty, as when its mount is
 /// missing.
@@ -42,12 +42,22 @@ pub(super) enum MemoryEntry {
     Format1(Option<i64>),
 }
 
+impl MemoryEntry {
+    /// Whether the file is present, and its end is held back because the file looks unfinished.
+    pub fn is_stalled(&self) -> bool {
+        match self {
+            Self::Upload(upload) => upload.stalled_since.is_some() && upload.missed_since.is_none(),
+            Self::Format1(_) => false,
+        }
+    }
+}
+
 /// What is known about one uploaded file.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct UploadRecord {
     /// The file's size and time when it was last scanned.
     pub stamp: FileStamp,
-    pub progress: Progress,
+    pub progress: UploadProgress,
     /// While the file looks unfinished, when it was first seen with this stamp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled_since: Option<i64>,

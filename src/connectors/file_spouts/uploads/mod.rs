@@ -29,10 +29,10 @@ use self::memory::{
     FileStamp, MemoryEntry, UploadMemory, UploadRange, UploadRecord, forget_missing, path_key,
     recall, stamp_key,
 };
-use self::progress::{Scan, begins_with, longest_prefix};
+use self::progress::{UploadScan, begins_with, longest_prefix};
 use super::line_reader::LineReader;
 use super::spout::{FileSpout, give_up};
-use super::{FileSource, MoreToFind, NewPieces, Piece};
+use super::{FilePiece, FileSource, MoreToFind, NewPieces};
 use crate::api::Context;
 use crate::base::{Error, Result};
 use crate::config::Section;
@@ -57,7 +57,7 @@ impl UploadSpout {
     /// Creates the spout from a section with `uploads`. An error in the section is reported by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self(Uploads::read(&settings))
+        Self(Uploads::from_section(&settings))
     }
 }
 
@@ -136,9 +136,10 @@ impl Uploads {
         before: Option<UploadRecord>,
         stalled_since: Option<i64>,
         context: &Context,
-    ) -> Result<(UploadRecord, Option<Piece<UploadRange>>)> {
+    ) -> Result<(UploadRecord, Option<FilePiece<UploadRange>>)> {
         let progress_before = before.map(|upload| upload.progress).unwrap_or_default();
-        let scan = Scan::of(self.open_lines(file, stamp.size, 0..u64::MAX)?, &progress_before);
+        let scan =
+            UploadScan::of(self.open_lines(file, stamp.size, 0..u64::MAX)?, &progress_before);
         let scan = scan.map_err(|error| Error::unavailable(format!("{file:?}: {error}")))?;
         let stalled_since = stalled_since.filter(|_| scan.looks_unfinished(&progress_before));
         match (&scan.damage, stalled_since) {
@@ -147,7 +148,7 @@ impl Uploads {
                     "{file:?} looks unfinished, so its end is held back until the upload continues"
                 )
             }
-            (Some(error), None) => give_up(context, file, &format!("it is damaged: {error}")),
+            (Some(error), None) => give_up(context, file, &format!("the file is damaged: {error}")),
             (None, None) => {}
         }
         let mut upload =
@@ -162,15 +163,39 @@ impl Uploads {
             .is_some_and(|before| before.missed_since.is_some() && before.stamp != stamp)
             && progress.read == progress_before.read;
         let first = scan.known_lines.filter(|_| !is_repeated).unwrap_or(0);
-        let place = UploadRange { stamp, lines: Some((first, progress.read)) };
+        let location = UploadRange { stamp, lines: Some((first, progress.read)) };
         let span = progress.read.lines.saturating_sub(first) as i64;
-        Ok((upload, (span > 0).then(|| Piece { file: file.to_owned(), span, place })))
+        Ok((upload, (span > 0).then(|| FilePiece { file: file.to_owned(), span, location })))
     }
+}
+
+/// Returns the records of the files that may have been moved, by their stamps: the files that are
+/// missing, and the files whose path has another stamp, since a new file may have taken that path.
+fn missing_uploads(
+    memory: &UploadMemory,
+    candidates: &[Candidate],
+) -> BTreeMap<FileStamp, UploadRecord> {
+    let mut missing = BTreeMap::new();
+    for entry in memory.values() {
+        if let MemoryEntry::Upload(upload) = entry
+            && upload.missed_since.is_some()
+        {
+            missing.insert(upload.stamp, *upload);
+        }
+    }
+    for candidate in candidates {
+        if let Some(upload) = recall(memory, &candidate.path)
+            && upload.stamp != candidate.stamp
+        {
+            missing.insert(upload.stamp, upload);
+        }
+    }
+    missing
 }
 
 impl FileSource for Uploads {
     type Memory = UploadMemory;
-    type Place = UploadRange;
+    type Location = UploadRange;
 
     const VERSION: u32 = 2;
 
@@ -185,22 +210,14 @@ impl FileSource for Uploads {
     ) -> Result<NewPieces<UploadRange>> {
         let candidates = self.candidates()?;
         let now = context.clock().now_ms();
-        let quiet = if context.local_dir().is_some() { 0 } else { self.quiet.as_millis() as i64 };
+        let quiet_ms =
+            if context.local_dir().is_some() { 0 } else { self.quiet.as_millis() as i64 };
         let keys = candidates
             .iter()
             .flat_map(|file| [path_key(&file.path), stamp_key(&file.path, file.stamp)]);
         forget_missing(memory, &keys.collect(), now);
+        let missing = missing_uploads(memory, &candidates);
 
-        let missing = memory.values().filter_map(|entry| match entry {
-            MemoryEntry::Upload(upload) => upload.missed_since.map(|_| (upload.stamp, *upload)),
-            MemoryEntry::Format1(_) => None,
-        });
-        let mut missing = BTreeMap::from_iter(missing);
-        // A new file may already have taken the path of a file that was moved.
-        for Candidate { path: file, stamp, .. } in &candidates {
-            let replaced = recall(memory, file).filter(|upload| upload.stamp != *stamp);
-            missing.extend(replaced.map(|upload| (upload.stamp, upload)));
-        }
         let mut found = NewPieces { pieces: Vec::new(), more: MoreToFind::Nothing };
         let mut waiting = BTreeMap::new();
         let mut bytes_read = 0;
@@ -210,59 +227,62 @@ impl FileSource for Uploads {
             let was_read_in_format_1 = memory.contains_key(&stamp_key(&file, stamp));
             // The server's clock may be wrong, so the quiet time is measured by this worker's
             // clock.
+            let stalled_since = unchanged.and_then(|upload| upload.stalled_since);
             let waiting_since = self.waiting.get(&(file.clone(), stamp)).copied();
-            let since =
-                unchanged.and_then(|upload| upload.stalled_since).or(waiting_since).unwrap_or(now);
+            let since = stalled_since.or(waiting_since).unwrap_or(now);
+            let unchanged_ms = now - since;
             let is_finished = is_marked
                 || was_read_in_format_1
-                || now - since >= STALL_LIMIT_IN_QUIET_TIMES * quiet;
-            if let Some(upload) =
-                unchanged.filter(|upload| upload.stalled_since.is_none() || !is_finished)
+                || unchanged_ms >= STALL_LIMIT_IN_QUIET_TIMES * quiet_ms;
+
+            // An unchanged file is scanned again only to release an end that was held back.
+            let releases_end = stalled_since.is_some() && is_finished;
+            if let Some(upload) = unchanged
+                && !releases_end
             {
-                memory.insert(
-                    path_key(&file),
-                    MemoryEntry::Upload(UploadRecord { missed_since: None, ..upload }),
-                );
+                let present = UploadRecord { missed_since: None, ..upload };
+                memory.insert(path_key(&file), MemoryEntry::Upload(present));
                 continue;
             }
+
             waiting.insert((file.clone(), stamp), since);
-            if found.pieces.len() >= FILES_IN_A_PAGE || bytes_read >= BYTES_IN_A_PAGE {
+            let is_page_full =
+                found.pieces.len() >= FILES_IN_A_PAGE || bytes_read >= BYTES_IN_A_PAGE;
+            if is_page_full {
                 found.more = MoreToFind::Now;
-            } else if is_finished || now - since >= quiet {
-                let before = match recorded {
-                    Some(recorded) => Ok(Some(recorded)),
-                    None => self.find_origin(&file, stamp, since, &missing),
-                };
-                let unfinished_since = (!is_finished).then_some(since);
-                let advanced = before.and_then(|before| {
-                    self.advance(&file, stamp, before, unfinished_since, context)
-                });
-                let (upload, piece) = match advanced {
-                    // An unreadable file does not hold back the pieces found before it.
-                    Err(_) if !found.pieces.is_empty() => break,
-                    advanced => advanced?,
-                };
-                memory.remove(&stamp_key(&file, stamp));
-                memory.insert(path_key(&file), MemoryEntry::Upload(upload));
-                found.pieces.extend(piece.filter(|_| !was_read_in_format_1));
-                bytes_read += stamp.size;
-            } else if found.more == MoreToFind::Nothing {
-                found.more = MoreToFind::Soon;
+                continue;
             }
+            if !is_finished && unchanged_ms < quiet_ms {
+                if found.more == MoreToFind::Nothing {
+                    found.more = MoreToFind::Soon;
+                }
+                continue;
+            }
+
+            let before = match recorded {
+                Some(recorded) => Ok(Some(recorded)),
+                None => self.find_origin(&file, stamp, since, &missing),
+            };
+            let unfinished_since = (!is_finished).then_some(since);
+            let advanced = before
+                .and_then(|before| self.advance(&file, stamp, before, unfinished_since, context));
+            let (upload, piece) = match advanced {
+                Ok(advanced) => advanced,
+                // An unreadable file does not hold back the pieces found before it.
+                Err(_) if !found.pieces.is_empty() => break,
+                Err(error) => return Err(error),
+            };
+            memory.remove(&stamp_key(&file, stamp));
+            memory.insert(path_key(&file), MemoryEntry::Upload(upload));
+            if !was_read_in_format_1 {
+                found.pieces.extend(piece);
+            }
+            bytes_read += stamp.size;
         }
         self.waiting = waiting;
-        let is_stalled = |entry: &MemoryEntry| {
-            matches!(
-                entry,
-                MemoryEntry::Upload(UploadRecord {
-                    stalled_since: Some(_),
-                    missed_since: None,
-                    ..
-                })
-            )
-        };
+
         // `--until-end` must not end while a file's last line is held back.
-        if found.more == MoreToFind::Nothing && memory.values().any(is_stalled) {
+        if found.more == MoreToFind::Nothing && memory.values().any(MemoryEntry::is_stalled) {
             found.more = MoreToFind::Soon;
         }
         Ok(found)
@@ -270,22 +290,24 @@ impl FileSource for Uploads {
 
     fn open(
         &mut self,
-        Piece { file, place, .. }: &Piece<UploadRange>,
+        FilePiece { file, location, .. }: &FilePiece<UploadRange>,
     ) -> Result<Option<LineReader>> {
-        let FileStamp { size, modified_ms } = place.stamp;
+        let FileStamp { size, modified_ms } = location.stamp;
         let (file, (size_now, modified_now)) = match self.folder.stamp(file)? {
             Some(stamp) => (file.clone(), stamp),
             // The file may have been moved. Its lines are not emitted again under the new path, so
             // they must be read from there.
-            None => match self.candidates()?.into_iter().find(|other| other.stamp == place.stamp) {
-                Some(moved) if place.lines.is_some() => (moved.path, (size, i64::MIN)),
-                _ => return Ok(None),
-            },
+            None => {
+                match self.candidates()?.into_iter().find(|other| other.stamp == location.stamp) {
+                    Some(moved) if location.lines.is_some() => (moved.path, (size, i64::MIN)),
+                    _ => return Ok(None),
+                }
+            }
         };
         // S3 reports milliseconds in a listing, but only seconds for a single object.
         let is_unchanged =
             size_now == size && [modified_ms, modified_ms / 1000 * 1000].contains(&modified_now);
-        let Some((first, through)) = place.lines else {
+        let Some((first, through)) = location.lines else {
             return is_unchanged.then(|| self.open_lines(&file, size, 0..u64::MAX)).transpose();
         };
         let size = size.min(size_now);

@@ -1,6 +1,6 @@
-//! Works out which lines of an upload are new, by comparing a [`Scan`] of the file with its stored
-//! [`Progress`]. A file that has grown or was only touched continues after the lines already
-//! emitted. A file with different content is read from its start.
+//! Works out which lines of an upload are new, by comparing a [`UploadScan`] of the file with its
+//! stored [`UploadProgress`]. A file that has grown or was only touched continues after the lines
+//! already emitted. A file with different content is read from its start.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -30,7 +30,7 @@ impl Prefix {
 
 /// The lines of one path that have been put into pieces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct UploadProgress {
     /// All of those lines.
     pub read: Prefix,
     /// `read` without its last line, if that line had no line break and so may have been
@@ -41,7 +41,7 @@ pub(super) struct Progress {
     head: Prefix,
 }
 
-impl Progress {
+impl UploadProgress {
     /// Returns the lines that were read with their line breaks.
     pub fn whole_lines(&self) -> Prefix {
         self.ended.unwrap_or(self.read)
@@ -49,7 +49,7 @@ impl Progress {
 }
 
 /// The result of reading a file from start to end.
-pub(super) struct Scan {
+pub(super) struct UploadScan {
     all: Prefix,
     /// The lines that end with a line break.
     ended: Prefix,
@@ -64,8 +64,8 @@ pub(super) struct Scan {
     pub damage: Option<io::Error>,
 }
 
-impl Scan {
-    pub fn of(mut line_reader: LineReader, before: &Progress) -> io::Result<Self> {
+impl UploadScan {
+    pub fn of(mut line_reader: LineReader, before: &UploadProgress) -> io::Result<Self> {
         let nothing = Prefix::default();
         let mut scan = Self {
             all: nothing,
@@ -99,7 +99,7 @@ impl Scan {
     }
 
     /// Whether the file may be the first part of a repeated upload of the same content.
-    fn may_repeat(&self, before: &Progress) -> bool {
+    fn may_repeat(&self, before: &UploadProgress) -> bool {
         let is_too_short_to_tell = self.ended.lines < before.head.lines && self.may_be_cut_off;
         let begins_alike = self.has_known_head || is_too_short_to_tell;
         self.known_lines.is_none()
@@ -109,12 +109,12 @@ impl Scan {
     }
 
     /// Whether the writer may merely have stalled, so that the file's end should be held back.
-    pub fn looks_unfinished(&self, before: &Progress) -> bool {
+    pub fn looks_unfinished(&self, before: &UploadProgress) -> bool {
         self.may_be_cut_off || self.damage.is_some() || self.may_repeat(before)
     }
 
     /// Returns the progress after this scan, or `None` if no lines may be emitted yet.
-    pub fn progress(&self, before: &Progress, is_finished: bool) -> Option<Progress> {
+    pub fn progress(&self, before: &UploadProgress, is_finished: bool) -> Option<UploadProgress> {
         if !is_finished && self.may_repeat(before) {
             return None;
         }
@@ -122,7 +122,7 @@ impl Scan {
             self.may_be_cut_off && !is_finished && self.known_lines != Some(self.all.lines);
         let read = if holds_end_back { self.ended } else { self.all };
         let ended = (read != self.ended).then_some(self.ended);
-        Some(Progress { read, ended, head: self.head })
+        Some(UploadProgress { read, ended, head: self.head })
     }
 }
 

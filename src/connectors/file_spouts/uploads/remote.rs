@@ -17,11 +17,11 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    pub const DEADLINE: Duration = Duration::from_secs(30);
+    pub const IO_TIMEOUT: Duration = Duration::from_secs(30);
 
     /// Reads the `uploads` URL and the credentials. `scheme` is also the name of a cargo feature,
     /// and `is_built` says whether the program has that feature.
-    pub fn read(
+    pub fn from_section(
         section: &Section,
         scheme: &str,
         is_built: bool,
@@ -66,10 +66,10 @@ impl Remote {
     pub fn connect(address: impl std::net::ToSocketAddrs) -> io::Result<std::net::TcpStream> {
         let mut attempts = address
             .to_socket_addrs()?
-            .map(|address| std::net::TcpStream::connect_timeout(&address, Self::DEADLINE));
+            .map(|address| std::net::TcpStream::connect_timeout(&address, Self::IO_TIMEOUT));
         let first = attempts.next().ok_or(io::ErrorKind::NotFound)?;
         let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
-        stream.set_read_timeout(Some(Self::DEADLINE))?;
-        stream.set_write_timeout(Some(Self::DEADLINE)).map(|()| stream)
+        stream.set_read_timeout(Some(Self::IO_TIMEOUT))?;
+        stream.set_write_timeout(Some(Self::IO_TIMEOUT)).map(|()| stream)
     }
 }

@@ -15,7 +15,7 @@ use crate::stores::StoreAccess;
 use crate::stores::location::Location;
 
 impl Uploads {
-    pub(super) fn read(section: &Section) -> Result<Self> {
+    pub(super) fn from_section(section: &Section) -> Result<Self> {
         let (folder, is_remote) = open_folder(section)?;
         let marker = section.parse("marker", |text| {
             Some(text.to_owned())
@@ -40,30 +40,31 @@ impl Uploads {
 
 /// Opens the folder that `uploads` names. Also returns whether the folder is on a server.
 fn open_folder(section: &Section) -> Result<(Box<dyn UploadFolder>, bool)> {
-    let place =
+    let location =
         section.text("uploads")?.ok_or_else(|| section.missing("uploads", "\"incoming\""))?;
     let allow = |recorded: &[Keys]| {
         section.allow_declared(&[&[keys::UPLOADS, keys::POLL], recorded].concat())
     };
-    let scheme = place.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let scheme = location.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
     let remote: Box<dyn UploadFolder> = match scheme.as_deref() {
         None => {
-            return allow(&[]).map(|()| (Box::new(DiskFolder(section.resolve(place))) as _, false));
+            return allow(&[])
+                .map(|()| (Box::new(DiskFolder(section.resolve(location))) as _, false));
         }
         Some("ftp") => {
             allow(&[keys::FTP])?;
-            let _remote = Remote::read(section, "ftp", cfg!(feature = "ftp"), 21)?;
+            let _remote = Remote::from_section(section, "ftp", cfg!(feature = "ftp"), 21)?;
             cfg_select! {
                 feature = "ftp" => Box::new(super::ftp::Ftp::new(_remote)),
-                _ => unreachable!("its URL is refused"),
+                _ => unreachable!("`Remote::from_section` refuses a scheme that is not built"),
             }
         }
         Some("sftp") => {
             allow(&[keys::FTP, keys::SFTP])?;
-            let _remote = Remote::read(section, "sftp", cfg!(feature = "sftp"), 22)?;
+            let _remote = Remote::from_section(section, "sftp", cfg!(feature = "sftp"), 22)?;
             cfg_select! {
                 feature = "sftp" => Box::new(super::sftp::Sftp::new(_remote, section)?),
-                _ => unreachable!("its URL is refused"),
+                _ => unreachable!("`Remote::from_section` refuses a scheme that is not built"),
             }
         }
         Some(_) => {

@@ -52,7 +52,7 @@ impl Sftp {
         let Remote { host, port, username, password, .. } = &self.remote;
         let mut session = Session::new()?;
         session.set_tcp_stream(Remote::connect((&**host, *port))?);
-        session.set_timeout(Remote::DEADLINE.as_millis() as u32);
+        session.set_timeout(Remote::IO_TIMEOUT.as_millis() as u32);
         session.method_pref(MethodType::HostKey, HOST_KEYS)?;
         session.handshake()?;
         let fingerprint = format!(
@@ -62,7 +62,7 @@ impl Sftp {
         );
         if !self.host_keys.contains(&fingerprint) {
             return Err(Error::fatal(format!(
-                "its key is {fingerprint}; if that is the server's, put it in `host_key`"
+                "the server presents the unknown key {fingerprint}; if that is the right key, put it in `host_key`"
             )));
         }
         let username = username.as_deref().unwrap_or_default();

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::messages::{Plan, holds};
+use super::messages::{SlotPlan, holds};
 use crate::connectors::kafka::settings::Settings;
 use crate::spi::feed::{Feed, FeedEvent};
 use crate::spi::source::{Assignment, GroupEvent, GroupListener, PlanStatus, RevokeGuard};
@@ -27,7 +27,7 @@ struct AssignmentState {
     listener: Option<GroupListener>,
     /// This worker's slots. `None` until the consumer group has made its first assignment.
     slots: Option<BTreeSet<i32>>,
-    plan: Option<Arc<Plan>>,
+    plan: Option<Arc<SlotPlan>>,
     /// The partitions that this worker should read.
     held: Assignment,
     /// The assignment from before each change that the engine is still applying. The weak reference
@@ -80,7 +80,7 @@ impl SlotAssignment {
     }
 
     /// Applies a new plan.
-    pub(super) fn follow(&self, plan: Plan) {
+    pub(super) fn follow(&self, plan: SlotPlan) {
         let state = &mut *self.state.lock();
         if state.plan.as_ref().is_none_or(|old| old.reason != plan.reason) {
             tracing::info!("plan {}: {}", plan.number, plan.reason);
@@ -89,7 +89,7 @@ impl SlotAssignment {
         state.update(Some(Arc::new(())), &self.settings);
     }
 
-    pub(super) fn plan(&self) -> Option<Arc<Plan>> {
+    pub(super) fn plan(&self) -> Option<Arc<SlotPlan>> {
         self.state.lock().plan.clone()
     }
 

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::REPORT_EVERY;
-use super::messages::{Plan, Report, ReportedProgress, holds};
+use super::messages::{LoadReport, ReportedProgress, SlotPlan, holds};
 use super::planner::{Load, Reason, plan};
 
 /// A worker that has not reported for this long is left out of planning.
@@ -35,7 +35,7 @@ pub(super) struct Leader {
     pub slots: i32,
     isolate_after: Duration,
     /// For each worker, when its last report arrived, and that report without its partitions.
-    workers: BTreeMap<String, (Duration, Report)>,
+    workers: BTreeMap<String, (Duration, LoadReport)>,
     partition_stats: BTreeMap<String, BTreeMap<i32, PartitionStats>>,
     published_at: Duration,
     /// The earliest time at which partitions may move just to even out the load.
@@ -163,7 +163,7 @@ impl Leader {
     }
 
     /// Records a worker's report.
-    pub fn handle(&mut self, mut report: Report, now: Duration) {
+    pub fn handle(&mut self, mut report: LoadReport, now: Duration) {
         let worker = xxh3_64(report.worker.as_bytes());
         report.slots.retain(|slot| (0..self.slots).contains(slot));
         for (topic, partitions) in std::mem::take(&mut report.partitions) {
@@ -188,10 +188,10 @@ impl Leader {
     /// partition count of each source topic.
     pub fn decide(
         &mut self,
-        current: Option<&Plan>,
+        current: Option<&SlotPlan>,
         topics: &BTreeMap<String, i32>,
         now: Duration,
-    ) -> Option<Plan> {
+    ) -> Option<SlotPlan> {
         self.workers.retain(|_, (reported_at, report)| {
             now - *reported_at < REPORT_TIMEOUT && !report.slots.is_empty()
         });
@@ -212,12 +212,12 @@ impl Leader {
             return None;
         }
         self.published_at = now;
-        Some(Plan { number: next.number.saturating_add(1), ..next })
+        Some(SlotPlan { number: next.number.saturating_add(1), ..next })
     }
 
     /// Makes the plan list exactly the partitions of `topics`, and returns whether it changed. A
     /// new partition goes to the slot that its topic's name hashes to.
-    fn sync_partitions(&self, plan: &mut Plan, topics: &BTreeMap<String, i32>) -> bool {
+    fn sync_partitions(&self, plan: &mut SlotPlan, topics: &BTreeMap<String, i32>) -> bool {
         let before = plan.slots.clone();
         plan.slots.retain(|topic, _| topics.contains_key(topic));
         for (topic, &count) in topics {
@@ -247,13 +247,13 @@ impl Leader {
     }
 
     /// Runs the planner, and writes its moves into `next`. Returns whether the plan changed.
-    fn balance(&mut self, next: &mut Plan, now: Duration) -> bool {
+    fn balance(&mut self, next: &mut SlotPlan, now: Duration) -> bool {
         let Some(slot_owners) = self.slot_owners() else { return false };
         if std::mem::replace(&mut self.worker_count, self.workers.len()) != self.workers.len() {
             // The number of workers has changed, and more may be about to join.
             self.may_even_at = now + WARM_UP;
         }
-        let mut places = Vec::new();
+        let mut topic_partitions = Vec::new();
         let mut loads = Vec::new();
         let unseen = PartitionStats::default();
         for (index, (topic, slots)) in next.slots.iter().enumerate() {
@@ -275,7 +275,7 @@ impl Leader {
                     worker: slot_owners[slot as usize],
                     is_isolated,
                 });
-                places.push((topic.clone(), partition));
+                topic_partitions.push((topic.clone(), partition));
             }
         }
         let Some(reason) =
@@ -283,7 +283,8 @@ impl Leader {
         else {
             return false;
         };
-        let name = |index: usize| format!("{}:{}", places[index].0, places[index].1);
+        let name =
+            |index: usize| format!("{}:{}", topic_partitions[index].0, topic_partitions[index].1);
         next.reason = match reason {
             Reason::Isolates(index) => format!(
                 "{} is {} s behind, and gets a worker to itself",
@@ -301,7 +302,7 @@ impl Leader {
         let slots_of =
             Vec::from_iter(self.workers.values().map(|(_, report)| Vec::from_iter(&report.slots)));
         let was_isolated = std::mem::take(&mut next.isolated);
-        for ((topic, partition), load) in places.into_iter().zip(loads) {
+        for ((topic, partition), load) in topic_partitions.into_iter().zip(loads) {
             let Some(slot) = next.slots.get_mut(&topic).map(|all| &mut all[partition as usize])
             else {
                 continue;

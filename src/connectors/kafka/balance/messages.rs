@@ -1,5 +1,6 @@
-//! The messages of the slot topic, each a line of JSON: the leader's [`Plan`] and each worker's
-//! [`Report`]. Workers of different versions exchange them, so the field names must not change.
+//! The messages of the slot topic, each a line of JSON: the leader's [`SlotPlan`] and each worker's
+//! [`LoadReport`]. Workers of different versions exchange them, so the field names must not change.
+//! The [parent module](super) explains slots and the leader.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,7 @@ pub(super) const REPORTS: i32 = 1;
 
 /// An assignment of source partitions to slots. The newest plan in the topic is in force.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct SlotPlan {
     pub number: u64,
     /// Why the plan was made, for logs and the status page.
     pub reason: String,
@@ -31,27 +32,29 @@ pub(super) struct Plan {
     pub moving: Assignment,
 }
 
-impl Plan {
+impl SlotPlan {
     /// Returns the partitions that a worker with these slots should read.
     pub fn partitions_of(&self, slots: &BTreeSet<i32>) -> Assignment {
-        let own = |(topic, all): (&String, &Vec<i32>)| {
-            let held = (0..)
-                .zip(all)
-                .filter(|(p, slot)| slots.contains(slot) && !holds(&self.moving, topic, *p));
-            Some((topic.clone(), BTreeSet::from_iter(held.map(|(partition, _)| partition))))
-                .filter(|(_, own)| !own.is_empty())
-        };
-        self.slots.iter().filter_map(own).collect()
+        let mut assignment = Assignment::new();
+        for (topic, slot_by_partition) in &self.slots {
+            for (partition, slot) in (0..).zip(slot_by_partition) {
+                if slots.contains(slot) && !holds(&self.moving, topic, partition) {
+                    assignment.entry(topic.clone()).or_default().insert(partition);
+                }
+            }
+        }
+        assignment
     }
 }
 
+/// Whether `set` contains the partition.
 pub(super) fn holds(set: &Assignment, topic: &str, partition: i32) -> bool {
     set.get(topic).is_some_and(|partitions| partitions.contains(&partition))
 }
 
 /// A worker's slots, and the progress of the partitions that it reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Report {
+pub(super) struct LoadReport {
     pub worker: String,
     pub slots: BTreeSet<i32>,
     /// The number of the plan that the worker has applied, including all its revokes, or 0.
@@ -92,11 +95,11 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
 #[test]
 fn plans_and_reports_of_format_1_open_whole() {
     versioned::check_fixture("balance-plan-1.json", "version", |line| {
-        encode(&decode::<Plan>(line)?)
+        encode(&decode::<SlotPlan>(line)?)
     });
     versioned::check_fixture("balance-report-1.json", "version", |line| {
-        encode(&decode::<Report>(line)?)
+        encode(&decode::<LoadReport>(line)?)
     });
-    let plan: Plan = decode(&versioned::fixture("balance-plan-1.json")).unwrap().unwrap();
+    let plan: SlotPlan = decode(&versioned::fixture("balance-plan-1.json")).unwrap().unwrap();
     assert_eq!(plan.partitions_of(&[1].into()), [("in".to_owned(), [1].into())].into());
 }

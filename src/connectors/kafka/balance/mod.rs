@@ -5,8 +5,8 @@
 //! The worker that has slot 0 is the leader, and publishes a plan that maps each source partition
 //! to a slot. A worker reads the partitions that the newest plan puts into its slots.
 //!
-//! The output's correctness does not depend on this module: if two workers read one partition, the
-//! ledger accepts the commits of only one.
+//! A mistake here cannot corrupt a file sink: if two workers read one partition, the sink's ledger
+//! (its log of commits) accepts the commits of only one. Other sinks may then get a record twice.
 //!
 //! - This file does the I/O. `KafkaSource::join` spawns [`serve`].
 //! - `messages` defines the plans and reports.
@@ -33,8 +33,8 @@ use serde::Serialize;
 use self::assignment::MeterReading;
 pub(super) use self::assignment::SlotAssignment;
 use self::leader::Leader;
-use self::messages::{PLANS, Plan, REPORTS, Report, ReportedProgress, decode, encode};
-use super::cluster::{Cluster, DEADLINE, Detached};
+use self::messages::{LoadReport, PLANS, REPORTS, ReportedProgress, SlotPlan, decode, encode};
+use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::topics::BROKER_TIME;
 use crate::base::scheduler::Outage;
 use crate::base::{Error, Result, panic_error};
@@ -126,11 +126,11 @@ struct Balancer {
     producer: Detached<FutureProducer>,
     began: Instant,
     /// The last report that was sent, without its partitions.
-    report: Report,
+    report: LoadReport,
     /// Whether the newest plan has been read, or it is known that there is none.
     has_read_plans: bool,
     /// The last plan that was read. It is not applied until `has_read_plans` is set.
-    newest: Option<Plan>,
+    newest: Option<SlotPlan>,
     /// Set when retention has deleted the offset that `reader` was about to read.
     is_out_of_range: bool,
     /// Set while this worker has slot 0.
@@ -161,7 +161,10 @@ impl Balancer {
             reader: Detached::new(cluster.consumer(&config)?),
             producer: cluster
                 .producer(&[("compression.type", "zstd"), ("message.timeout.ms", "10000")])?,
-            report: Report { worker: uuid::Uuid::new_v4().to_string(), ..Report::default() },
+            report: LoadReport {
+                worker: uuid::Uuid::new_v4().to_string(),
+                ..LoadReport::default()
+            },
             cluster: cluster.clone(),
             slot_assignment: slot_assignment.clone(),
             began: Instant::now(),
@@ -193,14 +196,16 @@ impl Balancer {
                 reader.incremental_unassign(&list)?;
             }
             if is_wanted {
-                let (low, high) = reader.fetch_watermarks(&topic, partition, DEADLINE)?;
+                let (low, high) = reader.fetch_watermarks(&topic, partition, REQUEST_TIMEOUT)?;
                 let look_back = if partition == PLANS { LOOK_BACK } else { 1 };
                 list.set_all_offsets(Offset::Offset(low.max(high - look_back)))?;
                 reader.incremental_assign(&list)?;
             }
             Ok(())
         };
-        self.cluster.blocking(&format!("reading `{}`", self.topic), 2 * DEADLINE, change).await
+        self.cluster
+            .blocking(&format!("reading `{}`", self.topic), 2 * REQUEST_TIMEOUT, change)
+            .await
     }
 
     /// Reads new messages, takes or gives up the lead, reports if that is due, and plans if
@@ -224,7 +229,10 @@ impl Balancer {
             self.report.follows = follows;
             self.report.at_ms = now.as_millis() as u64;
             reported = self
-                .send(REPORTS, &Report { partitions: self.measure().await, ..self.report.clone() })
+                .send(
+                    REPORTS,
+                    &LoadReport { partitions: self.measure().await, ..self.report.clone() },
+                )
                 .await;
         }
         self.lead().await.and(reported.map(drop))
@@ -341,7 +349,8 @@ impl Balancer {
     async fn send(&self, partition: i32, message: &impl Serialize) -> Result<i64> {
         let payload = encode(message)?;
         let record = FutureRecord::<(), _>::to(&self.topic).partition(partition).payload(&payload);
-        let sent = self.producer.send(record, DEADLINE).await.map(|delivery| delivery.offset);
+        let sent =
+            self.producer.send(record, REQUEST_TIMEOUT).await.map(|delivery| delivery.offset);
         sent.map_err(|(error, _)| {
             self.cluster.explain(&format!("writing to `{}`", self.topic), &error)
         })

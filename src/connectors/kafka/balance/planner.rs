@@ -15,7 +15,13 @@ const AIM_PERCENT: u64 = 103;
 const WORTHWHILE_PERCENT: u64 = 96;
 /// An isolated partition has caught up when its lag is `isolate_after` divided by this.
 const CAUGHT_UP: u32 = 4;
+/// How often `even` unplaces and places partitions. `trade` makes at most this many trades for each
+/// worker.
 const ROUNDS: usize = 8;
+/// How many of the idlest workers are considered for a trade.
+const TRADE_PARTNERS: usize = 8;
+/// How many of the busiest worker's heaviest partitions are considered for a trade.
+const TRADE_PARTITIONS: usize = 256;
 
 /// The load of one partition, and the worker that has it. Topics and workers are indexes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,12 +76,12 @@ pub(super) fn plan(
 
 /// Decides which partitions are isolated. At most half of the workers are reserved for them.
 fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason> {
-    let most = workers / 2;
+    let max_reserved = workers / 2;
     let mut reserved = BTreeMap::new();
     let mut reason = None;
     for (index, load) in loads.iter_mut().enumerate().filter(|(_, load)| load.is_isolated) {
         load.is_isolated = load.lag > after / CAUGHT_UP
-            && reserved.len() < most
+            && reserved.len() < max_reserved
             && !reserved.contains_key(&load.worker);
         if load.is_isolated {
             reserved.insert(load.worker, index);
@@ -93,7 +99,7 @@ fn isolate(loads: &mut [Load], workers: usize, after: Duration) -> Option<Reason
         }
     }
     // If most workers lag, no single partition is the cause, and no worker can be spared.
-    if reserved.len() + worst.len() <= most {
+    if reserved.len() + worst.len() <= max_reserved {
         for index in worst.into_values() {
             loads[index].is_isolated = true;
             reason = Some(Reason::Isolates(index));
@@ -259,7 +265,9 @@ impl WorkerPlacement {
         for (&worker, partitions) in &self.partitions {
             for &WeightedPartition { topic, .. } in partitions {
                 let known = hosts.entry(topic).or_default();
-                known.extend((known.last() != Some(&worker)).then_some(worker));
+                if known.last() != Some(&worker) {
+                    known.push(worker);
+                }
             }
         }
         let mut unplaced = std::mem::take(&mut self.unplaced);
@@ -286,33 +294,64 @@ impl WorkerPlacement {
 
     /// Moves or swaps one partition of the busiest worker at a time, while that helps.
     fn trade(&mut self) {
-        const PARTNERS: usize = 8;
         for _ in 0..ROUNDS * self.totals.len() {
-            let (most, from) = self.busiest();
-            let trades = self.ranking.iter().take(PARTNERS).flat_map(|&(total, to)| {
-                let gap = most - total;
-                let theirs = &self.partitions[&to];
-                self.partitions[&from].iter().rev().take(256).flat_map(move |&own| {
-                    let ideal =
-                        WeightedPartition::first_of_weight(own.weight.saturating_sub(gap / 2));
-                    let backs =
-                        [None, theirs.range(..ideal).next_back(), theirs.range(ideal..).next()];
-                    backs.into_iter().filter_map(move |back| {
-                        let moved = own.weight.checked_sub(back.map_or(0, |back| back.weight))?;
-                        Some(((most - moved).max(total + moved), back.copied(), own, to))
-                    })
-                })
-            });
-            let best = (most > self.aim()).then(|| trades.min()).flatten();
-            let Some((_, back, own, to)) = best.filter(|&(after, ..)| after < most) else { return };
-            self.take(from, own);
-            self.put(to, own);
-            if let Some(back) = back {
-                self.take(to, back);
-                self.put(from, back);
+            let (busiest_total, busiest) = self.busiest();
+            if busiest_total <= self.aim() {
+                return;
+            }
+            let Some(trade) = self.best_trade(busiest, busiest_total) else { return };
+            if trade.higher_total >= busiest_total {
+                return;
+            }
+
+            self.take(busiest, trade.given);
+            self.put(trade.partner, trade.given);
+            if let Some(received) = trade.received {
+                self.take(trade.partner, received);
+                self.put(busiest, received);
             }
         }
     }
+
+    /// Returns the best trade between the busiest worker and one of the idlest workers.
+    fn best_trade(&self, busiest: usize, busiest_total: u64) -> Option<Trade> {
+        let mut best: Option<Trade> = None;
+        for &(partner_total, partner) in self.ranking.iter().take(TRADE_PARTNERS) {
+            let difference = busiest_total - partner_total;
+            let offered = &self.partitions[&partner];
+            for &given in self.partitions[&busiest].iter().rev().take(TRADE_PARTITIONS) {
+                // Moving half of the difference would make the two workers equal. So try a plain
+                // move, and swaps for the two partitions that come closest to moving that much.
+                let ideal_weight = given.weight.saturating_sub(difference / 2);
+                let ideal = WeightedPartition::first_of_weight(ideal_weight);
+                let lighter = offered.range(..ideal).next_back().copied();
+                let heavier = offered.range(ideal..).next().copied();
+                for received in [None, lighter, heavier] {
+                    let received_weight = received.map_or(0, |received| received.weight);
+                    let Some(moved) = given.weight.checked_sub(received_weight) else { continue };
+                    let higher_total = (busiest_total - moved).max(partner_total + moved);
+                    let trade = Trade { higher_total, received, given, partner };
+                    if best.is_none_or(|best| trade < best) {
+                        best = Some(trade);
+                    }
+                }
+            }
+        }
+        best
+    }
+}
+
+/// A move of one partition from the busiest worker to a partner, or a swap between the two. The
+/// fields are compared in order, so the best trade is the least, and a move wins a tie with a swap.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Trade {
+    /// The higher of the two workers' total weights after the trade.
+    higher_total: u64,
+    /// In a swap, the partition that the busiest worker gets.
+    received: Option<WeightedPartition>,
+    /// The partition that the partner gets.
+    given: WeightedPartition,
+    partner: usize,
 }
 
 #[cfg(test)]

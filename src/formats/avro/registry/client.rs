@@ -45,7 +45,7 @@ impl RegistrySettings {
                 None => Ok(None),
             };
         };
-        let access = HttpAccess::read(parse, "registry", &urls)?;
+        let access = HttpAccess::from_section(parse, "registry", &urls)?;
         Ok(Some(Self { urls, access }))
     }
 }

@@ -120,7 +120,7 @@ fn rejecting_job(sink: &RejectingSink, has_archive: bool) -> Topology {
         let texts = messages
             .bolt("parse", crate::formats::text::ParseText::new)
             .dedup_with("dedup", by_digits);
-        texts.sink("picky", sink.clone());
+        texts.sink("rejecting", sink.clone());
         let archived = texts.filter("archived", move |_| has_archive);
         archived.sink("files", files("out", "roll_age = '1s'"));
     })

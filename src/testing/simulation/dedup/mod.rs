@@ -52,7 +52,7 @@ impl DedupJob {
 fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
     let mut assignment = Assignment::new();
     for (_, &(topic, partition)) in
-        TOPIC_PARTITIONS.iter().enumerate().filter(|&(place, _)| is_held(place))
+        TOPIC_PARTITIONS.iter().enumerate().filter(|&(index, _)| is_held(index))
     {
         assignment.entry(topic.to_owned()).or_default().insert(partition);
     }
@@ -73,12 +73,15 @@ fn damage_disk(folder: &Path, random: &Scheduler) {
     let paths = glob::glob(&format!("{}/*/*/*", folder.display())).unwrap();
     let paths = Vec::from_iter(paths.flatten());
     if paths.is_empty() || random.below(2) == 0 {
-        return drop(std::fs::remove_dir_all(folder));
+        let _ = std::fs::remove_dir_all(folder);
+        return;
     }
     let path = &paths[random.below(paths.len() as u64) as usize];
     let mut bytes = std::fs::read(path).unwrap();
     let index = random.below(bytes.len().max(1) as u64) as usize;
-    bytes.get_mut(index).into_iter().for_each(|byte| *byte ^= 0x55);
+    if let Some(byte) = bytes.get_mut(index) {
+        *byte ^= 0x55;
+    }
     std::fs::write(path, bytes).unwrap();
 }
 
@@ -104,49 +107,8 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     // A backlog of twenty windows.
     (1..=400).rev().for_each(|age| model.send(random.wall_ms() - age * WINDOW_MS / 20));
 
-    let random_partitions = || assignment_where(|_| random.below(2) == 0);
-    let mut workers = Vec::<SimWorker>::new();
-    world.network.set_faulty(true);
-    for _ in 0..50 {
-        (0..random.below(15)).for_each(|_| model.send(random.wall_ms()));
-        world.sleep(random.below(4000) as f64 / 1000.0).await;
-        workers.retain(|worker| !worker.process.is_dead());
-        let victim = random.below(workers.len().max(1) as u64) as usize;
-        let steps = random.below(300);
-        match random.below(14) {
-            _ if workers.is_empty() => workers.push(start(&world, job, random_partitions()).await),
-            0..=2 if workers.len() < 3 => {
-                workers.push(start(&world, job, random_partitions()).await)
-            }
-            3 | 4 => workers[victim].process.kill_after(steps),
-            5 => workers.swap_remove(victim).stop_unless_killed(&random).await,
-            6 | 7 => workers[victim].assign_spout(0, random_partitions()).await,
-            8 => workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60))),
-            9 => damage_disk(&state_dir, &random),
-            _ => {}
-        }
-    }
-    for worker in workers.iter_mut().filter(|worker| !worker.process.is_dead()) {
-        assert!((&mut worker.task).now_or_never().is_none(), "a worker has given up");
-    }
-    drop(workers);
-    world.network.set_faulty(false);
-    random.sleep(2 * Network::LONGEST_DELAY).await;
-
-    // No worker reads the first partition, whose dead worker may have left claims unresolved. The
-    // other partitions must still finish.
-    let mut workers = Vec::new();
-    for held in [[1, 3], [2, 2]] {
-        workers.push(start(&world, job, assignment_where(|place| held.contains(&place))).await);
-    }
-    world.sleep(45.0).await;
-    assert!(
-        TOPIC_PARTITIONS[1..].iter().all(|&place| is_caught_up(&world, place)),
-        "others wait for a partition"
-    );
-    workers.push(start(&world, job, assignment_where(|place| place == 0)).await);
-    world.sleep(45.0).await;
-    assert!(is_caught_up(&world, TOPIC_PARTITIONS[0]), "work did not finish");
+    run_faulty_rounds(&world, job, &mut model, &state_dir).await;
+    let workers = catch_up_in_two_steps(&world, job).await;
     let _worker = change_key_and_replay(&world, job, &mut model, workers).await;
     model.check_output(&Vec::from_iter(
         world.lines("out/").iter().map(|line| serde_json::from_str(line).unwrap()),
@@ -157,6 +119,64 @@ async fn run_with_faults(mut world: SimWorld, seed: u64) {
     for (log, partition) in world.broker.changelogs.lock().iter() {
         assert!(partition.messages.len() < 200, "{log:?} is not trimmed, though all is idle");
     }
+}
+
+/// Runs 50 rounds of input and one random event each, on a faulty network. Then kills the workers,
+/// and waits until no call is pending.
+async fn run_faulty_rounds(
+    world: &SimWorld,
+    job: DedupJob,
+    model: &mut DedupModel,
+    state_dir: &Path,
+) {
+    let random = &world.scheduler;
+    let random_partitions = || assignment_where(|_| random.below(2) == 0);
+    let mut workers = Vec::<SimWorker>::new();
+    world.network.set_faulty(true);
+    for _ in 0..50 {
+        (0..random.below(15)).for_each(|_| model.send(random.wall_ms()));
+        world.sleep(random.below(4000) as f64 / 1000.0).await;
+        workers.retain(|worker| !worker.process.is_dead());
+        let victim = random.below(workers.len().max(1) as u64) as usize;
+        let steps = random.below(300);
+        match random.below(14) {
+            _ if workers.is_empty() => workers.push(start(world, job, random_partitions()).await),
+            0..=2 if workers.len() < 3 => {
+                workers.push(start(world, job, random_partitions()).await)
+            }
+            3 | 4 => workers[victim].process.kill_after(steps),
+            5 => workers.swap_remove(victim).stop_unless_killed(random).await,
+            6 | 7 => workers[victim].assign_spout(0, random_partitions()).await,
+            8 => workers[victim].process.sleep_after(steps, Duration::from_secs(random.below(60))),
+            9 => damage_disk(state_dir, random),
+            _ => {}
+        }
+    }
+    for worker in workers.iter_mut().filter(|worker| !worker.process.is_dead()) {
+        assert!((&mut worker.task).now_or_never().is_none(), "a worker has given up");
+    }
+    drop(workers);
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY).await;
+}
+
+/// Starts workers that finish the input, and returns them. At first no worker reads the first
+/// partition, whose dead worker may have left claims on keys unresolved. The other partitions must
+/// still finish.
+async fn catch_up_in_two_steps(world: &SimWorld, job: DedupJob) -> Vec<SimWorker> {
+    let mut workers = Vec::new();
+    for held in [[1, 3], [2, 2]] {
+        workers.push(start(world, job, assignment_where(|index| held.contains(&index))).await);
+    }
+    world.sleep(45.0).await;
+    assert!(
+        TOPIC_PARTITIONS[1..].iter().all(|&partition| is_caught_up(world, partition)),
+        "others wait for a partition"
+    );
+    workers.push(start(world, job, assignment_where(|index| index == 0)).await);
+    world.sleep(45.0).await;
+    assert!(is_caught_up(world, TOPIC_PARTITIONS[0]), "work did not finish");
+    workers
 }
 
 /// Sends duplicates before and after a change of the key's definition, and then replays all dead
@@ -173,7 +193,7 @@ async fn change_key_and_replay(
     for worker in workers {
         worker.stop().await.unwrap();
     }
-    assert!(TOPIC_PARTITIONS.iter().all(|&place| is_caught_up(world, place)));
+    assert!(TOPIC_PARTITIONS.iter().all(|&partition| is_caught_up(world, partition)));
 
     model.change_key();
     let job = DedupJob { key_version: 1, ..job };

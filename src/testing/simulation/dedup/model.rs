@@ -35,7 +35,8 @@ pub(super) struct DedupEvent {
 struct SentEvent {
     event: DedupEvent,
     /// The index in `TOPIC_PARTITIONS` of the event's topic and partition.
-    place: usize,
+    /// The index in [`TOPIC_PARTITIONS`].
+    partition_index: usize,
     /// Whether the message has a Kafka key.
     has_key: bool,
     timestamp: i64,
@@ -92,20 +93,20 @@ impl DedupModel {
         let id = recent.map_or(self.sent.len() as u64, |recent| recent.event.id);
         let has_key = id.is_multiple_of(3);
         // The first partition gets the most records, so that backlogs are uneven.
-        let place = match has_key {
+        let partition_index = match has_key {
             true => [(id / 3 % 3) as usize, 3][random.below(2) as usize],
             false => [0, 0, 0, 1, 1, 2, 3][random.below(7) as usize],
         };
         let has_key = has_key != (random.below(8) == 0);
         let id = if random.below(2) == 0 { id } else { id + 9 * self.sent.len() as u64 };
-        let has_wrong_time = self.since_wrong_time[place] >= 4 && random.below(3) == 0;
-        self.since_wrong_time[place] =
-            if has_wrong_time { 0 } else { self.since_wrong_time[place] + 1 };
+        let has_wrong_time = self.since_wrong_time[partition_index] >= 4 && random.below(3) == 0;
+        self.since_wrong_time[partition_index] =
+            if has_wrong_time { 0 } else { self.since_wrong_time[partition_index] + 1 };
         let errors = [2 * WINDOW_MS, -2 * WINDOW_MS, 7_200_000, -7_200_000, 86_400_000];
         let timestamp =
             true_time + if has_wrong_time { errors[random.below(5) as usize] } else { 0 };
         let event = DedupEvent { serial: self.sent.len(), id, is_bad: random.below(8) == 0 };
-        let (topic, partition) = TOPIC_PARTITIONS[place];
+        let (topic, partition) = TOPIC_PARTITIONS[partition_index];
         let message = OwnedMessage {
             topic: topic.into(),
             timestamp: Some(timestamp),
@@ -115,16 +116,23 @@ impl DedupModel {
         };
         self.world.broker.send(partition, message);
         let key_version = self.key_version;
-        self.sent.push(SentEvent { event, place, has_key, timestamp, true_time, key_version });
+        self.sent.push(SentEvent {
+            event,
+            partition_index,
+            has_key,
+            timestamp,
+            true_time,
+            key_version,
+        });
     }
 
     /// Rule 3: whether two events are checked against each other.
     fn is_in_scope(&self, a: &SentEvent, b: &SentEvent) -> bool {
         match self.scope {
             DedupScope::Auto if !a.has_key && !b.has_key => {
-                TOPIC_PARTITIONS[a.place].0 == TOPIC_PARTITIONS[b.place].0
+                TOPIC_PARTITIONS[a.partition_index].0 == TOPIC_PARTITIONS[b.partition_index].0
             }
-            DedupScope::Auto | DedupScope::Partition => a.place == b.place,
+            DedupScope::Auto | DedupScope::Partition => a.partition_index == b.partition_index,
             DedupScope::Global => true,
         }
     }
@@ -134,7 +142,8 @@ impl DedupModel {
         // Rule 4: a bad record keeps no key until its replay, so it justifies dropping only other
         // bad records. Bad records pass dedup twice, under either definition of the key and in any
         // order.
-        let is_first = kept.place != sent.place || kept.event.serial < sent.event.serial;
+        let is_first =
+            kept.partition_index != sent.partition_index || kept.event.serial < sent.event.serial;
         let is_same_key = kept.key_version == sent.key_version;
         are_duplicates(kept, sent)
             && self.is_in_scope(sent, kept)

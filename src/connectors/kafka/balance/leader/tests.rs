@@ -11,7 +11,7 @@ const SLOTS: i32 = 8;
 /// A leader, and simulated workers that apply each plan at once.
 struct SimulatedGroup {
     leader: Leader,
-    plan: Option<Plan>,
+    plan: Option<SlotPlan>,
     ends: Vec<i64>,
     /// The lag of partition 0, in messages.
     lag: i64,
@@ -61,7 +61,7 @@ impl SimulatedGroup {
                         },
                     )
                 };
-                let report = Report {
+                let report = LoadReport {
                     worker: worker.to_string(),
                     slots: Self::slots(worker, workers),
                     follows: self.plan.as_ref().map_or(0, |plan| plan.number),
