@@ -102,17 +102,24 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
             matches("the known ones are (.*)", &validate.log())[0].split(", ").map(str::to_owned),
         )
     };
+    let schema = json(&stdout_of(Command::new(TOPOLOGY).args(["completions", "editor"])));
+    let formats = schema["$defs"]["parse"]["properties"]["format"]["anyOf"][0]["enum"].as_array();
+    let formats = Vec::from_iter(formats.unwrap().iter().map(|name| format!("format = {name}")));
+    let formats = Vec::from_iter(formats.iter().map(String::as_str));
+    // The topology reads a sink's `when` itself, so the sink does not list that key.
+    let is_sink = |section: &str| schema["$defs"][section]["properties"].get("when").is_some();
+
     let mut found = BTreeSet::from_iter(known(""));
     for section in
         found.clone().into_iter().filter(|name| !["name", "renamed_from"].contains(&&**name))
     {
         let (starts, other_keys): (&[&str], &[&str]) = match &*section {
-            "parse" => (&["format = 'avro'"], &[]),
+            "parse" => (&formats, &[]),
             "listen" => (
                 &["http = 0", "logs = 'a'", "uploads = 'hdfs://a/b'", "uploads = 'sftp://a/b'"],
                 &["name", "topic", "partitions", "key"],
             ),
-            "files" | "cassandra" | "kafka_out" | "rest" | "sql" | "live" => (&[""], &["when"]),
+            sink if is_sink(sink) => (&[""], &["when"]),
             _ => (&[""], &[]),
         };
         let ask = |start: &&str| {
@@ -132,7 +139,7 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
     let drpc = matches("the known ones are (.*)", &validate.log()).remove(0);
     found.extend(drpc.split(", ").map(|key| format!("drpc.{key}")).chain(["drpc".to_owned()]));
 
-    let schema = json(&stdout_of(Command::new(TOPOLOGY).args(["completions", "editor"])));
+    
     let tls = &schema["$defs"]["rest"]["properties"]["tls"]["anyOf"][1];
     let sections =
         schema["$defs"].as_object().unwrap().iter().map(|(name, part)| (format!("{name}."), part));
