@@ -119,7 +119,7 @@ fn check_crashes_compares_what_is_sent() {
 fn check_crashes_finds_a_nondeterministic_bolt_before_a_repartition() {
     static CALLS: AtomicU64 = AtomicU64::new(0);
     let test = of_words(|words| {
-        words.map("fickle", |_| CALLS.fetch_add(1, Relaxed)).repartition("across", |n| n).discard()
+        words.map("flaky", |_| CALLS.fetch_add(1, Relaxed)).repartition("across", |n| n).discard()
     });
     test.check_crashes(5, [(0, "a")]);
 }
