@@ -139,7 +139,6 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
     let drpc = matches("the known ones are (.*)", &validate.log()).remove(0);
     found.extend(drpc.split(", ").map(|key| format!("drpc.{key}")).chain(["drpc".to_owned()]));
 
-    
     let tls = &schema["$defs"]["rest"]["properties"]["tls"]["anyOf"][1];
     let sections =
         schema["$defs"].as_object().unwrap().iter().map(|(name, part)| (format!("{name}."), part));

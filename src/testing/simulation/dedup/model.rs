@@ -2,7 +2,7 @@
 //! records, and checks the output against these rules:
 //!
 //! 1. Two records are duplicates if they have the same key, and timestamps less than a window
-//! apart.
+//!    apart.
 //! 2. A key may be forgotten once its duplicate's partition is a window past it.
 //! 3. The scope decides which partitions are checked against each other.
 //! 4. A rejected record does not keep its key until it is replayed.
