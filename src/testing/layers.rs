@@ -42,7 +42,8 @@ const INDEPENDENT_OF_ENGINE: &[&str] = &["lake", "bolts", "formats", "connectors
 /// Returns whether only tests compile the file at this path below `src`. Tests may import from any layer.
 fn is_test_code(path: &Path) -> bool {
     let name = path.file_name().unwrap().to_string_lossy();
-    name.ends_with("tests.rs") || name == "fuzz.rs" || path.starts_with("app/cli/manual")
+    let is_in_test_folder = path.starts_with("testing") || path.starts_with("app/cli/manual");
+    is_in_test_folder || name.ends_with("tests.rs") || name == "fuzz.rs"
 }
 
 fn may_import(layer: &str, imported: &str) -> bool {
@@ -76,10 +77,13 @@ fn each_layer_imports_only_from_lower_layers() {
         let parts: Vec<&str> = relative.iter().map(|part| part.to_str().unwrap()).collect();
         let layer = parts[0];
         let file_name = parts[parts.len() - 1];
-        if layer == "bin" || is_test_code(relative) {
+        if layer == "bin" {
             continue;
         }
         seen_layers.insert(layer.to_owned());
+        if is_test_code(relative) {
+            continue;
+        }
 
         let depth = parts.len() - usize::from(file_name == "mod.rs");
         for name in imported_names(&fs::read_to_string(&path).unwrap(), depth) {
