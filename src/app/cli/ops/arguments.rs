@@ -28,10 +28,11 @@ pub(in crate::app::cli) struct SelectionArgs {
     /// Include only this topic; repeatable
     #[arg(long = "topic", value_name = "TOPIC", value_parser = topic_name)]
     pub topics: Vec<String>,
-    /// Start at this Kafka timestamp, such as 2031-03-09T12:00:00Z, or 2h for two hours ago
+    /// Start at this time, such as 2031-03-09T12:00:00Z, or 2h for two hours ago. Records are
+    /// selected by Kafka timestamp, and files in time folders by the time that chose their folder
     #[arg(long, value_name = "TIME", value_parser = moment)]
     pub since: Option<TimeArg>,
-    /// End at this Kafka timestamp, inclusive; a date includes that whole day in UTC
+    /// End at this time, inclusive; a date includes that whole day in UTC
     #[arg(long, value_name = "TIME", value_parser = last_moment)]
     pub until: Option<TimeArg>,
 }
@@ -75,8 +76,8 @@ pub(in crate::app::cli) struct ReplayArgs {
     /// List the published files that are missing; with --execute, rebuild them
     #[arg(long, conflicts_with_all = ["dead_letters", "overwrite"])]
     pub missing: bool,
-    /// With --missing, only this file, even if its folder has files that the ledger does not list;
-    /// repeatable
+    /// With --missing, rebuild only this file, even if an unknown file in its folder may have
+    /// replaced it; repeatable
     #[arg(long = "file", value_name = "PATH", requires = "missing")]
     pub files: Vec<String>,
     /// With --missing, only the files under this folder; repeatable
