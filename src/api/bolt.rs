@@ -1,7 +1,8 @@
 //! [`Bolt`] and [`AsyncBolt`]: the bolts whose tuples the engine anchors and acks automatically.
 //!
 //! `topology::operator` and `topology::asynchronous` erase their types, so that the engine can call
-//! them.
+//! them, and turn their panics into errors. A basic bolt has one instance for each partition or,
+//! behind a grouping, for each task. An async bolt has one for the whole worker.
 
 use std::time::Duration;
 
@@ -66,7 +67,8 @@ pub trait Bolt<In>: Send + 'static {
         Ok(())
     }
 
-    /// Is called when the bolt's partition is revoked, or when the worker shuts down gracefully.
+    /// Is called when the worker shuts down gracefully and, for a bolt without a grouping, when its
+    /// partition is revoked. A bolt that has panicked is dropped without this call.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! [`Context`]: what a component knows about the worker that runs it.
 //!
-//! A worker creates one context, and derives a copy for each instance of a component. The copies
+//! Whoever runs or checks a topology, such as a worker or `validate`, gets one context from
+//! `Topology::context`. Each instance of a component gets a copy with its own identity. The copies
 //! share the clock, the metrics and the warnings.
 
 use std::fmt::Display;
@@ -38,6 +39,7 @@ struct SharedContext {
 /// Identifies one instance of one component.
 #[derive(Clone, Default)]
 pub(crate) struct TaskIdentity {
+    /// The index of the component in the topology's graph.
     pub node: usize,
     pub name: Arc<str>,
     /// The index of this instance among the `tasks` of a grouping.
@@ -45,7 +47,8 @@ pub(crate) struct TaskIdentity {
     pub tasks: usize,
     /// The topic and the partition, if the instance serves only one.
     pub partition: Option<(Arc<str>, i32)>,
-    /// How many seeks that partition has had.
+    /// How often the `seek` command has moved that partition. A repartition's duplicate filter
+    /// reads this.
     pub seeks: u32,
 }
 
@@ -121,8 +124,8 @@ impl Context {
         self.notebook.as_deref()
     }
 
-    /// Returns whether the component may contact servers. It is false in local mode, in tests and
-    /// in `validate --offline`.
+    /// Returns whether the component may contact servers. It is false in local mode, in tests, in
+    /// `validate --offline`, and while `schema` runs its sample.
     pub fn has_servers(&self) -> bool {
         matches!(self.worker.mode, RunMode::Servers)
     }

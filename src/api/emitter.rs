@@ -1,7 +1,11 @@
 //! [`Emitter`], to which a bolt sends its records, and [`Output`], which names an extra stream.
 //!
-//! One emitter serves a whole batch. After each call of the bolt, the operator either keeps the new
-//! records, which anchors them to that call's input, or discards them because the call failed.
+//! For a basic or a stateful bolt, one emitter serves a whole batch. After each call of the bolt,
+//! the operator either keeps the new records, which anchors them to that call's input, or discards
+//! them because the call failed.
+//!
+//! A manual bolt's `Collector` also wraps an emitter. There, the index passed to `keep` names a set
+//! of anchors and not an input.
 
 use std::any::{Any, TypeId};
 use std::marker::PhantomData;

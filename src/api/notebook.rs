@@ -1,7 +1,10 @@
 //! [`Notebook`]: durable storage for a user's spout.
 //!
-//! The engine gives each such spout a folder under `worker.storage`. Each note is one file in it,
-//! named after the note's number.
+//! `connectors::custom_spout` gives each `Spout` or `QueueSpout` a folder under `worker.storage`.
+//! Each note is one file in it, named after the note's number. A note is never overwritten.
+//!
+//! The built-in file spouts keep their journals in a notebook. `custom_spout::storage` uses further
+//! notebooks for a spout's offsets, changelogs and job log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

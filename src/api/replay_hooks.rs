@@ -1,8 +1,11 @@
 //! How the `replay` command changes the handling of the records that it runs again.
 //!
 //! `ops::replay` implements [`ReplayHooks`] and puts it into each component's context. The
-//! partition task consults it for routing and dedup, and the Cassandra sink for timestamps. A
-//! normal run has no hooks.
+//! partition task consults it for routing and dedup, `expire` for its original decisions, and the
+//! Cassandra sink for timestamps and rewrites. A normal run has no hooks, so the repartition's
+//! duplicate filter and `connectors::http::live` recognize a replay by their presence.
+//!
+//! The engine's retry of a failed tuple is also called a replay, but does not involve these hooks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +23,7 @@ pub(crate) trait ReplayHooks: Send + Sync {
     fn routes(&self, from: usize, to: usize, record: PartitionOffset) -> bool;
 
     /// Returns whether a dedup or an `expire` bolt let the record through in the original run.
-    /// `None` means that this is unknown or no longer valid.
+    /// `dedup` is the node of either. `None` means that this is unknown or no longer valid.
     fn passed(&self, dedup: usize, record: PartitionOffset) -> Option<bool>;
 
     /// Returns the timestamp at which to write a row, given the record's original write timestamp.

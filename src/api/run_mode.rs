@@ -1,7 +1,8 @@
 //! Whether a topology runs against real servers, and what replaces them when it does not.
 //!
-//! Built-in connectors read the mode from their [`Context`](super::Context). In local mode and in
-//! the test driver, they write to in-memory fakes that they keep in [`LocalBackends`].
+//! Components learn the mode from their [`Context`](super::Context), and must themselves keep off
+//! their servers. Only the Cassandra sink keeps fakes in [`LocalBackends`], where the test driver
+//! reads them. The fake of Kafka is in `crate::local`.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -14,9 +15,10 @@ use parking_lot::Mutex;
 pub(crate) enum RunMode {
     /// The real servers.
     Servers,
-    /// Nothing, as in `validate --offline`.
+    /// Nothing, as in `validate --offline` and in the simulation.
     Offline,
-    /// In-memory fakes. Local mode also has an output folder, and the test driver has none.
+    /// In-memory fakes. Local mode also has an output folder, and the test driver and `schema` have
+    /// none.
     Local(Option<PathBuf>, Arc<LocalBackends>),
 }
 

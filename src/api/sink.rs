@@ -1,7 +1,10 @@
 //! [`Sink`], the trait for writing tuples to an external system at least once, and its options.
 //!
 //! Users and most built-in connectors implement it. The engine calls it through `spi::AnySink`. The
-//! file sink is different: it is exactly once, and uses a two-phase commit.
+//! file sink does not implement it: that sink is exactly once, through `spi::two_phase`.
+//!
+//! The engine enforces the options, and catches a sink's panics. A tuple may be written again after
+//! a failure or a crash, so a sink should ack only what is durable.
 
 use std::pin::pin;
 
@@ -16,8 +19,8 @@ use crate::tuple::{Message, Record, Tuple};
 /// The end of a stream. A sink writes tuples to an external system, many at a time and at least
 /// once.
 ///
-/// Messages with the same key in the same partition reach the sink one after another: each waits
-/// until the earlier ones are done. So the last value of a key is written last.
+/// By default, messages with the same key in the same partition reach the sink one after another:
+/// each waits until the earlier ones are done. So the last value of a key is written last.
 /// [`SinkOptions::any_order`] turns that off.
 ///
 /// ```
@@ -127,7 +130,7 @@ pub(crate) enum DeliveryOrder {
     Pipelined,
 }
 
-/// What happens when a replay brings a sink an old record, long after newer records.
+/// What happens when the `replay` command brings a sink an old record, long after newer records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnOldRecord {
     /// No harm is done: the sink passes the record on, or compares versions itself.

@@ -1,7 +1,11 @@
 //! The traits for a user's own source: [`Spout`] for one with offsets, and [`QueueSpout`] for one
 //! without.
 //!
-//! `connectors::custom_spout` adapts both to the engine's `Source`, and stores their offsets.
+//! `connectors::custom_spout` adapts both to the engine's `Source`, and stores their offsets. The
+//! built-in file spouts and listeners run the same way. The Kafka spout does not: it implements the
+//! traits of `spi`.
+//!
+//! A message is committed or acked only once it and all earlier messages of its partition are done.
 
 use super::Context;
 use crate::base::{Error, Result};

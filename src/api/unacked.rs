@@ -1,7 +1,8 @@
 //! [`Unacked`]: a tuple that a sink or a manual bolt must ack or fail.
 //!
 //! The handle records its outcome in the shared [`BatchCall`] when it is dropped, and the engine
-//! reads it from there.
+//! reads it from there. `ack` and `fail` consume the handle, so each tuple gets one outcome, and a
+//! handle that is merely dropped counts as a failure.
 
 use std::marker::PhantomData;
 use std::ops::Deref;

@@ -1,4 +1,5 @@
-//! The `topology` program. This is the top layer: nothing else in the crate depends on it.
+//! The `topology` program, and the same command line for a user's program that calls
+//! `rainband::main`. This is the top layer: only the crate's root and the fuzz targets import it.
 //!
 //! - `cli`: the commands, their flags and their output.
 //! - `ui`: the HTTP server, with the web page, its JSON API, health checks and metrics.

@@ -1,8 +1,10 @@
-//! Tracks which call into user code each thread is running.
+//! Tracks which call into user code each thread is running. Built-in bolts and sinks count as user
+//! code here.
 //!
-//! The engine marks each call here. Its watchdog and crash handler (`engine::poison`) read the
-//! marks, to trace a hang or a crash to a component and a record. A thread marks only its own
-//! tracker, so tracking costs a few plain stores for each record.
+//! The engine marks the component with `in_component`, and the loop over a batch marks each record
+//! with `begin_call`. The engine's watchdog and crash handler (`engine::poison`) read the marks, to
+//! trace a hang or a crash to a component and a record. A thread marks only its own tracker, so
+//! tracking costs a few plain stores for each record.
 
 use std::cell::Cell;
 use std::pin::Pin;

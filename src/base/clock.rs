@@ -1,6 +1,8 @@
 //! The [`Clock`] that components get from their context.
 //!
-//! The clock reads the scheduler's time, which is real in a worker and simulated in a test.
+//! The clock reads the scheduler's time, which is real in a worker, and simulated in the test
+//! driver and the simulation. `now_ms` is the wall clock, which may jump, while `sleep` counts
+//! monotonic time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use futures::future::BoxFuture;
 
 /// The time and the timers of a scheduler.
 pub(crate) trait TimeSource: Send + Sync {
-    /// Returns the time since the worker started. It never goes back.
+    /// Returns the time since the scheduler was created. It never goes back.
     fn now(&self) -> Duration;
     /// Returns the wall clock, in milliseconds since the epoch.
     fn wall_ms(&self) -> i64;

@@ -1,7 +1,9 @@
 //! The one error type of the crate, and the conversion of panics into it.
 //!
 //! Every [`Error`] has an [`ErrorKind`]. The engine looks only at the kind to decide whether to
-//! retry a record, reject it, wait for a server or stop.
+//! retry a record, reject it, wait for a server or stop. A panic, and any standard error that `?`
+//! converts, has the kind `Retry`. A fatal error can also be marked as a mistake in the settings,
+//! for which the program exits with status 2.
 
 use std::any::Any;
 use std::fmt::{self, Display};

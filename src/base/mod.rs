@@ -1,4 +1,4 @@
-//! The small parts that every other layer uses. Nothing here knows about topologies or Kafka.
+//! The small parts that every other layer uses. Nothing here imports another layer.
 //!
 //! - `error`: [`Error`], whose kind decides what the engine does about a failure.
 //! - `clock`: the [`Clock`] that components read and wait on.

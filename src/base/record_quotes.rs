@@ -1,9 +1,12 @@
 //! The phrases after which an error message may quote a record, and the search for them.
 //!
-//! A worker's status travels to other processes as JSON, where an error is only text. The web UI must
-//! still withhold record contents from callers without its token. So every message that may quote a
-//! record starts the quotation with a phrase from this module, and `app::ui::redact` cuts the
-//! message at [`find_quote`].
+//! A worker's status travels to other processes as JSON, where an error is only text. The web UI
+//! must still withhold record contents from callers without its token. So every message in a status
+//! that may quote a record must start the quotation with a phrase from this module, and
+//! `app::ui::redact` cuts the message at [`find_quote`].
+//!
+//! Nothing enforces that rule: a message without a phrase is shown whole. The phrases are written
+//! by `engine::partition::failures` and the REST sink.
 
 use std::fmt::Display;
 use std::sync::LazyLock;
@@ -25,7 +28,8 @@ pub(crate) fn server_answers(status: impl Display) -> String {
     format!("the server answers {status}")
 }
 
-/// Returns the index from which `message` may quote a record, or `None` if it quotes none.
+/// Returns the index from which `message` may quote a record, or `None` if it has none of the
+/// phrases.
 pub(crate) fn find_quote(message: &str) -> Option<usize> {
     static PHRASES: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:| answers \d{3}").expect("it is valid")

@@ -1,7 +1,10 @@
-//! A temporary file for data that local mode cannot hold in memory.
+//! A temporary file for data that local mode cannot hold in memory: its input, its dead letters and
+//! the rows of its fake Cassandra. The file is deleted when the `Spill` is dropped. The state of
+//! bolts does not use it.
 //!
 //! A caller writes its items in runs, each about [`RUN_BYTES`] large. It can then read the runs
-//! back in sequence, or merge sorted runs as an external merge sort does.
+//! back in sequence, or merge sorted runs as an external merge sort does. The caller must sort each
+//! run itself.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

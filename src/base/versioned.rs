@@ -2,6 +2,10 @@
 //!
 //! The version is read before anything else, because a newer format may have any shape. A caller
 //! can then distinguish data that needs a newer program from data that is damaged.
+//!
+//! `decode` is for JSON. Readers of other encodings, such as changelogs and key logs, check their
+//! own version and use only `newer`. `decode` accepts every older version, so the caller's type
+//! must read those too.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -1,5 +1,6 @@
 //! The public [`Dedup`] builder, and the hashing of its keys. This module adds the dedup node to a
-//! topology. [`crate::dedup`] stores the hashes and decides which records are duplicates.
+//! topology, for a user's code and for `[dedup]`. The partition task calls the hasher, and
+//! [`crate::dedup`] stores the hashes and decides which records are duplicates.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +21,8 @@ use crate::tuple::batch::{Batch, Item};
 
 const KEY: KeyWriterBuilder = KeyWriterBuilder("dedup");
 
-/// Drops duplicate records. A record is a duplicate if a kept record has the same key, and their
-/// timestamps are less than a window apart.
+/// Drops duplicate records. A record is a duplicate if a kept record in its `DedupScope` has the
+/// same key, and their timestamps are less than a window apart.
 ///
 /// - A duplicate does not extend the window.
 /// - A record that became a dead letter, and that no sink wrote, does not reserve its key.
@@ -173,6 +174,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             window_ms: i64::try_from(window.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX),
             scope,
         };
+        // The builder assigns the real `stage`.
         let node = StatefulNode {
             logic: StatefulLogic::Dedup(spec),
             stage: 0,

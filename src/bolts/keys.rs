@@ -1,5 +1,9 @@
-//! The sections that configure the built-in bolts of a TOML topology. `Shape` reads `[shape]`
-//! itself. `setup::toml_topology` reads the other sections and builds their bolts.
+//! Declares the settings keys, not the keys of records, of the built-in bolts of a TOML topology.
+//! `Shape` reads `[shape]` itself. `setup::toml_topology` reads the other sections and builds their
+//! bolts.
+//!
+//! `setup::keys` lists these declarations, from which the settings reference and its JSON Schema
+//! are generated. A key that is not declared here is refused.
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SectionSpec, key};

@@ -6,6 +6,7 @@
 //! - `dedup`: [`Dedup`] drops records that repeat a key.
 //! - `window`: [`Window`] aggregates records by time or count, and [`Join`] joins two streams.
 //! - `totals`: [`Totals`] keeps exact counts and sums by key.
+//! - `keys`: the settings of `[expire]`, `[filter]`, `[dedup]` and `[shape]`.
 
 mod dedup;
 pub(crate) mod keys;

@@ -2,7 +2,10 @@
 //! and docs/reference/commands.md is generated from them. Renaming a variant or a field renames its
 //! command or flag.
 //!
-//! Other flags are defined next to their commands, as in `ops::arguments` and `deploy::arguments`.
+//! `cli/mod.rs` parses `ToolCommand` for the `topology` program, and `ProgramCommand` for a user's
+//! program. `forward` passes a `TopologyCommand` from the first to the second, so both must accept
+//! its flags. Other flags are defined next to their commands, as in `ops::arguments` and
+//! `deploy::arguments`.
 
 use super::watch::{DEFAULT_ADDRESS, WatchCommand};
 use std::path::{Path, PathBuf};

@@ -1,5 +1,7 @@
 //! `topology call`: sends one DRPC request to a running topology over HTTP and prints the result.
-//! The server side is in `connectors::http`.
+//! DRPC is Storm's distributed RPC, in which a topology computes the response to a request. The
+//! server side is in `connectors::http`. The request is sent once, without a proxy, and follows no
+//! redirect.
 
 use std::time::Duration;
 

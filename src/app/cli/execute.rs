@@ -1,5 +1,10 @@
 //! Runs a command that needs the topology's definition: loads the settings, builds the topology,
 //! starts the Tokio runtime, and calls the module that implements the command.
+//!
+//! `cli/mod.rs` calls `run` for every `TopologyCommand`, and for `listen`, which it turns into a
+//! `Run`. With `--submitted`, the settings are those of a stored version, and the command fails if
+//! the topology's data would be in other places than at `submit`. Only a command other than `run`
+//! that has `--set` skips this check.
 
 use std::path::PathBuf;
 
@@ -88,6 +93,7 @@ fn load_and_run<L: SettingsPath>(
         .thread_name("io")
         .enable_all()
         .build()?;
+    // The topology was built without that repartition, so build it again.
     if runtime.block_on(has_retired_repartition(command, &setup))? {
         config.has_retired_repartition = true;
         setup.topology = Setup::new(&config, &define)?.topology;

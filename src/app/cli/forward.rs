@@ -2,7 +2,11 @@
 //!
 //! The `topology` program can only run TOML topologies itself. Given a crate, a binary or a
 //! submitted name, it finds or builds that program and replaces itself with it through `exec`,
-//! passing on the same arguments without `TOPOLOGY`.
+//! passing on the same arguments without `TOPOLOGY`. It adds `--config` if that is missing, and
+//! `--submitted` for a submitted name.
+//!
+//! `topology_main` calls this before each `TopologyCommand`. Commands that need no definition, such
+//! as `status`, are never forwarded.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -20,8 +24,8 @@ use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::topology::check_name;
 
-/// Replaces this process with the topology's own program. Returns `Ok` only if the topology is a
-/// TOML file, which the caller then runs.
+/// Replaces this process with the topology's own program. Returns `Ok` only if there is no such
+/// program, and the caller then reads the path as a TOML file.
 pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Result<()> {
     let TopologyArgs { topology: Some(topology), config } = &command.common().settings else {
         return Ok(());

@@ -94,8 +94,8 @@ pub fn topology_main() -> ExitCode {
     }
 }
 
-/// Prints the error, if any, and returns the exit status: 2 for invalid settings, 1 for any other
-/// error.
+/// Prints the error, if any, and returns the exit status: 2 for invalid settings or flags, 1 for
+/// any other error.
 fn exit_status(result: Result<()>, json: bool) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     report::failure(&error, json);

@@ -1,5 +1,9 @@
 //! Prints the results of commands: plain lines, tables, errors and the summary of a run. Write
 //! errors are ignored, so a closed pipe, as in `topology list | head`, does not fail a command.
+//!
+//! Results go to standard output, and errors to standard error. `print` passes its text on
+//! unchanged, so a caller must apply `plain` to whatever may quote a record. Tables do that
+//! themselves.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -12,8 +16,8 @@ use serde_json::json;
 use crate::base::Error;
 use crate::engine::Summary;
 
-/// Whether a result has been printed. With `--json`, standard output must be exactly one object, so
-/// `failure` prints the error as JSON only if nothing else was printed.
+/// Whether a result has been printed. With `--json`, an error must not follow a result as a second
+/// object, so `failure` prints the error as JSON only if nothing else was printed.
 static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn print(text: impl Display) {

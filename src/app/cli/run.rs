@@ -1,8 +1,9 @@
-//! `local`, `run` and `produce`.
+//! `local`, `run` and `produce`, which `execute` calls. `listen` and the workers of a submitted
+//! topology also go through `run`.
 //!
 //! `local` and `run` each start one engine `Worker` and print its summary. `local` connects it to
-//! the in-memory fakes of `crate::local`, and `run` to real servers. `produce` sends input files to
-//! Kafka.
+//! the fakes of `crate::local`, which replace the previous output in the folder `--out`. `run`
+//! connects it to real servers. `produce` sends input files to Kafka.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

@@ -1,7 +1,9 @@
 //! `topology schema`: infers an Avro schema or a `CREATE TABLE` statement for a file sink.
 //!
-//! It runs a sample through the topology in memory, with the sink replaced by a sampler from
-//! `lake::table`, and prints what the sampler inferred. Nothing is written.
+//! It runs a sample through the topology in memory, with each file sink replaced by a sampler from
+//! `lake::table` and each other sink by one that only acks, so no sink writes anything. The bolts
+//! do run. The sample comes from input files or, with `--newest`, from Kafka. `--ddl` for a sink
+//! that has a schema needs no sample.
 
 use std::sync::Arc;
 

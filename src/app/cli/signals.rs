@@ -1,10 +1,14 @@
 //! Catches SIGINT (Ctrl-C) and SIGTERM, so that long-running commands can stop cleanly.
+//!
+//! `local`, `run`, `ui` and `audit --every` use this. The supervisor and `top` run without Tokio,
+//! and catch signals themselves.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::base::Result;
 
-/// Receives SIGINT and SIGTERM. Once this has been created, neither signal ends the process.
+/// Receives SIGINT and SIGTERM. Once this has been created, neither signal ends the process, even
+/// after it is dropped.
 pub(super) struct Signals {
     interrupts: Signal,
     terminations: Signal,

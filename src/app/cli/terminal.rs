@@ -1,5 +1,8 @@
 //! Sets up logging and draws the progress line. Both go to standard error, so log lines are written
 //! through the progress bar, which hides itself meanwhile.
+//!
+//! `execute` starts the one `Terminal` of a process. Commands that need no topology definition,
+//! such as `status`, do not set up logging.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

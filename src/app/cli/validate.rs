@@ -1,8 +1,9 @@
 //! The command `validate`: checks a topology, and reports what it guarantees and which topics, storage
 //! and memory it needs.
 //!
-//! Each spout, bolt and sink checks its own settings and servers, and states its own guarantee.
-//! This module runs those checks and prints the results. `submit` and `run` reuse some of the checks.
+//! Spouts, basic bolts and sinks check their own settings and servers. Other kinds of bolt have no
+//! check. This module runs those checks and prints the results. `submit` runs the same checks, and
+//! `local` those of the sinks and bolts. `run` does not call this module.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -95,8 +96,8 @@ pub(super) async fn check_stored(setup: &Setup, rebuild: impl Fn() -> Result<Set
     check_resumable(&open_admin_context(setup)?).await
 }
 
-/// Runs all checks. With `offline`, no server is contacted. `workers` is the planned number of
-/// workers.
+/// Runs all checks. With `offline`, no server is contacted, and the stored offsets are not checked.
+/// `workers` is the planned number of workers.
 pub(super) async fn validate(
     setup: &Setup,
     rebuild: impl Fn() -> Result<Setup>,
@@ -186,8 +187,8 @@ fn combine_errors(errors: &[Error]) -> Result<()> {
     }
 }
 
-/// Returns the topics that the topology creates for itself: changelogs, slots, repartitions, offsets
-/// and dead letters.
+/// Returns the topics that the topology creates for itself: changelogs, the topic for balancing by
+/// load, repartitions, offsets and dead letters.
 fn internal_topics(setup: &Setup, spouts: &[CheckedSpout]) -> Vec<String> {
     let Setup { topology, options, .. } = setup;
     let mut internal = Vec::new();

@@ -1,5 +1,9 @@
 //! The logic of `submit`, `rollback`, `activate`, `deactivate` and `rebalance` that all platforms
 //! share: check the change, work out the new [`Goal`], and have the [`Platform`] apply it.
+//!
+//! `cli::deploy` begins one `DeploymentChange` for each command. The checks come before anything is
+//! stored. A rollback stores a copy of an old version under a new number. If a new version fails,
+//! the platform restores the previous one; a failed `adjust` is not undone.
 
 use std::any::Any;
 use std::time::Duration;
@@ -8,7 +12,7 @@ use super::{Deployment, Goal, Platform, Version, VersionOutcome, WorkerRange};
 use crate::base::{Error, Result};
 
 /// A topology that is locked for a change, with its state and history as they were when the change
-/// began. See [`Platform::lock`] for what the lock prevents.
+/// began. Only a host really takes a lock; see [`Platform::lock`].
 pub(crate) struct DeploymentChange<'a> {
     platform: &'a dyn Platform,
     name: String,
@@ -35,8 +39,8 @@ impl<'a> DeploymentChange<'a> {
         })
     }
 
-    /// Returns the current version and goal. Fails if the topology is not submitted or was never
-    /// ready.
+    /// Returns the current version and goal. Fails if the topology is not submitted or has no goal,
+    /// as after a first version that failed.
     fn current(&self) -> Result<(&Version, Goal)> {
         let deployment =
             self.deployment.as_ref().ok_or_else(|| self.platform.unknown(&self.name))?;

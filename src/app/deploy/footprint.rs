@@ -1,9 +1,12 @@
 //! Where a version keeps its durable data: the ledger (the file sinks' log of commits), files,
 //! committed offsets and state.
 //!
-//! `submit` compares the footprints of two versions, and refuses an update that would orphan data,
-//! meaning that the new version would no longer read it. A worker checks at startup that its
-//! footprint is the one that was submitted.
+//! `submit` and `rollback` compare the footprints of two versions. Without `--allow-orphans`, they
+//! refuse an update that would orphan data, meaning that the new version would no longer read it.
+//! Moving a file sink counts only if the ledger moves with it.
+//!
+//! `cli::execute` also checks that a submitted worker, or another command on a submitted version
+//! without `--set`, has the whole footprint that was submitted.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -64,9 +64,11 @@ impl Goal {
     }
 }
 
-/// The observed state of a topology on its platform.
+/// The observed state of a topology on either platform. This is not the Kubernetes object of the
+/// same name.
 pub(crate) struct Deployment {
-    /// `None` if no version has ever been ready.
+    /// On a host, `None` until a version has been ready. On Kubernetes, `None` while there is no
+    /// Deployment object, as after a first version that failed.
     pub goal: Option<Goal>,
     /// Whether a rollout is in progress.
     pub is_changing: bool,
@@ -129,7 +131,7 @@ pub(crate) struct WorkerState {
     pub restarts: u32,
     /// Why the worker last exited, or why it cannot start.
     pub error: Option<String>,
-    /// Whether the platform's own readiness probes succeed.
+    /// Whether the Pod's readiness probe succeeds. Always false on a host, which has no probes.
     #[serde(skip)]
     pub passes_probes: bool,
 }

@@ -1,5 +1,9 @@
 //! A topology's health at one moment, combined from its platform's `Deployment` and each worker's
 //! `Status`. `topology status`, `list`, `top` and the web page all show an [`Overview`].
+//!
+//! The two backends in `ui::backend` call `Overview::gather`. A worker that does not answer is
+//! still listed, but adds nothing to the totals. Errors are not redacted here: `ui::api` does that
+//! for HTTP callers.
 
 use serde::Serialize;
 
@@ -14,7 +18,9 @@ use crate::spi::source::PlanStatus;
 #[derive(Clone, Serialize)]
 pub(crate) struct Overview {
     pub name: String,
-    /// `running`, `degraded`, `down`, `changing`, `deactivated`, `failed`, or in local mode `finished`.
+    /// `running`, `degraded`, `down`, `changing`, `deactivated`, `failed`, or in local mode
+    /// `finished`. `failed` means that the topology has no goal because no version became ready, or
+    /// that a local run ended with an error.
     pub state: &'static str,
     #[serde(rename = "submitted")]
     pub is_submitted: bool,

@@ -1,7 +1,8 @@
-//! A version of a submitted topology. Each `submit` or `rollback` creates one, which never changes.
+//! A version of a submitted topology. Each `submit` or `rollback` creates one.
+//! `DeploymentChange::submit` gives it its number, and once stored it never changes.
 //!
 //! A platform stores it as `version.json` next to its settings, and records a `VersionOutcome` once
-//! the rollout has ended.
+//! the rollout has ended. Workers read their version at startup, and `history` compares versions.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -1,5 +1,8 @@
 //! The number of workers of a topology, and its autoscaling: the values of `--workers` and
 //! `--scale-on`, and how they are stored and reported.
+//!
+//! This file has only values and their parsers. `host::worker` manages processes, and
+//! `kubernetes::manifests` builds the autoscaler.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,7 +19,8 @@ const MAX_WORKERS: u32 = 1000;
 pub(crate) struct WorkerRange {
     pub min: u32,
     pub max: u32,
-    /// The value of `--scale-on`, if it was given.
+    /// The value of `--scale-on`, if it was given. Parsing leaves it `None`, and the command line's
+    /// `worker_range` fills it in.
     pub signal: Option<ScaleSignal>,
 }
 

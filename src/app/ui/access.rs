@@ -1,11 +1,15 @@
 //! Decides which HTTP callers may see record contents. If a token is set, the caller must present
-//! it. Otherwise the server must listen on loopback. Requests from other sites' pages are always
-//! refused.
+//! it. Otherwise the server must listen on loopback, and the `Host` header must be an IP address or
+//! localhost. Requests from other sites' pages are never admitted.
+//!
+//! A caller that is not admitted gets an error for taps, audits, traces and dead letters. It still
+//! gets the page, metrics and status, with errors cut by `redact`.
 //!
 //! A ticket, which has nothing to do with Kerberos, replaces the token where no header can be sent,
 //! as through `kubectl get --raw`. It has the form `TIME.NONCE.SIGNATURE`, and is signed with the
 //! token. Other users can see a process's arguments, so a worker accepts a ticket only once, for
-//! one kind of query, for five minutes.
+//! one kind of query, for five minutes. `Relay` sends tickets to workers on both platforms, and
+//! `topology ui` itself accepts none.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

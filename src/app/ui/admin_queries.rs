@@ -1,8 +1,9 @@
 //! Answers the page's queries for audits, traces and dead letters, with the same code in
 //! `crate::ops` that the commands use.
 //!
-//! HTTP handlers send queries over a channel, and the program's main task answers them. They run
-//! one at a time and have their own connections, so that they do not slow the worker down.
+//! `InProcessWorker` sends queries over a channel, after `api` has checked the caller's access. The
+//! worker's main task, in `cli::run`, answers them. No query changes anything. They run one at a
+//! time and have their own connections, so that they do not slow the worker down.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -103,6 +104,7 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
                     .await?
             )
         }
+        // Dead letters. `InProcessWorker` answers series, files and taps itself.
         _ => {
             let request = dead_letters::ListingRequest {
                 selection: dead_letters::DeadLetterFilter { topics, period, ..Default::default() },

@@ -1,7 +1,9 @@
 //! The routes under `/api/topologies`, which the page and relays call. docs/reference/monitoring.md
 //! describes them.
 //!
-//! The handlers check access, and leave the work to an `ApiBackend`.
+//! The handlers check access, and leave the work to an `ApiBackend`, which checks none. Taps,
+//! audits, traces and dead letters are refused to a caller that `access` does not admit. That
+//! caller gets overviews with redacted errors, and series and files in full.
 
 use std::sync::Arc;
 

@@ -1,5 +1,9 @@
 //! The HTTP server of `audit --every`, which serves the results of the latest audit as Prometheus
 //! metrics.
+//!
+//! The loop in `cli::ops::audit` stores each result here, and a scrape starts no audit. An audit
+//! that ends in an error is only counted, so the previous results stay. The server asks for no
+//! token.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! Renders a worker's `Status` in the Prometheus text format, for `/metrics`.
 //!
-//! Each metric is a row in one of the tables here. docs/reference/metrics.md is generated from
-//! them.
+//! Each metric is a row in one of the tables here. `audit_metrics` reuses `MetricGroup` and
+//! `MetricsPage` for its own tables, and docs/reference/metrics.md is generated from both. Nothing
+//! is counted here: `worker_routes` passes a fresh status for each scrape.
 
 use axum::http::header;
 use axum::response::IntoResponse;

@@ -1,8 +1,8 @@
 //! The HTTP server for monitoring: the web page, its JSON API, health checks and metrics. Every
 //! route is read-only.
 //!
-//! A worker serves all of these for itself. `topology ui` serves the page and the API for the
-//! workers of other processes.
+//! A worker serves all of these for itself, if `worker.http` or `local --ui` gives it an address.
+//! `topology ui` serves the page and the API for the workers of other processes.
 //!
 //! - `page`: the static files. `api`: the JSON routes. `query`: the API's request and error types.
 //! - `backend`: where the API gets its data, from this process or from other workers.

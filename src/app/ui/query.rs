@@ -61,7 +61,8 @@ impl QueryKind {
         Self::NAMES[self as usize].1
     }
 
-    /// Whether the response may quote a record, or puts load on servers.
+    /// Whether `access` must admit the caller, because the response may quote a record or puts load
+    /// on servers.
     pub(super) fn needs_authorization(self) -> bool {
         !matches!(self, Self::Series | Self::Files)
     }

@@ -1,7 +1,8 @@
 //! Cuts off the error messages in a status at the point where they may begin to quote a record.
-//! This is done for callers that `access` does not admit.
+//! `api` and `worker_routes` do this for callers that `access` does not admit.
 //!
-//! `base::record_quotes` defines the phrases that mark that point.
+//! `base::record_quotes` defines the phrases that mark that point. A message with none of those
+//! phrases is left whole, and so is any field that is not named here.
 
 use crate::app::deploy::Overview;
 use crate::base::record_quotes::find_quote;

@@ -1,8 +1,13 @@
 //! Answers tap queries, for `topology tap` and the page: turns the batches that
-//! `engine::observe::tap` captures into filtered JSON samples, with masked fields hidden.
+//! `engine::observe::tap` captures into filtered JSON samples, without the values that `[shape]`
+//! masks or drops. The filter sees only what a sample may show.
 //!
-//! A tap is a subscription to copies of one stream's batches. Sampling runs on an HTTP thread, and
-//! a tap on a live stream uses at most about 2% of one core.
+//! A tap is a subscription to copies of one stream's batches. `InProcessWorker` calls the sampler
+//! on a blocking thread, after `api` has checked access. A tap on a live stream uses at most about
+//! 2% of one core.
+//!
+//! With `local --ui`, queries are answered from the first records of each stream instead of live
+//! ones.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

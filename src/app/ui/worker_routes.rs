@@ -1,6 +1,9 @@
-//! The routes that only a worker serves: `/healthz` and `/readyz` for probes, `/metrics` for
-//! Prometheus, and `/status` for supervisors and `topology status`. Callers without access to
-//! record contents get redacted errors.
+//! The routes that a worker serves and `topology ui` does not: `/healthz` and `/readyz` for probes,
+//! `/metrics` for Prometheus, and `/status` for supervisors and `topology status`. Callers without
+//! access to record contents get redacted errors.
+//!
+//! No route refuses a caller. `/healthz` fails only while a call into a component hangs, so an
+//! outage of a server does not get the worker restarted.
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! Exponential back-off, and the retry loop that waits out an unavailable server.
 //!
-//! The engine uses the same delays for replaying a failed record and for reconnecting.
+//! The engine uses the same delays for replaying a failed record and for reconnecting. They have no
+//! jitter. The loop has no limit on attempts, and returns any other kind of error at once.
 
 use std::time::Duration;
 

@@ -1,7 +1,10 @@
 //! The channel through which the engine's tasks send events to one another.
 //!
-//! Sending never blocks, and receiving works on any scheduler. The channel is unbounded: anything
-//! large in it was already charged to a partition's memory budget when it was read.
+//! Sending never blocks, and receiving works on any scheduler. The channel is unbounded, so its
+//! users must limit what they send. Tuples, for example, were charged to a partition's memory
+//! budget when they were read.
+//!
+//! The dedup's key logs, file uploads and `ops::scan` use the channel too.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -43,7 +46,8 @@ pub(crate) struct Mailbox<T> {
 }
 
 impl<T> Mailbox<T> {
-    /// Waits for the next message. Cancelling the wait loses no message.
+    /// Waits for the next message. Cancelling the wait loses no message. The channel never reports
+    /// an end: once all senders are dropped and it is empty, this waits forever.
     pub async fn next(&mut self) -> T {
         std::future::poll_fn(|context| {
             let message = self.receiver.try_recv().or_else(|_| {

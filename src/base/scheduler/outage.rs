@@ -1,7 +1,11 @@
 //! Keeps the list of ongoing outages, which the worker's status shows.
 //!
 //! Many tasks may wait for the same unavailable server. The outage is logged once with its cause
-//! when the first task meets it, and once more when the last task recovers.
+//! when the first task meets it, and once more when the last task recovers. Tasks share an outage
+//! if they give the same `OutageSubject`, which names what is waiting and not the server.
+//!
+//! This module only reports. The callers do the retrying, and `engine::observe::live` reads the
+//! list.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};

@@ -1,7 +1,9 @@
 //! A simulated worker process, for the simulation's crashes and pauses.
 //!
 //! A process wraps the seeded scheduler and counts each poll of its tasks as a step. A test can
-//! kill or pause all of those tasks together, between any two steps.
+//! kill or pause all of those tasks together, between any two steps. Once the process is dead, none
+//! of its tasks is polled again, and each is dropped when it is next woken. Only tests compile this
+//! module, and it starts no real process.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};

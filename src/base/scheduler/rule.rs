@@ -2,7 +2,8 @@
 //!
 //! Code that enforces a rule first asks [`SafetyRule::holds`]. A simulation test disables the rule
 //! and expects lost or duplicated records, which proves that the tests would notice a bug in it.
-//! Outside this crate's tests, every rule always holds.
+//! The switch is per thread, which suffices because a simulation runs on one. Outside this crate's
+//! tests, every rule always holds.
 
 /// A check that exactly-once delivery depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,8 @@ pub(crate) enum SafetyRule {
     Chain,
     /// Tuples and acks from an earlier attempt of a replayed root are ignored.
     Attempt,
-    /// A partition with nothing to commit advances its time only if it has been read to its end.
+    /// A partition with nothing to commit advances its time, by which folders become complete, only
+    /// if it has been read to its end.
     CaughtUp,
     /// A folder gets its `_SUCCESS` marker only after its committed files are published.
     PublishFirst,

@@ -1,7 +1,9 @@
 //! The deterministic [`Scheduler`] of the test driver and the simulation.
 //!
 //! One thread polls the ready tasks in a random order that follows from a seed. Time is simulated,
-//! and moves only when no task is ready. The same seed always produces the same run.
+//! and moves only in `SeededRunner::wait`, which the owner should call only when no task is ready.
+//! The same seed produces the same run, provided that the tasks take all time and randomness from
+//! this scheduler.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;

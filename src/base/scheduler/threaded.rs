@@ -1,7 +1,7 @@
-//! The [`Scheduler`] of a real worker.
+//! The [`Scheduler`] of a real worker, of local mode, and of commands such as `audit`.
 //!
-//! I/O tasks and timers run on tokio. Each executor runs user code that may block, and so gets an
-//! OS thread of its own.
+//! I/O tasks and timers run on tokio. An executor is a task that runs partitions, or one task of a
+//! bolt behind a grouping. It runs user code that may block, and so gets an OS thread of its own.
 
 use std::sync::Arc;
 use std::time::Duration;

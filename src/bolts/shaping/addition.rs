@@ -1,5 +1,9 @@
 //! Computes the value of a field that `shape.add` adds, as JSON or as Avro. For Avro it also
 //! chooses the field's type. `Shape` appends the result to the record.
+//!
+//! In Avro, a value that is copied from a field keeps that field's type where the value alone would
+//! not show it, as for a timestamp or a decimal. Any other value gets its type from the value, so
+//! the type may differ from record to record.
 
 use cel::Value;
 

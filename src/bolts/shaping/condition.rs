@@ -1,5 +1,7 @@
 //! The public [`Condition`] bolt, which filters records by an expression. It implements `[filter]`,
-//! a sink's `when`, and the filter of a tap.
+//! a sink's `when`, and the filter of a tap. A record on which the expression fails, or is not true
+//! or false, is rejected and not dropped, even by a negated condition. A tap calls `passes`
+//! directly, and only skips such a record.
 
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ use crate::tuple::{Record, Tuple};
 #[must_use]
 pub struct Condition {
     pub(super) expression: Expression,
-    /// The result for which a record passes.
+    /// The result for which a record passes. It is false after `negated`, as for `filter.drop`.
     passes_if: bool,
     /// The `topics` setting of the sink that this condition guards. Records of other topics pass
     /// unevaluated, and the sink drops them.

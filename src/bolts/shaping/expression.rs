@@ -1,6 +1,10 @@
 //! Compiles and evaluates an expression in CEL over the variables `record` and `message`.
 //! `Condition` and the additions of `Shape` each hold an [`Expression`]. It reads the record
 //! through a [`View`], so it works on records of any type.
+//!
+//! An expression is compiled once, when the settings or a tap's filter are read. Each evaluation
+//! converts only the fields that the expression uses. An expression that fails returns a reject,
+//! since a retry would fail too.
 
 use std::any::Any;
 use std::sync::Arc;

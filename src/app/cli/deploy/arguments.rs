@@ -1,5 +1,8 @@
 //! The flags of `submit` and of the commands that act on a submitted topology. Doc comments on
 //! commands and flags are the `--help` text.
+//!
+//! `PlatformArgs` also opens the platform that the flags name. `cli::watch` reuses it, and the
+//! parser `name`.
 
 use std::time::Duration;
 

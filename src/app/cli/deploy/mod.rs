@@ -2,6 +2,10 @@
 //!
 //! This module validates the flags in `arguments` and prints the results. `app::deploy` makes the
 //! changes, and `cli::overview` prints `list`, `status` and `history`.
+//!
+//! `execute` calls `submit`, which needs the topology's definition, and `cli/mod.rs` calls
+//! `run_command` for the rest. `submit` stores nothing unless the validation passes. For
+//! Kubernetes, that validation contacts no server.
 
 pub(super) mod arguments;
 
@@ -18,7 +22,8 @@ use crate::config::StoredSettings;
 use crate::setup::Setup;
 
 /// Validates the topology, stores it as a new version, and waits until its workers are ready.
-/// `settings` are the settings to store, read from `path`.
+/// `settings` are the settings to store, read from `path`. With `--dry-run`, only prints the
+/// Kubernetes manifests.
 pub(super) async fn submit(
     mut setup: Setup,
     build_setup: impl Fn() -> Result<Setup>,

@@ -1,7 +1,10 @@
-//! Tests that the manual agrees with the program: its links resolve, its command lines parse, and its
-//! settings are valid. The Rust examples are compiled separately, as doctests.
+//! Tests that the manual, meaning the repository's Markdown pages, agrees with the program: its
+//! links resolve, its command lines parse, and its settings are valid. The Rust examples are
+//! compiled separately, as doctests.
 //!
 //! [`mod@reference`] generates the reference pages from the code.
+//!
+//! The module is compiled only for tests, and has nothing to do with manual bolts.
 
 mod reference;
 

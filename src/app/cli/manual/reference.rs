@@ -1,4 +1,5 @@
-//! Generates the reference pages for commands, settings and metrics from the code.
+//! Generates the reference pages for commands, settings and metrics, and the JSON Schema of the
+//! settings, from the code.
 //!
 //! Each test fails if its page in `docs/reference` differs from what it generates. With
 //! `RAINBAND_RECORD=1`, the test rewrites the page instead.

@@ -1,4 +1,5 @@
-//! `topology new`: creates a crate that builds, runs and passes its test.
+//! `topology new`: creates a crate with an example topology, its settings and a test. The folder
+//! must be new, or empty except for `.git`, so nothing is overwritten.
 //!
 //! The files come from `template/` in the repository and are compiled into the program. `origin`
 //! decides how the new crate depends on rainband.

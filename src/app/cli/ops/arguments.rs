@@ -1,5 +1,8 @@
 //! The flags of `audit`, `replay`, `seek`, `adopt`, `mark-removed` and `dead-letters`, and the
 //! parsers of their values. Doc comments on flags are the `--help` text.
+//!
+//! `cli::ops` turns these into requests, and the fuzz targets also call the parsers. A relative
+//! time such as `2h` stays a duration here, and is resolved when the command runs.
 
 use std::net::SocketAddr;
 use std::ops::Range;

@@ -1,5 +1,7 @@
 //! `topology dead-letters`, which lists, exports or dismisses dead letters through
-//! `ops::dead_letters`. Also reads the file of corrected records that `replay --from` takes.
+//! `crate::ops::dead_letters`. A dismissal changes nothing without `--execute`, and an export never
+//! overwrites a file. Also reads the file of corrected records that `replay --dead-letters --from`
+//! takes.
 
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;

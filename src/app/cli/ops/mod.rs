@@ -1,7 +1,8 @@
 //! `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed` and `dead-letters`.
 //!
-//! Each function turns flags into a request for `crate::ops`, which does the work, and prints the
-//! result.
+//! `execute` calls one function for each command. That function turns flags into a request for
+//! `crate::ops`, which does the work, and prints the result. `validate`, `schema` and `run` also
+//! use this module, to open an `AdminContext`.
 //!
 //! - `arguments`: the flags.
 //! - `text`: the results as text, for when `--json` is not given.
@@ -179,6 +180,7 @@ pub(super) async fn replay(
     let progress_task = std::cell::Cell::new(None);
     let open = |setup| {
         let mut admin = open_admin_context(setup)?;
+        // A replay runs a worker in this process, so it gets the watchdog for hangs and crashes.
         admin.options.is_guarded = true;
         let terminal = terminal.clone();
         let progress = admin.progress.clone();

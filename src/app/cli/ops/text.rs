@@ -1,5 +1,9 @@
 //! Formats the results of `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed` and
 //! `dead-letters` as text. With `--json`, the same results are serialized instead.
+//!
+//! The functions only return strings, which `cli::ops` prints. Text that may quote a record goes
+//! through `plain`, which replaces control characters. `has_ledger` is whether the topology has a
+//! file sink, without which little is known about single offsets.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,8 @@
 //! `list`, `status` and `history`: read-only reports on submitted topologies.
 //!
-//! `list` and `status` ask the workers through the same `Relay` as the web page. `text` formats a
-//! status for the terminal.
+//! `list` and `status` ask the workers through the same `Relay` as the web page. `history` reads
+//! only what the platform has stored. `text` formats a status for the terminal. `cli::deploy` calls
+//! all three, and `top` reuses the formatting.
 
 pub(crate) mod text;
 
@@ -13,8 +14,8 @@ use crate::app::deploy::{Overview, Platform, VersionOutcome};
 use crate::app::ui::{ApiBackend, ApiError, Relay};
 use crate::base::{Error, Result};
 
-/// Prints a topology's status. Fails if the topology is unhealthy, so that scripts can test the
-/// exit status.
+/// Prints a topology's status. Then fails if the topology is degraded, down or failed, so that
+/// scripts can test the exit status.
 pub(super) fn status(platform: Box<dyn Platform>, name: &str, json: bool) -> Result<()> {
     let overview = Relay::submitted(platform).overview(name).map_err(ApiError::into_error)?;
     report::print(if json { serde_json::to_string(&overview)? } else { text::describe(&overview) });

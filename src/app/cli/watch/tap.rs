@@ -1,7 +1,8 @@
 //! `topology tap`: prints sample records from a running topology as JSON lines.
 //!
 //! Once a second it asks every worker for samples through a `Relay`. The workers' side is in
-//! `ui::samples`.
+//! `ui::samples`. The output is only a sample: records beyond `--rate`, or between two requests,
+//! are not shown.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};

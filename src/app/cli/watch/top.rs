@@ -1,5 +1,9 @@
 //! `topology top`: the output of `status`, or of `list` for several topologies, on a full screen
-//! that refreshes every second.
+//! that refreshes whenever no key has been pressed for a second. With `--once` or `--json`, or
+//! without a terminal, it prints once instead.
+//!
+//! An error in the first fetch fails the command. A later error is shown on the screen, and `top`
+//! keeps trying.
 
 use std::io::{self, IsTerminal};
 

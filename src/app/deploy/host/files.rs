@@ -48,7 +48,8 @@ pub(super) fn try_lock(path: &Path) -> Result<Option<File>> {
 }
 
 /// Has `fill` create a file or a folder under a temporary name, then syncs it and renames it to
-/// `path`.
+/// `path`. All writes in one folder use the same temporary name, so callers must not write there
+/// concurrently.
 pub(super) fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&Path) -> io::Result<()>,

@@ -1,8 +1,13 @@
-//! The folder of one submitted topology on this host, which commands and the supervisor share.
+//! The folder of one submitted topology on this host, which commands, the supervisor and the
+//! workers share. Commands add versions and programs, and delete the folder on `kill`. Only the
+//! supervisor writes `state.json`, the outcomes and the log. Workers write their reports and the
+//! cache.
 //!
 //! - `versions/N/`: the settings, `version.json` and `outcome.json` of each version.
 //! - `programs/DIGEST`: copies of the programs.
 //! - `state.json`: the supervisor's state. `requests`: the named pipe to the supervisor.
+//!   `supervisor.lock`: held by the one supervisor. `supervisor.err`: a detached supervisor's
+//!   standard error.
 //! - `workers/ID`: each worker's report. `log`, `log.1`, ...: the log.
 //! - `cache/`: the workers' state that does not fit in memory.
 

@@ -1,7 +1,8 @@
 //! The rotating log that a topology's workers and supervisor share.
 //!
-//! The supervisor writes it, and labels each line with its source. `topology logs` reads it through
-//! `print`.
+//! Only the supervisor's process writes it: it copies each worker's output from a pipe, and labels
+//! each line with its source. A line that cannot be written is lost, and stops nothing.
+//! `topology logs` reads it through `print`.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};

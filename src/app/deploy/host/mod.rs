@@ -1,8 +1,10 @@
 //! The platform that runs topologies on this host. Each topology has a folder, and a [`supervisor`]
 //! process, which is the only one that starts its workers.
 //!
-//! Commands never send signals or trust process ids. A supervisor is alive if its pipe has a
-//! reader, and a worker is alive if its report file is locked.
+//! `Host` runs in the command's process. It stores versions in the folder, sends the supervisor
+//! requests through a named pipe, and reads the replies from `state.json`. Commands never send
+//! signals or trust process ids. A supervisor is alive if its pipe has a reader, and a worker is
+//! alive if its report file is locked.
 //!
 //! - `folder`: the topology's files. `files`: helpers for writing and locking them. `log`: the log.
 //! - `supervisor`: the supervisor's loop and its rolling updates.

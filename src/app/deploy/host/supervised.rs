@@ -2,6 +2,9 @@
 //!
 //! The worker reports its HTTP address and its final error in a file, which it keeps locked while
 //! it lives. It stops when its standard input closes, so it never outlives its supervisor for long.
+//!
+//! `cli::execute` opens a `SupervisorLink` for `run --leash`. The supervisor reads the reports, and
+//! commands test the locks. Workers on Kubernetes use none of this.
 
 use std::fs::{self, File};
 use std::io;
@@ -41,7 +44,7 @@ pub(super) fn is_held(path: &Path) -> bool {
 pub(crate) struct SupervisorLink(File);
 
 impl SupervisorLink {
-    /// Locks the report file. This waits for the previous worker in the same slot, which may still
+    /// Locks the report file. This waits for the previous worker with the same id, which may still
     /// be draining.
     pub fn open(path: &Path) -> Result<Self> {
         let file = files::open(path)?;

@@ -1,8 +1,14 @@
-//! The supervisor process of one topology. It keeps the workers running and rolls out updates.
+//! The supervisor process of one topology on a host, which `topology supervise` runs. It keeps the
+//! workers running and rolls out updates.
 //!
 //! Commands send it requests through a named pipe, and read its replies from `state.json`. An
 //! update that has begun is finished or undone here, even if the command that requested it has
-//! exited.
+//! exited. A new version becomes the stored goal only once its workers are ready. A new goal for
+//! the same version, as from `rebalance`, is stored first and is not undone.
+//!
+//! A *detached* supervisor was started in the background by a command, and not by systemd or a
+//! user. A *slot* is a worker's number. The *trial* worker is an extra one that tests a new
+//! version.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -268,7 +274,9 @@ impl Supervisor {
         Err(failed_update(goal, &error, restored))
     }
 
-    /// Starts and stops workers until they match `goal`.
+    /// Starts and stops workers until they match `goal`. `is_update` is true for a new version,
+    /// which gets a rolling update unless it or a running version must have only one worker. It is
+    /// false for a change within one version, and for the return from a failed update.
     ///
     /// In a rolling update, a trial worker of the new version must become ready first. It keeps
     /// running while the old workers are replaced one at a time, so each replacement can reuse its

@@ -1,5 +1,10 @@
 //! The supervisor's handle to one worker process: starts it, restarts it with exponential backoff,
 //! and stops it. `supervised` is the worker's side.
+//!
+//! Processes are started, reaped and killed only in `poll`, which the supervisor's loop calls. A
+//! worker is restarted however often it exits; `crash_loop` is only a label. To stop a worker, its
+//! standard input is closed, and it is killed after `STOP_GRACE`. `Host` and `Relay` also use
+//! `fetch`.
 
 use std::cell::Cell;
 use std::ffi::OsString;

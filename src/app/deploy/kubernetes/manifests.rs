@@ -1,5 +1,10 @@
 //! Builds the Kubernetes objects of a topology as JSON: a ConfigMap for each version, a Deployment,
-//! a PodDisruptionBudget, and an optional HorizontalPodAutoscaler. Nothing here contacts a cluster.
+//! a PodDisruptionBudget, and an optional HorizontalPodAutoscaler. The Secret is only referred to,
+//! and is the user's to create. Nothing here contacts a cluster.
+//!
+//! `kubernetes/mod.rs` applies these objects, or prints them for `submit --dry-run`. They are also
+//! the only record of a topology's versions and goal, which are read back from the labels,
+//! annotations and data set here.
 
 use serde_json::{Value, json};
 

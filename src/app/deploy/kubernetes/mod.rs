@@ -1,7 +1,10 @@
 //! The platform that runs topologies on Kubernetes. A topology's versions and goal are stored in
 //! the cluster, so any machine with access can control it.
 //!
-//! This file applies a goal, waits for the rollout, and rolls back if that fails.
+//! This file applies a goal and waits for the rollout. If a new version fails, it restores an
+//! earlier version, or stops the Pods if there is none. A failed change within one version is not
+//! undone. All of this runs in the command's process: if the command is interrupted, Kubernetes
+//! goes on with the rollout, and nothing rolls it back.
 //!
 //! - `manifests`: builds the objects to apply.
 //! - `objects`: reads a topology's state from its Deployment and Pods.

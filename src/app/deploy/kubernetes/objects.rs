@@ -1,5 +1,8 @@
 //! Reads a topology's goal, its rollout progress and its workers' states from the JSON of its
 //! Deployment and Pods.
+//!
+//! `kubernetes/mod.rs` fetches the JSON, and nothing here contacts a cluster. The goal is what the
+//! Deployment asks for, whether or not that version has become ready.
 
 use jiff::Timestamp;
 use serde_json::Value;

@@ -1,5 +1,8 @@
 //! The backend for the worker in this process. It reads the worker's counters directly, and passes
 //! taps to `samples` and admin queries to `admin_queries`.
+//!
+//! `cli::run` creates it for `run` and `local --ui`. It describes only this worker, even if the
+//! topology has others. `api` checks access before it calls a backend.
 
 use std::sync::{Arc, OnceLock};
 

@@ -1,5 +1,9 @@
 //! The backend for workers in other processes, which it queries over HTTP. `topology ui`, `top`,
 //! `tap`, `status` and `list` all use it.
+//!
+//! Series, files and taps go to all workers, or to the one that the `worker` parameter names. An
+//! audit, a trace or a list of dead letters goes to the first worker that answers. The relay never
+//! sends its token, but a signed ticket that is valid once; see `ui::access`.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
