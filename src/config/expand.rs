@@ -1,9 +1,11 @@
-//! Expands the references in the values of settings. [`Config`](super::Config) does this after it
-//! has applied overrides.
+//! Expands the references in the values of settings. [`Config`](super::Config) does this after it has
+//! applied overrides. `stored` keeps the references of submitted settings unexpanded, and expands
+//! them at each load. Keys are never expanded.
 //!
 //! - `${VAR}` is an environment variable, which must be set.
 //! - `${VAR:-default}` uses the default if the variable is unset or empty.
-//! - `${file:PATH}` is the content of a file, without trailing line ends.
+//! - `${file:PATH}` is the content of a file, without trailing line ends. A relative path starts at
+//!   the folder of the settings file.
 //! - `$${` is a literal `${`.
 
 use std::path::Path;
@@ -29,7 +31,9 @@ fn is_variable_name(name: &str) -> bool {
 
 /// Expands every value in `node`, which is the setting `key` of `file`.
 ///
-/// With `lacks_secrets`, a secret or a user name that cannot be looked up gets a placeholder.
+/// `lacks_secrets` means that the secrets may exist only where the workers run, as for `submit` to
+/// Kubernetes. A secret or a user name that is a bare reference, and cannot be looked up, then gets a
+/// placeholder.
 pub(super) fn expand_all(
     node: &mut SettingNode,
     key: &str,

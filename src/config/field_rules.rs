@@ -1,6 +1,7 @@
-//! Reads the settings that apply to all components into [`FieldRules`]: `[times]`, and the keys
-//! that say how message keys and dead letters are treated. [`Config`] does this once, when it is
-//! created, and each of its sections carries the result.
+//! Reads the settings that apply to all components into [`FieldRules`]: `[times]`, and the keys that
+//! say how message keys and dead letters are treated. [`Config`] does this once, when it is created,
+//! and each of its sections carries the result. Components add to the rules later: `[shape]`
+//! registers its masks and drops, for example.
 
 use jiff::tz::TimeZone;
 

@@ -2,8 +2,9 @@
 //!
 //! Each component declares its own keys with these types, in the `keys.rs` of its folder. The check
 //! for unknown keys ([`Section::allow_declared`](super::Section::allow_declared)), the JSON Schema
-//! and the settings reference are all derived from those declarations. A declaration does not parse
-//! a value or apply a default: the component does both when it reads its section.
+//! and the settings reference are all derived from those declarations. A declaration does not parse a
+//! value or apply a default: the component does both when it reads its section. A declared kind or
+//! default therefore only documents, and must be kept equal to what the component does.
 
 use self::ValueKind::*;
 

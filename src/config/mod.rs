@@ -1,8 +1,9 @@
 //! The settings: a TOML file with variables and overrides, and errors that name the line and the
 //! fix.
 //!
-//! A [`Config`] is one file, and each component reads its own [`Section`] of it. This module knows
-//! no connector's keys: each component declares its own.
+//! A [`Config`] is one file, and each component reads its own [`Section`] of it. Each component
+//! declares and parses its own keys. This module knows some keys by name all the same: to find
+//! secrets and schema files, to compute the fingerprint, and for `field_rules`.
 //!
 //! - [`tree`] parses the TOML and applies `--set` overrides. [`expand`] then replaces `${...}`.
 //! - [`section`] has the typed getters, and [`units`] parses durations, sizes and addresses.
@@ -67,6 +68,7 @@ impl Config {
         for setting in overrides {
             tree::set(&mut root, setting)?;
         }
+        // `false` is `lacks_secrets`: a secret that cannot be looked up is an error.
         expand::expand_all(&mut root, "", &file, false)?;
         Self::new(file, root)
     }
@@ -167,8 +169,8 @@ impl Config {
         Ok(unread)
     }
 
-    /// Returns a hash of the settings that affect the output. Secrets, addresses and tuning are
-    /// left out.
+    /// Returns a hash of the settings that affect the output. Secrets are left out, and so are the
+    /// keys and sections in `IGNORED`, at any depth, which are addresses and tuning.
     ///
     /// Ledgers store the hash, so the same settings must always have the same hash.
     pub(crate) fn fingerprint(&self) -> String {

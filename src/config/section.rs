@@ -1,8 +1,9 @@
 //! [`Section`]: one table of the settings, with typed getters.
 //!
-//! A component gets its section from [`Config`](super::Config), refuses unknown keys, and then
-//! reads each value. An error names the key, and the file and line or the `--set` that the value
-//! came from.
+//! A component gets its section from [`Config`](super::Config), refuses unknown keys with `allow` or
+//! `allow_declared`, and then reads each value. The getters do not notice unknown keys. Users' own
+//! components read their settings in the same way. An error names the key, and the file and line or
+//! the `--set` that the value came from.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -19,7 +20,7 @@ use crate::base::{Error, Result};
 use crate::records::fields::FieldRules;
 use crate::records::json::FieldPath;
 
-/// One section of the settings. Each getter returns `None` if the key is absent. If the value is
+/// One section of the settings. Most getters return `None` if the key is absent. If the value is
 /// invalid, the getter returns an error with the file, the line and the fix.
 #[derive(Clone)]
 pub struct Section {

@@ -1,9 +1,10 @@
-//! The form in which `submit` stores settings, and from which workers load them.
+//! The form in which `submit` stores settings, and from which workers and the commands on a submitted
+//! topology load them.
 //!
-//! Overrides are applied, but `${...}` references are not expanded. A value must be such a
-//! reference if its key names a secret, and so must the password in a URL. A secret under any other
-//! key is not detected. Schema files are stored with the settings, so that a later edit of a file
-//! does not change a submitted version.
+//! Overrides are applied, but `${...}` references are not expanded. So that no secret is stored, a
+//! value must be such a reference, or empty, if its key names a secret. So must the password in a
+//! URL. A secret under any other key is not detected. Schema files are stored with the settings, so
+//! that a later edit of a file does not change a submitted version.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -169,6 +170,7 @@ impl Config {
         overrides.iter().try_for_each(|setting| tree::set(&mut root, setting))?;
         // Errors name this file, and relative paths start at its folder.
         let file = base.map_or(absolute_path.clone(), |base| base.join("(submitted settings)"));
+        // `false` is `lacks_secrets`: a secret that cannot be looked up is an error.
         expand_all(&mut root, "", &file, false)?;
         let path_of = |name: &str| {
             stored

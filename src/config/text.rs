@@ -1,8 +1,8 @@
 //! Reads text files with any byte order mark (UTF-8 or UTF-16) and any kind of line end.
 //!
-//! [`read`] loads a small file, such as settings or a schema. [`LineStream`] reads a large file
-//! line by line, for local mode and the file listeners. The HTTP listener uses [`decode`] and
-//! [`lines`].
+//! [`read`] loads a small file, such as settings or a schema. [`LineStream`] reads a large file line
+//! by line, for local mode and the file listeners. Only `LineStream` unpacks gzip, and only it
+//! replaces invalid UTF-16, which the others refuse. The HTTP listener uses [`decode`] and [`lines`].
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Cursor, Read};

@@ -2,7 +2,9 @@
 //! the line.
 //!
 //! [`parse`] builds the tree from TOML, and [`set`] applies a `--set` override to it.
-//! [`Section`](super::Section) reads the tree.
+//! [`Section`](super::Section) reads the tree. `Config` and `stored` call both functions, and then
+//! have `expand` replace the `${...}` references. Every single value is kept as text, whatever its
+//! TOML type.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;

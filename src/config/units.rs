@@ -1,7 +1,8 @@
 //! Parsers for values such as durations, sizes and addresses.
 //!
-//! Components pass these functions to [`Section::parse`](super::Section::parse). Each error says
-//! what to write instead, and follows "`KEY` cannot be VALUE; ".
+//! Components pass these functions to [`Section::parse`](super::Section::parse). The command line
+//! parses its arguments with some of them too. Each error says what to write instead, and in a
+//! settings error it follows "`KEY` cannot be VALUE; ".
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;

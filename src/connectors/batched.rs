@@ -1,6 +1,11 @@
 //! The batching logic for servers that accept or refuse a batch as a whole. The SQL and REST sinks
-//! implement [`BatchWriter`], and [`Batched`] turns that into a sink. A refused batch is split in half
-//! repeatedly until each bad record is alone, so only the bad records fail.
+//! implement [`BatchWriter`], and [`Batched`] turns that into a sink. A refused batch is split in
+//! half repeatedly until each bad record is alone, so only the bad records fail. A batch counts as
+//! refused after a `reject` or a `retry` error. After an outage or a fatal error it is not split, and
+//! all its tuples fail.
+//!
+//! The engine calls `write_batch`. Without servers, as in local mode, nothing is sent, and each
+//! record goes to `local_output`.
 
 use futures::future::BoxFuture;
 use regex::Regex;
@@ -21,8 +26,8 @@ pub(super) trait BatchWriter: Send + Sync + 'static {
     fn options(&self) -> SinkOptions;
     /// The pattern of the source topics that this sink writes. `None` means all topics.
     fn topics(&self) -> Option<&Regex>;
-    /// Checks that the server can be reached, and fetches what `row` needs, such as a table's
-    /// columns.
+    /// Prepares what `row` and `send` need, such as a table's columns. It checks that the server can
+    /// be reached, if that has no effect there.
     fn connect(&self, context: &Context) -> impl Future<Output = Result<()>> + Send;
     /// Picks up changes on the server. Called before the rows of a `write_batch` call are made.
     fn refresh(&self) -> impl Future<Output = Result<()>> + Send {
@@ -59,9 +64,10 @@ impl<W: BatchWriter> Batched<W> {
         Self { writer, local_output: None, send_lock: Default::default() }
     }
 
-    /// Sends one batch, splits it if it is refused, and acks or fails each tuple. After an outage
-    /// or a fatal error, `outage` is set, and later batches fail with that error without being
-    /// sent.
+    /// Sends one batch, splits it if it is refused, and acks or fails each tuple. After an outage or
+    /// a fatal error, `outage` is set, and later batches that share it fail with that error without
+    /// being sent. All batches of a call share it if the writer keeps order, and otherwise only the
+    /// halves of one batch do.
     fn send<'a, T: Record>(
         &'a self,
         rows: &'a [W::Row],

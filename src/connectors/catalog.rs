@@ -1,7 +1,9 @@
 //! The list of built-in connectors: for each, its settings section and how it is added to a topology.
 //!
 //! The TOML topology, its check for unknown sections, the JSON Schema and the settings reference are
-//! all derived from this file. A connector's keys, checks and guarantee are in its own folder.
+//! all derived from this file, by the `setup` module. The formats and the processing steps are not
+//! listed here. A connector's keys, checks and guarantee are in its own folder, which for the file
+//! sink is `lake`.
 //!
 //! To add a sink:
 //!

@@ -1,6 +1,9 @@
 //! Converts between a message and an envelope: one line of JSON with the topic, key, value, headers
-//! and timestamp. Local mode and custom spouts store dead letters in this form, and `--envelope`
-//! reads it as input.
+//! and timestamp. Bytes that are not UTF-8 are kept as Base64, so none is lost.
+//!
+//! Local mode and custom spouts store dead letters in this form, and `ops::dead_letters` reads those
+//! back and exports dead letters in it. In local mode, the Kafka sink records its messages in it.
+//! `--envelope` takes such lines as input, but `local::input` parses those itself.
 
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
@@ -82,7 +85,8 @@ fn members(topic: &str, message: &OwnedMessage) -> Map<String, Value> {
     line
 }
 
-/// Parses a line from [`of_dead_letter`]. The message's headers include those of the rejection.
+/// Parses a line from [`of_dead_letter`]. The message has only the key, the value and the headers,
+/// which include those of the rejection.
 pub(crate) fn parse_dead_letter(line: &[u8]) -> Option<OwnedMessage> {
     let line: Value = serde_json::from_slice(line).ok()?;
     let bytes = |name: &str| match line[format!("{name}_base64")].as_str() {

@@ -1,7 +1,9 @@
-//! Words the error of an expression that has failed on a record. CEL's own errors quote their
-//! operands, which may be secrets from the settings or derive from masked fields. So this module
-//! describes what failed in its own words, and quotes only fields that are neither masked nor
-//! dropped.
+//! Words the error of a CEL expression that has failed on a record. `Expression::evaluate` is the
+//! caller, and rejects the record with this message.
+//!
+//! CEL's own errors quote their operands, which may be secrets from the settings or derive from
+//! masked fields. So this module describes what failed in its own words, and quotes the values only
+//! of fields that `[shape]` neither masks nor drops.
 
 use cel::ExecutionError;
 
@@ -56,6 +58,7 @@ pub(super) fn with_fields(
 fn what_failed(error: &ExecutionError) -> String {
     use ExecutionError as E;
     match error {
+        // `@` marks an error from `functions::failure`, whose message quotes no value.
         E::FunctionError { function, message } if function == "@" => message.clone(),
         E::FunctionError { function, .. } if function == "matches" => {
             "the argument of matches() is not a valid regular expression".to_owned()

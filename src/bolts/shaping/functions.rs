@@ -1,6 +1,11 @@
 //! The functions that expressions can call: CEL's own, `sha256`, and the internal functions that
 //! [`rewrite`](super::rewrite) inserts. Internal names begin with `@`, which a user's expression
-//! cannot spell. Each constant below names the Rust function of the same name.
+//! cannot spell. Each constant below names the Rust function of the same name. `expression` evaluates
+//! in the scope `FUNCTIONS`.
+//!
+//! Most internal functions convert this crate's own values for CEL: a `Decimal`, which is a number
+//! with its original digits, and a map with a `VISIBLE_FORM` entry, which holds a copy of the map
+//! with its masks and drops applied.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -239,6 +244,7 @@ fn compute(operator: Arc<String>, left: Value, right: Value) -> CelResult {
 /// Returns the exact value of a number in the expression's text that has more digits than a double
 /// holds.
 fn literal(text: Arc<String>) -> CelResult {
+    // `true` is `may_round`: unlike a number from a record, a literal may be rounded to a double.
     Ok(numbers::decimal(text.as_str(), true))
 }
 

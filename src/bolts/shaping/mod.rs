@@ -8,6 +8,9 @@
 //!   with `origins`, and lists its `inputs`.
 //! - Evaluating: `values` converts to and from CEL's values. `functions`, `numbers` and `timestamp`
 //!   are what expressions call, and `failure` words their errors.
+//!
+//! The TOML topology builds both from its sections, and a Rust topology may use them too. `Condition`
+//! also filters the samples of records in `app::ui`.
 
 mod addition;
 mod condition;

@@ -1,6 +1,9 @@
 //! Exact arithmetic in expressions. CEL has only 64-bit integers and doubles, which would round
 //! amounts and long ids. So a record's other numbers are passed as [`Decimal`]s, and `rewrite`
-//! replaces the operators with functions that call this module.
+//! replaces the operators with the internal functions in `functions`, which call this module.
+//!
+//! A number from a record that has more digits than a double holds is never rounded: an operation
+//! that would round it fails. Results from shorter numbers may be rounded, as in `1.0 / 3.0`.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -20,8 +23,8 @@ const TOO_LONG: &str = "a number has over 4096 digits";
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Decimal {
     pub text: String,
-    /// Whether the number was computed only from numbers that a double holds, so that rounding it
-    /// to a double is acceptable.
+    /// Whether rounding the number to a double is acceptable: it is a literal of the expression, or
+    /// was computed only from such literals and from numbers that a double holds.
     may_round: bool,
 }
 
@@ -51,6 +54,7 @@ pub(super) fn double_holds(double: f64, text: &str) -> bool {
     number::decimal(&format!("{double:.*e}", digits - 1)).is_some_and(|printed| printed == exact)
 }
 
+/// Wraps digits as a CEL value. `may_round` is the field of that name in `Decimal`.
 pub(super) fn decimal(text: impl Into<String>, may_round: bool) -> Value {
     Value::Opaque(Arc::new(Decimal { text: text.into(), may_round }))
 }

@@ -1,4 +1,5 @@
-//! Checks and rewrites the syntax tree of an expression, once, when it is compiled.
+//! Checks and rewrites the syntax tree of an expression, once, when `Expression::compile` has parsed
+//! it.
 //!
 //! The pass reports unknown names and functions, and lists the expression's
 //! [inputs](super::inputs). It also inserts [internal functions](super::functions) wherever CEL's
@@ -153,6 +154,8 @@ impl Rewriter {
             || format!("nests more than {MAX_DEPTH} deep; use a list and `in`, or parentheses");
         let scope = Scope { depth: scope.depth.checked_sub(1).ok_or_else(too_deep)?, ..scope };
         if let Some((names, is_optional)) = scope.field_path(expr) {
+            // `false`, here and below, means that the field's value is read, and not only tested with
+            // `has()`.
             let key = self.use_field(names, scope, false);
             *expr = match is_optional {
                 true => call(OPT_SELECT, [Expr::Ident(FIELDS.to_owned()), text(&key)]),

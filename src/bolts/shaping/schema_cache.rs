@@ -1,5 +1,6 @@
 //! Caches the Avro schemas that the steps of a `Shape` produce. Deriving a schema is slow, and a
-//! topic has few schemas, so each is derived once and not for each record.
+//! topic has few schemas, so each is derived once and not for each record. `Shape` calls this for
+//! Avro records only, and each instance of the bolt has its own cache. Nothing is evicted.
 
 use std::sync::Arc;
 

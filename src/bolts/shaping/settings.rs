@@ -1,5 +1,9 @@
 //! Parses a `[shape]` section into the steps that [`Shape`](super::Shape) applies, and works out
 //! how masks, drops and time formats follow the fields that are renamed or copied.
+//!
+//! A value is *hidden* if it is masked or dropped. `Shape::new` is the caller. Parsing has a side
+//! effect: it registers the hidden paths with the file's `FieldRules`, so that errors and dead
+//! letters hide them too.
 
 use super::addition::Addition;
 use super::expression::Expression;

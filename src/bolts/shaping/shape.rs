@@ -1,5 +1,9 @@
 //! The public [`Shape`] bolt, which applies the steps of a `[shape]` section to each record. It
 //! edits the text of a [`Json`] record, and both the bytes and the schema of an [`Avro`] record.
+//!
+//! The TOML topology builds it from `[shape]`, and a Rust topology may add it as any other bolt. It
+//! emits one record for each input, unless the input fails. `settings` decides the steps and their
+//! order.
 
 use std::sync::Arc;
 
@@ -22,8 +26,8 @@ use crate::tuple::{Record, Tuple};
 /// A bolt that masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that
 /// order.
 ///
-/// All its paths and expressions refer to the record as it arrived. A mask also covers a field that
-/// a rename or an addition creates.
+/// All its paths and expressions refer to the record as it arrived. A mask also covers a field that a
+/// rename or an addition creates, so such masks are applied again at the end.
 ///
 /// Masked and dropped values are kept out of the topology's errors and samples too.
 #[derive(Clone)]

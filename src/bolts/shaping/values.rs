@@ -1,5 +1,9 @@
-//! Converts a record's fields and its message to CEL values before an expression is evaluated, and
-//! the result to JSON afterwards.
+//! Converts a record's fields and its message to CEL values before `expression` evaluates, and
+//! converts the result to JSON for a field that `[shape]` adds.
+//!
+//! Numbers keep their digits both ways. An object with masked or dropped members is converted with
+//! its real values, and carries a second copy under `VISIBLE_FORM`. Only that copy is written to
+//! JSON.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
@@ -24,8 +28,8 @@ pub(super) const MESSAGE: [&str; 6] =
     ["topic", "partition", "offset", "timestamp", "key", "headers"];
 
 /// The key of an extra entry in a map that has masked or dropped members. The entry holds the same
-/// map without those values. Functions see the real members, but a result that copies the map gets
-/// this entry. No JSON object can have this key.
+/// map with the masks and drops applied. Functions see the real members, but a result that copies the
+/// map gets this entry. No JSON object can have this key.
 pub(super) const VISIBLE_FORM: MapKey = MapKey::Int(i64::MIN);
 
 /// A key or a header that is not text. It is not plain CEL bytes, because a field that copies it

@@ -1,8 +1,14 @@
-//! The stateful bolt behind every window and join.
+//! The stateful bolt behind every window and join. `Windowing` adds it to the topology, and the
+//! engine runs one instance for each partition.
 //!
-//! Time is divided into panes at each point where a window starts or ends. A record updates only
-//! the aggregate of its pane, however many sliding windows contain it. When the watermark passes a
-//! window's end, the bolt merges that window's panes and emits the result.
+//! Time is divided into panes at each point where a window starts or ends. A record updates only the
+//! aggregate of its pane, however many sliding windows contain it. When time passes a window's end,
+//! the bolt merges that window's panes and emits the result. Time here is the watermark of record
+//! time, the worker's clock, or the count of records, as the window's `Measure` says.
+//!
+//! The state stores the time up to which windows are closed, and a closed window is never opened
+//! again. A record is late if the first window that contains it is closed. It then goes into no
+//! window: it is rejected, or sent to the output for late records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -128,7 +134,7 @@ impl<T: Record, K: Storable + Ord, V: Storable + Default, Out: Record> WindowBol
     }
 
     /// Handles a tick: closes the windows that the clock, or the silence of the inputs, allows to
-    /// close.
+    /// close. `is_idle` means that the partition has been read to its end.
     fn advance_time(
         &mut self,
         is_idle: bool,

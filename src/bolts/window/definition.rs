@@ -1,5 +1,9 @@
 //! The public [`Window`], which defines a window's measure, size and step, and the arithmetic by
 //! which the window bolt finds the bounds of windows and panes.
+//!
+//! A pane is the stretch between two neighbouring window bounds, starts or ends. Users pass a
+//! `Window` to `Stream::window` or `Join::on`. The constructors accept any values, and
+//! `Stream::window` checks them.
 
 use std::time::Duration;
 
@@ -15,7 +19,7 @@ const MAX_MILLIS: i64 = 1 << 50;
 ///   stays pending until its window closes.
 /// - A window by record time closes when the newest record is [`lateness`](Self::lateness) past its
 ///   end.
-/// - A record that belongs in a closed window is late, and goes into no window.
+/// - A record is late if any window that it belongs in is closed. It then goes into no window.
 ///
 /// ```
 /// use std::time::Duration;
@@ -33,6 +37,7 @@ pub struct Window {
     /// The length of a window, in milliseconds or in records. `step` has the same unit.
     pub(super) size: i64,
     pub(super) step: i64,
+    /// In milliseconds.
     pub(super) lateness: i64,
     pub(super) idle: Option<Duration>,
     pub(super) max_keys: usize,

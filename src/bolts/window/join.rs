@@ -1,5 +1,8 @@
 //! The public [`Join`] of two streams. Each side tags its records with their key and time. The two
 //! are then merged and repartitioned by key, and a window collects the records of both sides.
+//!
+//! Users call `Stream::join` in a Rust topology. The repartition sends equal keys to the same
+//! partition, so the two sides meet there. Records are joined only if they fall into the same window.
 
 use serde::{Deserialize, Serialize};
 

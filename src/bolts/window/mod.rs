@@ -1,5 +1,6 @@
 //! Windows and windowed joins, built as a stateful bolt. This file has the builder, [`Windowing`],
-//! which chooses the key and the aggregate.
+//! which chooses the key and the aggregate. Users get it from `Stream::window` in a Rust topology.
+//! Each partition has its own windows, so a key that is in several partitions has several results.
 //!
 //! - `definition`: the public [`Window`], and the arithmetic of window bounds.
 //! - `bolt`: the bolt that aggregates records and closes windows.
@@ -114,9 +115,9 @@ impl<'a, T: Record, K: Storable + Ord> Windowing<'a, T, K> {
         }
     }
 
-    /// Takes each record's time from the record, in milliseconds since the epoch, instead of from
-    /// its [message](crate::Message::record_time). A record whose time is before 1970 or over an
-    /// hour ahead is rejected.
+    /// Takes each record's time from the record, in milliseconds since the epoch, instead of from its
+    /// [message](crate::Message::record_time). A record whose time is before 1970 or over an hour
+    /// ahead is rejected. A window by the clock or by count ignores this time.
     pub fn time(mut self, time: impl Fn(&T) -> i64 + Send + Sync + 'static) -> Self {
         self.spec.time = Some(Box::new(time));
         self

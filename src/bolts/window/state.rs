@@ -1,6 +1,10 @@
 //! The keys and values that the window bolt keeps in its state. They are written to the changelog,
 //! so the names and the order of the variants must not change. The order of the keys also puts the
 //! panes last, sorted by start.
+//!
+//! `bolt` and `watermark` read and write them. A pane is the stretch between two neighbouring window
+//! bounds. An aggregate that grows, such as a list, is stored as one numbered part for each record,
+//! and any other aggregate as the single part 0.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,11 @@
 //! Tracks how far record time has advanced, which tells the window bolt when to close windows.
+//! Windows by the clock or by count do not use it. Without a repartition, the watermark is the newest
+//! record's time minus the window's lateness.
 //!
 //! Behind a repartition, records come from several input partitions, called origins, and the
 //! watermark is that of the slowest. An origin that has been silent for the window's `idle` time is
-//! no longer waited for. The progress of each origin is stored in the bolt's state. Silences are
-//! not stored, so after a crash they are timed from zero.
+//! not waited for until it sends again. The progress of each origin is stored in the bolt's state.
+//! Silences are not stored, so after a crash they are timed from zero.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -94,8 +96,8 @@ impl Watermark {
     /// Counts one tick interval of silence, and forgets the origins that have been silent too long.
     /// Returns the time up to which windows may close.
     ///
-    /// A tick at which the partition is neither idle nor receiving records does not count, since
-    /// the partition was blocked.
+    /// A tick at which the partition is neither idle nor receiving records does not count, since the
+    /// partition was blocked. `is_idle` means that the partition has been read to its end.
     pub fn on_tick<K: Storable + Ord, V: Storable>(
         &mut self,
         is_idle: bool,

@@ -1,6 +1,9 @@
-//! Sends the rows of one `write_batch` call to the cluster. Rows of the same Cassandra partition go
-//! into one unlogged batch, which the server applies as a single write. Each row keeps its own
-//! timestamp, so the result equals that of separate writes. A row is never delayed to fill a batch.
+//! Sends the rows of one `write_batch` call to the cluster, for `bolt`, and acks or fails each tuple.
+//! Rows of the same Cassandra partition go into unlogged batches of limited size, each of which the
+//! server applies as a single write. Each row keeps its own timestamp, so the result equals that of
+//! separate writes. A row is never delayed to fill a batch.
+//!
+//! Counter updates are not batched, and the deletes for tombstones do not pass through here.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -47,7 +50,8 @@ struct PendingRows<T> {
     max_batch_bytes: usize,
 }
 
-/// Writes the tuples as rows, and acks or fails each tuple.
+/// Writes the tuples as rows, and acks or fails each tuple. A tuple whose source partition was
+/// revoked is dropped unsent.
 pub(super) async fn write<T: Serialize + Record>(
     prepared: &Arc<PreparedTable>,
     tuples: Vec<Unacked<T>>,
@@ -76,6 +80,8 @@ impl<T: Serialize + Record> PendingRows<T> {
             call_tracker::begin_call(tuple.root_offset());
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
+            // `false` is `is_delete`. In a replay, `rewritten` returns `None` for a row that must not
+            // be sent, whose tuple is then acked.
             let row = row.flatten().map(|row| mapping.rewritten(tuple, row, false));
             match row.and_then(|row| {
                 row.map(|row| prepared.statements.bind(row, &mut values)).transpose()

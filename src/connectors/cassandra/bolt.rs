@@ -1,6 +1,10 @@
-//! The public [`CassandraBolt`], and the sink behind it. On opening, the sink connects and creates
-//! a missing table from the schema file, or in local mode uses an in-memory table. It then passes
-//! rows to `batches` or to `local`, and turns tombstones into deletes.
+//! The public [`CassandraBolt`], and the sink behind it. On opening, the sink connects and creates a
+//! missing table from the schema file, or in local mode uses an in-memory table. It then passes rows
+//! to `batches` or to `local`, and with `on_tombstone = "delete"` turns tombstones (messages with no
+//! value) into deletes.
+//!
+//! Users add the bolt to a Rust topology, and `toml_sink` adds it to a TOML topology. Rows for a
+//! cluster go through `write_batch` alone, so `write` serves only the in-memory table.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -185,6 +189,8 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
             RowTarget::Cluster(table) => {
                 let prepared = table.current(&self.settings).await?;
                 let key = prepared.mapping.key(tombstone)?;
+                // `true` is `is_delete`. In a replay, `rewritten` returns `None` for a delete that
+                // must not be sent.
                 let Some(key) = prepared.mapping.rewritten(tombstone, key, true) else {
                     return Ok(());
                 };

@@ -1,12 +1,16 @@
 //! A row's values in the wire format of Cassandra's protocol: each is a 32-bit length and that many
 //! bytes. `batches` keeps waiting rows in this form in one buffer, because separately allocated
 //! cells would have left the CPU cache by the time they are sent.
+//!
+//! `Statements::bind` writes these bytes, and `server` hands them to the driver. They are not checked
+//! against the statement's types again, so they fit only the statement that they were bound for.
 
 use scylla::serialize::SerializationError;
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 
-/// The length that marks a null. The only other negative length marks an unset value.
+/// The length that marks a null. The only other negative length marks an unset value, which leaves
+/// the stored cell unchanged.
 const NULL: i32 = -1;
 
 /// The serialized values of one row, ready to be bound to a statement.

@@ -1,5 +1,7 @@
 //! Converts a JSON value to a column's CQL type, for `row`. A value is refused if it would wrap,
-//! overflow, or lose a digit of a whole number.
+//! overflow, or lose a digit of a whole number. Other precision may be lost: a `timestamp` is cut to
+//! milliseconds. `row` deals with a null column before it calls here, and turns an error into a
+//! rejected record.
 
 use std::borrow::Cow;
 

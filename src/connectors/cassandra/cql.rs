@@ -1,6 +1,10 @@
-//! Parses the CQL file of the `schema` setting. `server` runs its statements to create a missing
-//! table, and local mode takes the table's columns from it. Only the parts of `CREATE TABLE` and
-//! `CREATE TYPE` that define columns are parsed, and the server checks the rest.
+//! Parses the CQL file of the `schema` setting, and the name in the `table` setting. `server` runs
+//! the file's statements to create a missing table, so a file with any statement but `CREATE` and
+//! `USE` is refused.
+//!
+//! The sink's `check` and local mode take the table's columns from the file. Only `USE`, and the
+//! parts of `CREATE TYPE` and of the wanted `CREATE TABLE` that define columns, are parsed. The
+//! server checks the rest.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -73,6 +77,7 @@ impl CqlSchema {
         self.split().into_iter().map(span).collect()
     }
 
+    /// Returns the columns of the table `wanted`. Fails if the file does not create that table.
     pub fn table(&self, wanted: &TableName) -> Result<Table> {
         let mut keyspace = wanted.keyspace.clone();
         let mut types = BTreeMap::new();
@@ -257,7 +262,8 @@ impl CqlParser<'_> {
         Ok(())
     }
 
-    /// Parses a column type.
+    /// Parses a column type. `frozen` says that the type counts as frozen even without the word, as
+    /// within `frozen<...>`. `depth` is the number of enclosing types.
     fn kind(&mut self, frozen: bool, depth: usize) -> Parsed<CqlType> {
         if depth > MAX_TYPE_DEPTH {
             return Err("the column's types nest too deeply".to_owned());

@@ -1,4 +1,6 @@
-//! Fuzz targets for the CQL parser and for the conversion of values. `testing::fuzz` runs them.
+//! Fuzz targets for the CQL parser and for the conversion of values. `testing::fuzz` runs them, in
+//! test builds only. A target panics if a property is broken, and otherwise returns whether its input
+//! was accepted.
 
 use std::path::Path;
 use std::sync::LazyLock;

@@ -1,6 +1,9 @@
-//! Keeps the sink's mapping and prepared statements up to date with the table on the cluster, so
-//! that a column can be added while the worker runs. `bolt` asks for the current version before
-//! each write.
+//! Keeps the sink's mapping and prepared statements up to date with the table on the cluster, so that
+//! a column can be added while the worker runs. `bolt` asks for the current version before each batch
+//! of rows and each delete.
+//!
+//! The cluster is asked at most once in `COLUMNS_AGE`, so a write may still use the older columns.
+//! Only the columns' names are compared. "Live" has nothing to do with the live sink.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,6 +1,10 @@
 //! The in-memory table that replaces Cassandra in local mode and in tests. It follows Cassandra's
-//! rule that each cell keeps the write with the highest timestamp. A large table spills to disk. At
-//! the end, the rows are saved as JSON lines in `tables/`.
+//! rule that each cell keeps the write with the highest timestamp. A large table spills to disk.
+//! `bolt` writes to it. The test driver reads its rows, and local mode saves them at the end as JSON
+//! lines in `tables/`.
+//!
+//! Counters are added up, and a TTL is ignored. Without a schema file there is no primary key, so
+//! each record is kept as it arrived, and `bolt` ignores deletes.
 
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};

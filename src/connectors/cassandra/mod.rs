@@ -1,8 +1,9 @@
 //! The Cassandra sink, which writes each record as a row.
 //!
 //! **Guarantee.** Delivery is at least once, and repeats are harmless: by default a row's write
-//! timestamp is derived from its message, so for one key in one partition the highest offset wins,
-//! in whatever order the writes arrive. Counters are the exception, since a repeat adds again.
+//! timestamp is derived from its message, so for one key in one partition the highest offset wins, in
+//! whatever order the writes arrive. Counters are the exception, since a repeat adds again. The
+//! `timestamp` setting can instead take the time of the write, or a field of the record.
 //!
 //! - `bolt` is the sink. `settings`, `keys` and `toml_sink` configure it.
 //! - `table` describes a table, and `cql` reads one from a schema file.

@@ -1,6 +1,10 @@
-//! Deletes the old values of fields that `[shape]` drops, during a replay. An absent field leaves
-//! its cell unchanged, so the replay alone would keep the value that the same record wrote before.
-//! The value is recognised by its write timestamp, so values from other writers are kept.
+//! Deletes the old values of fields that `[shape]` drops or renames, while a replay rewrites rows. An
+//! absent field leaves its cell unchanged, so the replay alone would keep the value that the same
+//! record wrote before. The value is recognised by its write timestamp, so values from other writers
+//! are kept.
+//!
+//! `live_table` prepares the query, and `batches` runs it before it writes the rows. This happens
+//! only in a TOML topology, where `toml_sink` names the fields, and never for a counter table.
 
 use futures::future::try_join_all;
 use scylla::statement::prepared::PreparedStatement;
@@ -24,7 +28,7 @@ pub(super) struct RemovedFields {
     columns: Vec<usize>,
     /// Selects the write timestamps of those columns in one row.
     select: PreparedStatement,
-    /// The replay's [`Rewrite::shift`].
+    /// The replay's [`Rewrite::shift`]: the microseconds that it adds to each write timestamp.
     shift: i64,
 }
 

@@ -1,5 +1,8 @@
 //! Renders a CQL value as JSON, in a form that [`convert`](super::convert) reads back. `local`
 //! prints its tables with it, and `row` identifies keys with it during a replay.
+//!
+//! Sets and maps are sorted, so their text does not depend on the order of their items. Nothing that
+//! is rendered here is sent to Cassandra.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,10 @@
-//! Converts a tuple into a row, and a tombstone into the key of a row. [`Mapping`] chooses the
-//! write timestamp, and makes the checks that Cassandra would make, so that local mode rejects the
-//! same records as a real cluster.
+//! Converts a tuple into a row, and a tombstone into the key of a row. [`Mapping`] chooses the write
+//! timestamp, and makes the checks that Cassandra would make, so that local mode, if it has a schema
+//! file, rejects the same records as a real cluster. `bolt`, `batches` and `removed_fields` call it.
+//!
+//! A tombstone is a message with no value. An absent field leaves its cell *unset*, which keeps the
+//! stored value. A null deletes the stored value, unless `on_null` is `skip`. A missing or null key
+//! column rejects the record.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -138,7 +142,7 @@ impl Mapping {
 
     /// Returns the key of the row that a tombstone deletes. The message's key is either a JSON or
     /// Avro record with the primary key's fields, or the value of the only key column that no `$`
-    /// path fills.
+    /// path fills. Such a path takes its value from the message, and not from a field.
     pub fn key(&self, tombstone: Tuple<'_, Message>) -> Result<Row> {
         let cells = self.key_cells(tombstone).map_err(|error| match error.kind() {
             ErrorKind::Reject => error.context("the tombstone's key names no row"),
@@ -172,7 +176,8 @@ impl Mapping {
     }
 
     /// Adjusts a row or a delete during the replay of a range, so that it replaces what the same
-    /// record wrote before, but nothing newer. Returns `None` if nothing should be sent.
+    /// record wrote before, but nothing newer. Returns `None` if nothing should be sent. In any other
+    /// run, returns the row unchanged.
     ///
     /// The replay adds a small shift to each timestamp. Records just after the range may have
     /// timestamps within that shift. A dry run notes the cells that those records wrote, and such
@@ -207,6 +212,7 @@ impl Mapping {
             return Some(row);
         }
         for columns in later_writes {
+            // `None` is a later delete of the row, so nothing is written.
             for index in columns? {
                 if let Some(cell) = row.cells.get_mut(index) {
                     *cell = Cell::Unset;

@@ -1,6 +1,7 @@
-//! The connection to a real cluster. [`CassandraSession`] reads a table's columns, runs the schema file, and
-//! executes the prepared writes and deletes for `batches` and `bolt`. It classifies each failure as
-//! a rejected row, an outage or a fatal error.
+//! The connection to a real cluster. [`CassandraSession`] reads a table's columns, runs the schema
+//! file, and executes the prepared writes and deletes for `batches`, `bolt` and `removed_fields`. It
+//! classifies each failure as a rejected row, an outage or a fatal error. Only a statement for a
+//! single row can reject it, and a failure of an unknown kind counts as an outage.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -32,7 +33,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// have timed out.
 const REQUESTS_AT_ONCE: usize = 512;
 
-/// Held during each write or delete, to enforce [`REQUESTS_AT_ONCE`].
+/// Held during each write or delete, to enforce [`REQUESTS_AT_ONCE`]. The caller must take it: the
+/// methods that send do not.
 pub(super) type RequestPermit<'a> = Option<SemaphorePermit<'a>>;
 
 /// A session with a Cassandra cluster.
@@ -264,6 +266,8 @@ impl CassandraSession {
         })
     }
 
+    /// Classifies a failure as fatal or as an outage. It never rejects a row: `check_write` does
+    /// that.
     fn explain(&self, error: &ExecutionError) -> Error {
         match (error, server_error(error)) {
             (_, Some((DbError::Unauthorized | DbError::AuthenticationError, why))) => {

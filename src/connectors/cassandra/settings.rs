@@ -1,4 +1,6 @@
 //! Reads and validates the `[cassandra]` section, whose keys are declared in `keys`.
+//! `CassandraBolt::new` is the caller. The schema file is read here, but no server is contacted: the
+//! checks that need the table's columns are in `row::Mapping::new`.
 
 use std::collections::BTreeMap;
 
@@ -52,7 +54,8 @@ pub(super) struct Settings {
     /// Whether a null field deletes its cell.
     pub writes_nulls: bool,
     pub allows_counters: bool,
-    /// The paths of the fields that `[shape]` drops or renames.
+    /// The paths of the fields that `[shape]` drops or renames. They are not a key of the section:
+    /// `toml_sink` sets them afterwards.
     pub removed_fields: Vec<Vec<String>>,
     pub ttl_seconds: Option<u64>,
     pub local_dc: Option<String>,

@@ -1,5 +1,9 @@
 //! Builds and prepares the CQL statements that write and delete the rows of one table. `live_table`
 //! prepares them again when the columns change, and `server` executes them.
+//!
+//! The statements bind their write timestamp, so a statement may be repeated without harm. Two cases
+//! differ: a list that is not frozen needs a `ListRemoval` for that, and a repeated counter update
+//! adds again.
 
 use std::fmt::Display;
 

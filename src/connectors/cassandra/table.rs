@@ -1,5 +1,8 @@
 //! Describes a Cassandra table: its name, and the types and roles of its columns. A [`Table`] comes
 //! from the cluster through `server`, or from a schema file through `cql`.
+//!
+//! Both put the columns of the primary key first, with the partition key before the clustering
+//! columns. The methods here rely on that order, and the cells of a row follow it.
 
 use std::fmt;
 

@@ -11,6 +11,8 @@ use crate::net::tls_failure;
 /// OpenSSL's `X509_V_ERR_IP_ADDRESS_MISMATCH`.
 const OTHER_ADDRESS: i32 = 64;
 
+/// Builds the context. With `tls.check_address = false`, a certificate may name another IP address,
+/// but must pass every other check.
 pub(super) fn context(tls: &Tls) -> Result<TlsContext> {
     let mut builder = tls.connector()?;
     if !tls.checks_address {

@@ -1,5 +1,6 @@
-//! Decodes the Kafka key of a tombstone, from which `row` builds the primary key to delete. An
-//! ambiguous key is rejected, because a misread key would silently delete nothing.
+//! Decodes the Kafka key of a tombstone, which is a message with no value. `row` builds from it the
+//! primary key to delete, under `on_tombstone = "delete"`. An ambiguous key is rejected, because a
+//! misread key would silently delete nothing.
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub(super) enum TombstoneKey<'a> {
     Avro {
         json: String,
         schema: Arc<Schema>,
+        /// Whether the key's Avro type is not a record, so that `schema` wraps it in a field `value`.
         is_wrapped: bool,
     },
 }

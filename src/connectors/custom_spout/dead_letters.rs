@@ -1,5 +1,9 @@
 //! The dead-letter sink of a custom spout, which has no Kafka topic to write to. Each dead letter
-//! becomes a file in `worker.storage`, in the format of `envelope`.
+//! becomes a file in `worker.storage`, in the format of `envelope`. No file is overwritten, so a
+//! message that is rejected again after a crash gets a second file.
+//!
+//! The connector in `mod.rs` uses this sink unless the spout takes its rejects back, as DRPC does.
+//! `ops::dead_letters` reads the files.
 
 use std::sync::Arc;
 

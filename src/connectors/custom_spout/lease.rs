@@ -2,6 +2,10 @@
 //! of committed offsets, so no other worker can commit. The holder rewrites that file every few
 //! seconds. Another worker takes over when the file has not changed for [`LEASE_TIMEOUT`] by its own
 //! clock, so the workers' clocks need not agree.
+//!
+//! `source` runs `compete` in each worker. A holder that is frozen may go on reading after a
+//! takeover, but `Storage::commit` refuses its offsets. A worker that leaves gives the lease up, so
+//! the next need not wait.
 
 use std::time::Duration;
 
@@ -31,6 +35,7 @@ pub(super) async fn compete(
     loop {
         let attempt = storage.rewrite(|file, number| {
             let now = clock.0.now();
+            // Each rewrite of the file has a new number, so a change shows that the holder is alive.
             if seen_number != number {
                 seen_number = number;
                 seen_at = now;

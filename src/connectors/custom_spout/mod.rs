@@ -1,9 +1,11 @@
 //! Runs a [`Spout`] or a [`QueueSpout`] as a partitioned source. This serves users' own spouts, and
-//! also the built-in file spouts and listeners. No broker keeps their offsets, state and dead
-//! letters, so those are files in `worker.storage`.
+//! also the built-in file spouts, the HTTP listener and DRPC. No broker keeps their offsets, state
+//! and dead letters, so those are files in `worker.storage`. A spout that runs on every worker, and
+//! feeds neither state nor a file sink, keeps its offsets only in memory.
 //!
 //! **Guarantee.** An offset is committed, or a queue's message is acked, only when that message and
-//! all earlier messages of its partition are done. After a crash the rest is read again.
+//! all earlier messages of its partition are done. After a crash the rest is read again, if the spout
+//! can deliver it again. The sender of an HTTP request must repeat it.
 //!
 //! - This file has the `Connector`, which assembles the parts.
 //! - `reader` puts both kinds of spout behind one trait.
@@ -51,6 +53,8 @@ impl<S: Spout> IntoSpout<WithPositions> for S {
 impl<S: QueueSpout> IntoSpout<WithIds> for S {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
         let options = SpoutOptions { takes_rejects: false, ..self.options() };
+        // `false` is `has_positions`: a queue's message gets another offset when it is delivered
+        // again.
         Ok(spec(name, Box::new(QueueReader::new(self)), options, false))
     }
 }

@@ -1,5 +1,8 @@
 //! Puts [`Spout`] and [`QueueSpout`] behind the one trait that `source` calls. A queue has no
 //! offsets, so its messages are numbered as they arrive, and a commit acks those below the offset.
+//!
+//! A panic in a spout's call becomes an error here, except in `reject`. A failed `commit`, `ack` or
+//! `fail` is only logged, unless its error is fatal. In local mode nothing is committed or acked.
 
 use std::collections::VecDeque;
 use std::pin::pin;

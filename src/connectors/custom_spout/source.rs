@@ -1,6 +1,10 @@
-//! Implements the engine's [`Source`] for a custom spout. One worker has all of the spout's
-//! partitions, and runs a task for each that polls the spout and fills the partition's [`Feed`].
-//! Commits go first to `storage`, and then to the spout.
+//! Implements the engine's [`Source`] for a custom spout. The spout's partitions are never divided
+//! among workers: a worker that reads the spout has them all. It runs a task for each that polls the
+//! spout and fills the partition's [`Feed`]. Commits go first to `storage`, unless the offsets are
+//! kept only in memory, and then to the spout.
+//!
+//! There is no consumer group. `join` assigns all partitions at once, or for a spout that fails over,
+//! whenever this worker gets the lease.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -61,7 +65,8 @@ pub(super) enum OffsetStorage {
 pub(super) enum EndOfInput {
     Never,
     WhenEmpty,
-    /// For a listener, which has no messages from before the start.
+    /// For a spout that serves requests, such as the HTTP listener, which has no messages from before
+    /// the start.
     AtOnce,
 }
 

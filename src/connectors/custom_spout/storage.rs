@@ -1,5 +1,10 @@
 //! Keeps the committed offsets and the logs of a custom spout or a replay in a store. All files are
-//! numbered and never overwritten, so of two writers only one can create the next file.
+//! numbered and never overwritten, so of two writers only one can create the next file. Old files are
+//! deleted, which makes their numbers look free to a frozen worker, so `rewrite` and `append` check a
+//! new file after they have created it.
+//!
+//! `source`, `lease` and `ops::replay` use the offsets, and the engine uses the logs as a
+//! `Changelog`.
 //!
 //! - `positions/N`: the committed offsets of all partitions, and who holds the `lease`. The highest
 //!   number is current.
@@ -8,6 +13,7 @@
 //!   keys that a dedup has seen.
 //! - `job/N`: one entry of the job log, in which workers record their destinations and stateful
 //!   bolts.
+//! - `notes/N`: the spout's own `Notebook`, in which the file spouts keep their journal.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

@@ -1,7 +1,8 @@
-//! The durable mapping from offsets to pieces of files, which `spout` writes before it emits a
-//! line. The journal is a series of numbered pages in the spout's [`Notebook`], a folder in
+//! The durable mapping from offsets to pieces of files, which `spout` writes before it emits a line.
+//! The journal is a series of numbered pages in the spout's [`Notebook`], a folder in
 //! `worker.storage`. Each page lists the next pieces, which are runs of lines, and holds all that the
-//! source remembers about its files. So pages below the committed offset can be deleted.
+//! source remembers about its files. So pages below the committed offset can be deleted, except the
+//! newest. A page is never overwritten, so an offset keeps its line after a restart or a failover.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -91,7 +92,8 @@ impl<S: FileSource> Journal<S> {
     }
 
     /// Writes a page whose offsets start at `offset` or later. Returns false if another worker has
-    /// written that page first.
+    /// written that page, or a later one, first. The page is applied in memory even then, so the
+    /// caller must discard this journal and load it again.
     pub async fn add(
         &mut self,
         offset: i64,

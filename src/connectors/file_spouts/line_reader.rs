@@ -1,5 +1,7 @@
 //! Splits the bytes of a file into the lines that become messages. Each `FileSource` returns a
-//! [`LineReader`] for a piece, and `spout` reads from it.
+//! [`LineReader`] for a piece, which is a run of lines of one file, and `spout` reads from it. The
+//! upload spout also scans whole files with it. Offsets follow from the count of lines, so the same
+//! bytes must always split into the same lines.
 
 use std::io::{self, Read};
 use std::ops::Range;

@@ -3,9 +3,10 @@
 //! partition.
 //!
 //! **Guarantee.** An offset always refers to the same line, as in Kafka, so file sinks and state
-//! behind these spouts are exactly once. To achieve that, each new run of lines, a
-//! [`FilePiece`], is given a range of offsets and recorded in a journal before any of its lines is
-//! emitted.
+//! behind these spouts are exactly once. To achieve that, each new run of lines, a [`FilePiece`], is
+//! given a range of offsets and recorded in a journal before any of its lines is emitted. Unlike
+//! Kafka, the journal does not hold the lines: if a file is deleted or changed before they are read,
+//! they are skipped, with an error in the log.
 //!
 //! - `logs` and `uploads` each implement [`FileSource`], which finds and opens pieces.
 //! - `spout` implements `Spout` over any `FileSource`.

@@ -1,6 +1,11 @@
-//! Implements [`Spout`] over a [`FileSource`]. A read emits the lines of the next piece in the
-//! journal. When the journal has no more, the spout waits for the poll interval, searches for new
+//! Implements [`Spout`] over a [`FileSource`], for the log spout and the upload spout. `custom_spout`
+//! runs it. A read emits the lines of the next piece in the journal, where a piece is a run of lines
+//! of one file. When the journal has no more, the spout waits for the poll interval, searches for new
 //! pieces, and records them in the journal.
+//!
+//! No line is emitted before its piece is in the journal, so a line keeps its offset after a crash.
+//! Offsets may have gaps. The rest of a piece whose file is deleted, changed or damaged is skipped,
+//! and `give_up` reports that.
 
 use std::io;
 use std::sync::Arc;
@@ -28,6 +33,7 @@ pub(super) struct FileSpout<S: FileSource> {
     /// A read takes the state and puts it back on success. After a failed or cancelled read, the
     /// state is loaded from the journal again.
     state: Mutex<Option<ReadState<S>>>,
+    /// The committed offset, which `custom_spout` stores. The next read trims the journal below it.
     committed: Mutex<i64>,
 }
 

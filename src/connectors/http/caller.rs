@@ -1,5 +1,7 @@
 //! Reads the request headers that identify a caller: the bearer token and the host name. The access
-//! checks of `endpoint` and of the worker's UI use these functions.
+//! checks of `endpoint` and of the worker's UI use these functions, and decide themselves what to
+//! allow. The HTTP listener reads other headers with `text`, and the clients in `app` use
+//! `TOKEN_VARIABLE`.
 
 use std::net::IpAddr;
 
@@ -18,7 +20,8 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| given.trim())
 }
 
-/// Compares in constant time, so that the timing does not reveal where two secrets differ.
+/// Compares in constant time, so that the timing does not reveal where two secrets differ. It may
+/// reveal that their lengths differ.
 pub(crate) fn is_same_secret(given: &str, right: &str) -> bool {
     given.len() == right.len() && openssl::memcmp::eq(given.as_bytes(), right.as_bytes())
 }

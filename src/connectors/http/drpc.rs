@@ -1,6 +1,10 @@
 //! Distributed RPC, as in Storm. Each function is a spout that emits the arguments of HTTP
 //! requests, the user's bolts, and a sink that sends the replies. The spout has one partition for
 //! each request in flight, so that a slow request does not delay the others.
+//!
+//! Users define functions with `Drpc` in a Rust topology. A request holds its partition's slot until
+//! it is answered or rejected, even if the caller has timed out. With all slots taken, a request gets
+//! status 429. Requests are kept only in memory, so after a crash the caller must ask again.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};

@@ -1,5 +1,9 @@
 //! The HTTP server behind the listener, DRPC and the live sink. [`HttpEndpoint`] binds the address,
 //! and serves a component's routes behind checks of the token and of the web page's origin.
+//!
+//! The token is checked only if one is configured, and never for an `OPTIONS` request, which does not
+//! reach the routes. Workers of one topology on a host share a port. Opening fails if another
+//! component or program answers there. The worker's UI has a server of its own.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

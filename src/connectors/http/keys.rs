@@ -1,5 +1,6 @@
 //! The keys of the HTTP connectors: the REST sink, the live sink, DRPC and the HTTP listener. Each
-//! connector reads its own keys, and the connector catalog lists the sections.
+//! connector reads its own keys, and the connector catalog lists the sections. The defaults here only
+//! document: each connector applies its own.
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SINK, SectionSpec, key};

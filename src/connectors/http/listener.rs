@@ -1,6 +1,11 @@
 //! The HTTP listener, a queue spout that receives records by `POST`. The request handler splits a
 //! body into records and puts them into an [`Inbox`], from which the spout emits them. The response
-//! is sent when all records of the request are acked.
+//! is 200 when all records of the request are acked, which `custom_spout` does when their offsets are
+//! committed.
+//!
+//! `HttpSpout` is built for a `[[listen]]` section with `http`, or by a Rust topology. Waiting
+//! records are only in memory. After a 503 they may still be stored, so a repeated request can
+//! duplicate them.
 
 use std::collections::VecDeque;
 use std::io::Read;

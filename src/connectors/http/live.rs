@@ -1,6 +1,10 @@
 //! The live sink, which streams the newest values to browsers as server-sent events. The sink only
 //! updates a shared [`LatestValues`], and each client's response reads from it at its own pace. So a slow
 //! client cannot slow the topology.
+//!
+//! `LiveBolt` is built for a `[live]` section, or by a Rust topology. A value is never replaced by
+//! one from a lower offset of the same partition. Between partitions, the last to arrive wins. In
+//! local mode no server is started, and the final values are recorded when the sink closes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;

@@ -1,6 +1,11 @@
 //! The REST sink, which sends records to a web service. `batched` forms the batches and splits
 //! refused ones. This file builds each request with its idempotency key, honours `Retry-After`, and
 //! maps the response's status to a kind of error.
+//!
+//! `RestBolt` is built for a `[rest]` section, or by a Rust topology. Delivery is at least once. A
+//! request's idempotency key is a hash of the keys of all its records, so it is the same in a retry
+//! only if the batch is. The engine retries failed records, and by default keeps the order of
+//! messages with the same key.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;

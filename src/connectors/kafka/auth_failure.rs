@@ -1,5 +1,6 @@
-//! Distinguishes refused credentials from an outage, for the error callback in `group`. librdkafka
-//! has no separate codes for most of these failures, so its error text has to be matched.
+//! Distinguishes refused credentials and untrusted TLS certificates from an outage, for the error
+//! callback in `group`, which adds the returned advice to its message. librdkafka has no separate
+//! codes for most of these failures, so its error text has to be matched.
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -12,7 +13,8 @@ const KNOWN_FAILURES: [(&str, &str); 3] = [
     ("GSSAPI Error", "Check `sasl.kerberos.principal` and `sasl.kerberos.keytab`"),
 ];
 
-/// Returns which settings to check, or `None` if the error is not a refusal of credentials.
+/// Returns which settings to check, or `None` if the error is not a refusal of credentials or of a
+/// certificate.
 pub(super) fn fix(code: Option<Code>, reason: &str) -> Option<&'static str> {
     if tls_failure::server_is_untrusted(reason) {
         return Some("Check `ssl.ca.location`, and that the certificate names this broker");

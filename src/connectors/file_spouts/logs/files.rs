@@ -1,6 +1,6 @@
-//! The two views of a log file. [`FileOnDisk`] is what a search sees at the moment, and
-//! [`FollowedFile`] is what the journal remembers. `identify` matches one with the other. The
-//! serialized types are stored, so their field names must not change.
+//! The two views of a log file. [`FileOnDisk`] is what a search, which is one poll of the log spout,
+//! sees at the moment, and [`FollowedFile`] is what the spout's journal remembers. `identify` matches
+//! one with the other. The serialized types are stored, so their field names must not change.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -43,8 +43,8 @@ pub(super) struct FollowedFile {
     pub missed_since: Option<i64>,
 }
 
-/// Where a piece starts in its log file, and the hash of its bytes. The piece's span is its length
-/// in bytes.
+/// Where a piece, which is a run of lines, starts in its log file, and the hash of its bytes. The
+/// piece's span is its length in bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct LogRange {
     pub start: u64,

@@ -1,5 +1,10 @@
 //! Lists the log files on disk, and works out which of them the spout already follows, although
-//! rotation may have renamed, copied or truncated them. Each search of the log spout starts here.
+//! rotation may have renamed, copied or truncated them. Each search (poll) of the log spout starts
+//! here, and `open` lists the files to find lines that have moved.
+//!
+//! A file is recognised by hashes of its content together with its inode or its name. The inode alone
+//! decides only while the file cannot be read. Each followed file is matched with at most one file on
+//! disk. A *generation* is one of the files that have been the same log in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

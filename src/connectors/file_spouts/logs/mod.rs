@@ -1,10 +1,16 @@
-//! The log spout, which follows growing files through rotation and truncation. Each search lists
-//! the files, works out which were seen before, and returns their new lines as pieces. A file is
-//! identified by hashes of what was read from it, since names and inodes are reused.
+//! The log spout, which follows growing files through rotation and truncation. Each search lists the
+//! files, works out which were seen before, and returns their new lines as pieces, which are runs of
+//! lines. The shared `spout` calls the search at each poll, and records the pieces in its journal
+//! before it emits them. A file is identified by hashes of what was read from it, since names and
+//! inodes are reused.
 //!
 //! - `files` has the types for a file on disk and for a followed file.
 //! - `identify` lists the files on disk, and matches them with the followed files.
 //! - `rotation` has the rules for the names of rotated files.
+//!
+//! A last line without a line break is held back until its file is rotated and quiet, except in local
+//! mode. Compressed files are not read, so unread lines are lost if their file is compressed or
+//! deleted.
 
 mod files;
 mod identify;
@@ -55,6 +61,7 @@ pub enum FromLogs {}
 
 impl IntoSpout<FromLogs> for LogSpout {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
+        // `false` is `is_remote`: local mode reads the real log files.
         FileSpout::new(self.0?, false).into_spec(name)
     }
 }

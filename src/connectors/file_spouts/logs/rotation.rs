@@ -1,5 +1,7 @@
 //! Decides from file names whether a file is a rotated copy of a log, such as `app.log.1`, or a
-//! different log in the same folder, such as `app2.log`. `identify` uses these rules.
+//! different log in the same folder, such as `app2.log`. `identify` uses these rules, directly and
+//! through `files`. They never read a file's content, and only `has_compressed_generation` lists a
+//! folder. A *generation* is one of the files that have been the same log in turn.
 
 use std::path::Path;
 

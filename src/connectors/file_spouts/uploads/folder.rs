@@ -12,7 +12,8 @@ use crate::base::{Error, Result};
 use crate::connectors::file_spouts::modified_ms;
 use crate::stores::{FolderEntry, Store};
 
-/// A folder of uploads. Paths are relative to the folder, and all methods block.
+/// A folder of uploads. Paths are relative to the folder, and all methods block, so the spout calls
+/// them on tokio's blocking threads. No method changes or deletes a file.
 pub(super) trait UploadFolder: Send {
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>>;
     /// Returns a file's size and modification time in milliseconds, or `None` if the file is
@@ -59,6 +60,8 @@ impl UploadFolder for DiskFolder {
     fn stamp(&mut self, path: &str) -> Result<Option<(u64, i64)>> {
         match std::fs::metadata(self.0.join(path)) {
             Ok(metadata) => Ok(Some((metadata.len(), modified_ms(&metadata)))),
+            // If the whole folder is missing, the listing fails, so that is an outage and not a
+            // deleted file.
             Err(error) if error.kind() == io::ErrorKind::NotFound => self.list("").map(|_| None),
             Err(error) => {
                 Err(Error::unavailable(format!("{}: {error}", self.0.join(path).display())))

@@ -1,4 +1,6 @@
-//! The upload spout's [`UploadFolder`] on an FTP server. It uses one connection, in passive mode.
+//! The upload spout's [`UploadFolder`] on an FTP server. It uses one control connection, in passive
+//! mode and without TLS, and only lists and reads. `settings` creates it for an `ftp` URL. Refused
+//! credentials are fatal, and any other failure is an outage.
 
 use std::io::{self, Read};
 

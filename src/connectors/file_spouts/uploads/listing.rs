@@ -1,5 +1,8 @@
 //! Lists the files that the upload spout may read, in all subfolders. Hidden, temporary and empty
 //! files are left out, as are files that do not match `glob` or lack a required marker file.
+//!
+//! The spout lists at each poll, and when it looks for a file that was moved. A listed file is only a
+//! candidate: `mod.rs` decides whether it is finished, and whether it was read before.
 
 use std::collections::BTreeMap;
 

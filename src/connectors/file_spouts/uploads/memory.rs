@@ -1,6 +1,7 @@
-//! What the upload spout stores in its journal: a record for each file, and the lines of each
-//! piece. Existing journals must stay readable, so the field names and the hashed keys must not
-//! change.
+//! What the upload spout stores in its journal: a record for each file, and the line numbers of each
+//! piece, which is a run of lines. "Memory" means what the spout remembers about its files across
+//! restarts. `mod.rs` updates it at each poll. Existing journals must stay readable, so the field
+//! names and the hashed keys must not change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -84,7 +85,8 @@ pub(super) fn recall(memory: &UploadMemory, path: &str) -> Option<UploadRecord> 
     }
 }
 
-/// Marks the files that are missing, and forgets those that have been missing for [`FORGET_MS`].
+/// Marks the files whose keys are not in `present` as missing, and forgets those that have been
+/// missing for [`FORGET_MS`].
 pub(super) fn forget_missing(memory: &mut UploadMemory, present: &BTreeSet<String>, now: i64) {
     memory.retain(|key, entry| {
         let (MemoryEntry::Upload(UploadRecord { missed_since, .. })

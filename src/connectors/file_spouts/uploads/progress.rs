@@ -1,6 +1,9 @@
-//! Works out which lines of an upload are new, by comparing a [`UploadScan`] of the file with its
+//! Works out which lines of an upload are new, by comparing an [`UploadScan`] of the file with its
 //! stored [`UploadProgress`]. A file that has grown or was only touched continues after the lines
 //! already emitted. A file with different content is read from its start.
+//!
+//! The upload spout in `mod.rs` scans a file whenever its size or time has changed and it is quiet
+//! again. Lines are compared by their count and a running hash, and are not stored.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -28,7 +31,7 @@ impl Prefix {
     }
 }
 
-/// The lines of one path that have been put into pieces.
+/// The lines of one path that are recorded in the journal, to be emitted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct UploadProgress {
     /// All of those lines.

@@ -1,4 +1,7 @@
 //! The settings and the TCP connection that the upload spout's FTP and SFTP clients share.
+//!
+//! `settings` reads a `Remote` for an `ftp` or `sftp` URL. A URL with credentials is refused, since
+//! they belong in `username` and `password`.
 
 use std::io;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! Builds the upload spout from its settings section. The scheme of `uploads` selects the kind of
-//! folder, and with it the further keys that the section may have.
+//! folder, and with it the further keys that the section may have. `UploadSpout::new` is the caller.
+//! No file is listed here, and FTP and SFTP connect only at their first use.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,5 +1,7 @@
-//! The upload spout's [`UploadFolder`] on an SFTP server. The server's key must match a fingerprint in
-//! the `host_key` setting.
+//! The upload spout's [`UploadFolder`] on an SFTP server. The server's key must match a fingerprint
+//! in the `host_key` setting, which is checked before any credentials are sent. An unknown key and
+//! refused credentials are fatal. `settings` creates it for an `sftp` URL, and it connects at its
+//! first use.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,11 @@
-//! Computes a worker's partitions under `balance = "load"`: those that the newest plan puts into
-//! the worker's slots. [`SlotAssignment`] sits between the consumer group and the engine, and translates
-//! events about slots into events about partitions. It also measures each partition for the
-//! reports.
+//! Computes a worker's partitions under `balance = "load"`. The consumer group then assigns *slots*,
+//! which are the partitions of a separate topic, and the leader's plan maps each input partition to a
+//! slot. A worker reads the partitions in its slots, except those that the plan marks as moving.
+//!
+//! [`SlotAssignment`] sits between the consumer group and the engine, and translates events about
+//! slots into events about partitions. It assigns nothing until it has both slots and a plan.
+//! `Balancer` passes it the plans, and reads its measurements of each partition for the reports.
+//! `KafkaSource` asks `may_commit` before it commits an offset.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,6 +1,13 @@
-//! The leader's decisions: turns the workers' reports into each partition's rate and lag, decides
-//! when a new plan is due, and calls `planner` to compute it. `Balancer` does the I/O and passes
-//! the time in, so tests can run hours in an instant.
+//! The decisions of the leader under `balance = "load"`. The leader is the worker that has slot 0.
+//! Slots are the partitions of a separate topic, which the consumer group assigns, and a plan maps
+//! each input partition to a slot. An *isolated* partition has a worker to itself, because it lags.
+//!
+//! This file turns the workers' reports into each partition's rate and lag, decides when a new plan
+//! is due, and calls `planner` to compute it. A move takes two plans. In the first the partition is
+//! `moving`, and nobody reads it. The second follows when all workers have applied the first, or
+//! after `HANDOVER_TIMEOUT`.
+//!
+//! `Balancer` does the I/O and passes the time in, so tests can run hours in an instant.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
