@@ -1,5 +1,6 @@
-//! Records what a sink would have sent. In local mode and in the test driver there are no servers,
-//! so the Kafka, SQL and REST sinks write each record here, as a line of JSON.
+//! Records what a sink would have sent. In local mode and in the test driver there are no servers, so
+//! the Kafka, SQL, REST, live-view and DRPC sinks write each record here, as a line of JSON. Local
+//! mode writes the lines to a file, which each run starts anew. The test driver discards them.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,5 +1,6 @@
-//! The built-in spouts and sinks. Each connector has a folder with its settings, its checks and its
-//! guarantee, and implements the traits of `api` or `spi`. `setup` finds them through `catalog`.
+//! The built-in spouts and sinks, except the file sink, which is in `lake`. Each connector has a
+//! folder with its settings, its checks and its guarantee, and implements the traits of `api` or
+//! `spi`. `setup` finds them through `catalog`.
 //!
 //! - `kafka`: the Kafka spout and sink, and the topics that hold state and dead letters.
 //! - `file_spouts`: the spouts that read log files and uploaded files.

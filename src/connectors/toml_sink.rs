@@ -1,5 +1,7 @@
 //! What a sink's entry in the [catalog](super::catalog) receives from the TOML topology, and what it
 //! returns. The types of the sinks differ, so [`TomlSink`] hides them behind one type.
+//! `setup::toml_topology::sinks` builds each sink from its section, and attaches it to the stream of
+//! records.
 
 use serde::Serialize;
 

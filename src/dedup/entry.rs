@@ -45,12 +45,14 @@ pub(crate) enum KeyLogEntry {
     },
     /// Records which of a session's claims have kept their keys.
     Resolved { token: u64, resolution: Resolution },
-    /// Ends a session that has unresolved claims, and withdraws those claims.
+    /// Ends a session that has unresolved claims, and withdraws those claims. Written by a worker
+    /// that finds the session stuck or silent, or by the session's own worker when it closes the
+    /// session.
     Evicted { token: u64 },
     /// All keys of an [import](SessionWriter::Import) are in the log.
     Imported { token: u64 },
-    /// The messages below this offset have expired. The entry is written before they are deleted,
-    /// so that readers can distinguish the deletion from a loss.
+    /// The messages below this offset have expired, or their loss has been accepted. The entry is
+    /// written before they are deleted, so that readers can distinguish the deletion from a loss.
     Trimmed { before: i64 },
     /// The uncommitted keys of this writer's earlier sessions stop making other records duplicates,
     /// because the session `token` has read their records again or may treat them differently.

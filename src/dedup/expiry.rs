@@ -1,5 +1,7 @@
 //! Decides when dedup may forget a key: once every partition that could bring a copy is committed a
-//! whole window past the key's arrival in its [key log](super).
+//! whole window past the key's arrival in its [key log](super). A partition that is committed to its
+//! end brings no new timestamps, so the log server's clock counts for it. The limit `max_keys` is
+//! separate, and may evict a key sooner.
 //!
 //! `engine::key_logs` looks up each partition's progress. The key log's task combines that progress
 //! into an [`ExpiryHorizon`], and passes it to the replica, which is the worker's copy of the log.
@@ -55,6 +57,8 @@ impl ExpiryHorizon {
             is_past(partition.time_ms.min(self.now_ms), arrival.partition_ms)
                 || is_past(partition.idle_ms, arrival.clock_ms)
         };
+        // The safety rule always holds outside tests, so this means: there is a partition, and all
+        // partitions have passed.
         self.partitions.iter().any(has_passed)
             && (self.partitions.iter().all(has_passed) || !SafetyRule::SlowestPartition.holds())
     }

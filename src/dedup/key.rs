@@ -1,7 +1,8 @@
 //! A record's key as dedup stores it: a 96-bit hash and the record's timestamp.
 //!
-//! The dedup bolt hashes each record's key with a [`KeyDefinition`]. The hashes are stored in
-//! Kafka, in the [key logs](super) by which workers find duplicates, so they must never change.
+//! The dedup bolt hashes each record's key with a [`KeyDefinition`]. The hashes are stored in Kafka,
+//! in the [key logs](super) by which workers find duplicates, so the way in which they are computed
+//! must never change.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -52,8 +53,9 @@ impl KeyDefinition {
         KeyHash::truncating(xxh3_128(json) ^ self.0)
     }
 
-    /// Decodes the keys in a changelog of format 1, and mixes this definition into them. Each
-    /// stored key is a 128-bit XXH3 hash and a time in microseconds, both little-endian.
+    /// Decodes the keys in a changelog of format 1, where the first release kept them, and mixes this
+    /// definition into them. Each stored key is a 128-bit XXH3 hash and a time in microseconds, both
+    /// little-endian.
     pub fn adopt(self, changes: &[u8]) -> Result<impl Iterator<Item = DedupKey>> {
         let (stored, []) = changes.as_chunks::<24>() else {
             return Err(Error::fatal("the stored state under this name is not that of a dedup"));

@@ -1,9 +1,9 @@
 //! Drops duplicate records, within a partition or across partitions and workers.
 //!
 //! Records never leave their partition. Only hashes of their keys are appended to a **key log**,
-//! which is one partition of a Kafka topic. Each source partition has its own key log, and
-//! partitions that are compared with each other share another. The order of the log decides which
-//! copy is first.
+//! which is one partition of a Kafka topic. The dedup's scope chooses the logs: a source partition
+//! has its own key log, or shares one with the partitions that it is compared with, or uses both. The
+//! order of the log decides which copy is first.
 //!
 //! 1. **Claim.** The partition task appends a claim for each record's key.
 //! 2. **Verdict.** Each worker applies the whole log to its **replica**, and judges its own claims.

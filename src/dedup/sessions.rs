@@ -2,7 +2,9 @@
 //! [`Session`] is one period in which a writer reads a source partition.
 //!
 //! Each stored key records the session that claimed it. When a claim is judged,
-//! [`Sessions::is_visible`] decides whether a stored key counts against that claim.
+//! [`Sessions::is_visible`] decides whether a stored key counts against that claim. The main rule is
+//! that a writer's uncommitted keys from earlier sessions do not count against that writer, since it
+//! reads those records again. A writer is the live topology, a replay of dead letters, or an import.
 
 use std::collections::BTreeMap;
 
@@ -191,7 +193,8 @@ impl Sessions {
     ///
     /// A writer reads its uncommitted records again after a restart, so their keys must not count
     /// against that writer. They do count against other writers until they are superseded, which
-    /// keeps the verdicts the same as before the restart.
+    /// keeps the verdicts the same as before the restart. (The `SafetyRule` always holds outside
+    /// tests.)
     pub fn is_visible(&self, origin: KeyOrigin, claimant: Claimant<'_>) -> bool {
         let Some(SessionState { session: owner, .. }) = self.by_id.get(&origin.session()) else {
             return false;

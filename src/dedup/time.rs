@@ -1,7 +1,8 @@
 //! A partition's event time, which is derived from its records' timestamps.
 //!
-//! The partition task feeds each timestamp to [`PartitionTime`], and stores the time in its
-//! checkpoint. [`expiry`](super::expiry) compares the committed times with the arrival of keys.
+//! If a partition's records reach a dedup, its task feeds each timestamp to [`PartitionTime`], and
+//! stores the time in its checkpoint. [`expiry`](super::expiry) compares the committed times with the
+//! arrival of keys. A root is a source message, numbered in the order of reading.
 
 use std::collections::VecDeque;
 
@@ -10,7 +11,7 @@ use crate::tuple::Message;
 /// Returns the time by which a record is compared with its copies. The first that exists is used:
 ///
 /// 1. The record's own timestamp, however wrong it is.
-/// 2. The time of the records before it.
+/// 2. The time of the records before it, which its write timestamp carries on.
 /// 3. The clock.
 #[inline]
 pub(crate) fn record_time_ms(message: &Message, now_ms: i64) -> i64 {

@@ -1,9 +1,11 @@
-//! The partition task's side of dedup: holds one dedup node's tuples until their verdicts arrive,
-//! and builds the resolutions of their claims. `engine::partition::claims` drives it.
+//! The partition task's side of dedup: holds one dedup node's tuples until their verdicts arrive, and
+//! builds the resolutions of their claims. `engine::partition::claims` and `engine::partition::dedup`
+//! drive it. It does no I/O.
 //!
-//! Tuples are numbered in the order of their roots. A tuple has a claim in one key log, or in two
-//! if its partition mixes messages with and without Kafka keys. The tuple passes only if every log
-//! says to keep it. A `log` argument is an index into the partition's key logs.
+//! Tuples are numbered in the order of their roots, which are their source messages. A tuple has a
+//! claim in one key log, or in two if its partition mixes messages with and without Kafka keys. The
+//! tuple passes only if every log says to keep it, unless a replay forces its earlier verdict. A
+//! `log` argument is an index into the partition's key logs.
 //!
 //! A claim asks to keep a record's key, a verdict says whether the record is a duplicate, and a
 //! resolution records the outcome in the key log. [`crate::dedup`] describes the protocol.

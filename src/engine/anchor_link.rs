@@ -1,8 +1,11 @@
-//! Lets a manual bolt anchor one tuple to several roots, as a join does.
+//! Lets a manual bolt anchor one tuple to several roots, as a join does. A root is the source message
+//! or tick from which a tuple tree grows.
 //!
 //! The tuple travels in the tree of its earliest root, the *leader*. Each other root is kept open by
 //! an [`AnchorLink`] until no tuple of the leader's tree can fail, and shares that tree's failure.
-//! `runners::manual` creates the links, and the leader's partition task releases them.
+//! `runners::manual` creates the links, and the leader's partition task releases them. The exception
+//! is an anchor of another partition, if the bolt feeds a two-phase sink or a repartition: the
+//! leader's coordinator releases that link, once the leader is in its pending commit.
 //!
 //! Roots are ordered by topic, partition and root number, and only ever wait for earlier roots. So
 //! no two roots can wait for each other.

@@ -1,6 +1,9 @@
 //! The Kafka sink. [`KafkaBolt`] turns each tuple into a message, and writes it with an idempotent
 //! producer. The tuple is acked when the broker has confirmed the write. In local mode the messages
 //! go to a file.
+//!
+//! The sink serves `[kafka_out]`, each `[[listen]]` section, and topologies written in Rust. Delivery
+//! is at least once: the producer removes only the duplicates of its own retries.
 
 use std::any::Any;
 use std::sync::Arc;

@@ -1,6 +1,9 @@
 //! Stores the changelogs of stateful bolts and the key logs of dedup (the keys that it has seen) in
 //! Kafka topics. The engine calls it through the `Changelog` trait, and [`LogClient`] does the
 //! reading and writing.
+//!
+//! Kafka must not delete these messages by itself, so `prepare` refuses an existing topic that it
+//! finds to have retention or compaction.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -1,6 +1,7 @@
-//! A worker's connection to a Kafka cluster. [`Cluster`] owns the group's consumer and the admin
-//! client, and creates all other clients from the same settings. It also runs blocking calls under
-//! a timeout, and classifies their errors as fatal or as an outage.
+//! The connection of one Kafka spout, sink or command to a cluster, so a worker may have several.
+//! [`Cluster`] owns the group's consumer and the admin client, and creates all other clients from the
+//! same settings. It also runs blocking calls under a timeout, and classifies their errors as fatal
+//! or as an outage. `topics` adds the admin requests.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -56,8 +57,10 @@ impl<T: Send + Sync> Drop for Detached<T> {
 /// The settings and clients that all Kafka code of a spout or sink shares.
 pub(super) struct Cluster {
     pub settings: Settings,
+    /// What the topology asks of its source, such as the names of its internal topics.
     pub needs: SourceRequirements,
-    /// The member of the consumer group. It also serves requests about topics and offsets.
+    /// The consumer that joins the group when `KafkaSource::join` is called. It also serves requests
+    /// about topics and offsets, which is its only use in a sink.
     pub member: Detached<BaseConsumer<GroupMember>>,
     pub admin: Detached<AdminClient<DefaultClientContext>>,
     /// Enforces [`BLOCKING_CALLS`].
@@ -183,8 +186,9 @@ impl Cluster {
         answer.map_err(|error| self.explain(what, &error))
     }
 
-    /// Converts a Kafka error in the operation `what`. A missing permission or refused credentials
-    /// need a person, and are fatal. Any other error is an outage, and the caller retries.
+    /// Converts a Kafka error in the operation `what`. A missing permission is fatal, and so are
+    /// refused credentials if no request has succeeded yet. Any other error is an outage, and the
+    /// caller retries.
     pub fn explain(&self, what: &str, error: &KafkaError) -> Error {
         let code = match error {
             KafkaError::AdminOp(code) => Some(*code),

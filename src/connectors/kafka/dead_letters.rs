@@ -1,5 +1,9 @@
 //! The sink that writes dead letters to the topology's dead-letter topic. The engine sends it each
-//! rejected message of a Kafka spout. The topic is created on first use, and keeps every message.
+//! rejected message of a Kafka spout. A missing topic is created when the worker opens its sinks,
+//! with no limit on retention. The settings of an existing topic are not checked.
+//!
+//! A dead letter that is too large for the topic is replaced by a pointer to its source message.
+//! Purging dead letters writes some back to the topic, through `append_each`.
 
 use std::sync::Arc;
 

@@ -1,7 +1,11 @@
 //! The fetch thread, which moves messages from librdkafka into each partition's [`Feed`].
 //!
 //! `KafkaSource` passes a feed to [`Fetcher`] for every partition to read. The thread assigns the
-//! partition to its own consumer, and pauses it (by unassigning it) while the feed is full.
+//! partition to its own consumer, and pauses it (by unassigning it) when the feed stays full. A feed
+//! is the bounded buffer between the source and a partition task.
+//!
+//! A pause loses no message, because the partition is assigned again at the feed's next offset. This
+//! consumer never joins the consumer group, and commits nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

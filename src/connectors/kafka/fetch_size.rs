@@ -1,8 +1,9 @@
 //! Chooses `fetch.max.bytes` for the fetch thread, so that a decompressed fetch fits into memory.
 //!
 //! Kafka's limit counts compressed bytes. librdkafka decompresses a whole response at once, has no
-//! limit of its own, and does not report the compression ratio. So fetches begin small, and grow
-//! only while there is a backlog whose samples compress poorly.
+//! limit of its own, and does not report the compression ratio. So fetches begin small, and grow only
+//! while there is a backlog whose samples compress poorly. The size is an estimate and not a hard
+//! limit. If the user sets `fetch.max.bytes`, `fetch` does not use this module.
 
 use std::time::{Duration, Instant};
 

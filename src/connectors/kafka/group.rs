@@ -1,6 +1,10 @@
 //! The worker's membership in the consumer group. [`GroupMember`] receives librdkafka's rebalance and
 //! error callbacks, and passes them to the engine as [`GroupEvent`]s. It also remembers connection
 //! errors, with which `Cluster` explains a failed request.
+//!
+//! A revoke blocks until the worker has committed, for at most 10 s. With `balance = "load"`, the
+//! assigned partitions are slots, and the events go to `balance`, which translates them for the
+//! engine.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};

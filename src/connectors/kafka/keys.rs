@@ -1,5 +1,6 @@
-//! The keys of `[kafka]`, which `KafkaSpout` reads, and of `[kafka_out]`, which `KafkaBolt` reads.
-//! The connector catalog lists both sections.
+//! The settings keys (not message keys) of `[kafka]`, which `KafkaSpout` reads, and of `[kafka_out]`,
+//! which `KafkaBolt` reads. The connector catalog lists both sections. This file only declares and
+//! describes the keys: `settings` and `bolt` parse the values.
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SINK, SectionSpec, key};

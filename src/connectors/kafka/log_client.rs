@@ -1,5 +1,8 @@
-//! Appends to and reads single partitions of the topology's internal topics. `changelog` and
-//! `offsets_topic` share one [`LogClient`].
+//! Appends to and reads single partitions of changelogs, key logs and the offsets topic. `changelog`
+//! and `offsets_topic` share one [`LogClient`] for each spout.
+//!
+//! The producer is not idempotent, so a retried append can be in the log twice. Reads take turns on
+//! one consumer, and silently begin at the first offset that has not been trimmed.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -4,9 +4,9 @@
 //! its partition are done, so a crash loses nothing. The sink writes at least once, in the order of
 //! each source partition.
 //!
-//! A worker has two consumers. The first is the member of the consumer group, and fetches nothing.
-//! The second is assigned partitions manually, once their start offsets are known. So back-pressure
-//! cannot cost the membership, and a rebalance never stops the partitions that stay.
+//! Each spout reads with two consumers. The first is the member of the consumer group, and fetches
+//! nothing. The second is assigned partitions manually, once their start offsets are known. So
+//! back-pressure cannot cost the membership, and a rebalance never stops the partitions that stay.
 //!
 //! - Entry points: `spout`, `bolt` (the sink), `produce` (the command), `settings` and `keys`.
 //! - Reading: `source` implements the engine's `Source`, with `group` for membership, `fetch` and

@@ -1,6 +1,7 @@
-//! Safe wrappers for the librdkafka calls that the `rdkafka` crate lacks: a topic's id, the number
-//! of a group's members, and consuming in batches, which also reports the partition of an error.
-//! `cluster`, `source`, `fetch` and `log_client` call them.
+//! Safe wrappers for the librdkafka calls that the `rdkafka` crate lacks: a topic's id, the number of
+//! a group's members, and consuming in batches, which also reports the partition of an error.
+//! `cluster`, `source`, `fetch` and `log_client` call them. Each C object that a call hands over is
+//! owned by a Rust value, which frees it when dropped.
 
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;

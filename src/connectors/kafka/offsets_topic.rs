@@ -1,6 +1,10 @@
 //! The compacted topic for data that must outlive the consumer group, since Kafka deletes a group's
-//! offsets after seven days without members. One partition holds a copy of each committed offset.
-//! The other holds the job log, in which workers record their destinations and stateful bolts.
+//! offsets after seven days without members. One partition holds a copy of each committed offset. The
+//! other holds the job log, which says which job owns the topology's name. Workers append to it when
+//! they start, and so do adoptions, replays and seeks.
+//!
+//! `KafkaSource` calls this module. `engine::resume::job_log` defines the entries, which are only
+//! bytes here.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

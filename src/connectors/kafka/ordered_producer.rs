@@ -1,5 +1,7 @@
-//! The idempotent producer of the Kafka sink and of repartitions. Some failures leave such a
-//! producer permanently unusable, so it is replaced after any failure.
+//! The idempotent producer of the Kafka sink and of repartitions. Some failures leave such a producer
+//! permanently unusable, so both callers discard it after any failed send, and the next `get` creates
+//! another. A new producer cannot recognize what the old producer sent, so a message that is sent
+//! again may be in the topic twice.
 
 use std::sync::Arc;
 

@@ -1,5 +1,9 @@
 //! The `topology produce` command, which sends the messages of input files to Kafka. Also has
-//! [`record`], which all producers use to convert a message for `rdkafka`.
+//! [`record`], which converts a message for `rdkafka` here and in `bolt`, `repartition` and
+//! `dead_letters`.
+//!
+//! The command calls in through `Connector::produce`. It succeeds only once Kafka has confirmed every
+//! message, and a failure does not take back the messages that were sent.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -1,5 +1,9 @@
-//! The Kafka topic that carries tuples across a repartition. The engine creates, writes and trims
-//! the topic through `RepartitionLog`, and reads it with an ordinary Kafka source.
+//! The Kafka topic that carries tuples across a repartition. The engine creates, writes and trims the
+//! topic through `RepartitionLog`, and reads it with an ordinary Kafka source.
+//!
+//! The topic must keep its partition count, so that keys do not move, and must keep each message
+//! until it is trimmed. A failed `send` may have written some of its messages. `crate::repartition`
+//! sends them all again, and drops the repeats on the receiving side.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,5 +1,8 @@
-//! Reads and validates the `[kafka]` section, whose keys are declared in `keys`. The Kafka sink
-//! uses only the client's part: `brokers` and `properties`.
+//! Reads and validates the `[kafka]` section, whose keys are declared in `keys`. `KafkaSpout` reads
+//! the whole section. The Kafka sink takes `brokers` and `properties` from it or from its own
+//! section, and checks that it does not write to a topic that the spout reads.
+//!
+//! A librdkafka property that a guarantee depends on is refused: see `RESERVED`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -117,7 +120,8 @@ impl Settings {
     }
 
     /// Whether the spout reads `topic`. A pattern never matches the internal topics of Kafka or of
-    /// any topology.
+    /// any topology, as told by their names. `Cluster` also excludes a dead-letter topic with a
+    /// custom name.
     pub fn reads(&self, topic: &str) -> bool {
         let is_internal = topic.starts_with("__")
             || topic.ends_with(".changelog")

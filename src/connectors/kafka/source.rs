@@ -1,6 +1,10 @@
 //! Implements the engine's [`Source`] for Kafka: looking up and committing offsets, joining the
 //! consumer group, and reading partitions. Requests go through `Cluster`, messages come from
 //! `Fetcher`, and `OffsetsTopic` keeps the job log and the copies of offsets.
+//!
+//! Workers and the commands in `ops` both use it. `commit` is refused unless this worker has, or is
+//! still handing over, every partition in it. `reset` has no such check, and is for a group that has
+//! no members.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};

@@ -1,6 +1,7 @@
-//! The public [`KafkaSpout`], and the `Connector` behind it. When a worker starts, `connect`
-//! assembles the source, the changelog and the dead-letter sink on one `Cluster`. `check` validates
-//! the topics without reading them.
+//! The public [`KafkaSpout`], and the `Connector` behind it. When a worker or a command starts,
+//! `connect` assembles the source, the changelog and the dead-letter sink on one `Cluster`. The same
+//! connector, with other settings, reads and writes a repartition's topic. `check` validates the
+//! topics without reading them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,6 +1,10 @@
 //! The admin requests of [`Cluster`]: creating, growing and trimming topics, and checking their
-//! settings. If a request is not permitted, the error shows the command that an administrator can
-//! run.
+//! settings. The Kafka connector uses them for its internal topics, for the sink's topic and for
+//! `produce`.
+//!
+//! If creating or growing a topic is not permitted, or a setting is wrong, the error shows the
+//! command that an administrator can run. Workers may race to create or grow a topic, and all of them
+//! succeed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -132,7 +136,7 @@ impl Cluster {
     }
 
     /// Fails if the topic's settings differ from `needed`. `content` names what could be lost, for
-    /// the error message.
+    /// the error message. A setting that this client may not read passes.
     pub async fn check_settings(
         &self,
         topic: &str,

@@ -1,4 +1,5 @@
-//! The keys of `[sql]`. `SqlBolt` reads them, and the connector catalog lists the section.
+//! The settings keys of `[sql]`, with their descriptions. `settings` parses the values for `SqlBolt`,
+//! and the connector catalog lists the section.
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SINK, SectionSpec, key};

@@ -4,7 +4,8 @@
 //! whose records are all in one partition ends with its last value. Partitions are not ordered
 //! against each other. With `version_column`, the highest version wins, from whichever partition.
 //!
-//! - This file has [`SqlBolt`] and the connection handling. `batched` drives it.
+//! - This file has [`SqlBolt`] and the connection handling. `connectors::batched` drives it, and
+//!   splits a refused batch until each bad row is alone. A sink has one connection in each worker.
 //! - `row` converts a record into a row, by the columns that the table has.
 //! - `postgres` and `mysql` implement [`SqlConnection`].
 //! - `settings` reads the `[sql]` section, and `keys` declares its keys.

@@ -1,5 +1,9 @@
-//! The SQL sink's [`SqlConnection`] for MySQL and MariaDB. A batch is one `INSERT ... ON DUPLICATE KEY
-//! UPDATE` statement, with a placeholder for each value.
+//! The SQL sink's [`SqlConnection`] for MySQL and MariaDB. Rows that fill the same columns are
+//! written by one `INSERT ... ON DUPLICATE KEY UPDATE` statement, with a placeholder for each value.
+//! `SqlWriter` in the parent module groups the rows, sets the timeouts and reconnects.
+//!
+//! With a version column, a row never replaces a row of a higher version. The statement names no key,
+//! so a conflict in any unique index updates that row.
 
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;

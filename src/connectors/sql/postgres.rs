@@ -1,6 +1,11 @@
-//! The SQL sink's [`SqlConnection`] for PostgreSQL. A batch is sent as one JSON array, which the server
-//! converts to the columns' types with `json_to_recordset`, in an `INSERT ... ON CONFLICT`
-//! statement.
+//! The SQL sink's [`SqlConnection`] for PostgreSQL. Rows that fill the same columns are sent as one
+//! JSON array, which the server converts to the columns' types with `json_to_recordset`, in an
+//! `INSERT ... ON CONFLICT` statement. `SqlWriter` in the parent module groups the rows, sets the
+//! timeouts and reconnects.
+//!
+//! PostgreSQL cannot update a row twice in one statement, so the statement keeps one row for each
+//! key: that with the highest version, and then the last. A stored row with a higher version is not
+//! replaced.
 
 use std::fmt::Write;
 

@@ -1,5 +1,10 @@
-//! Converts a record into a row for the SQL sink. Most values are passed on as text for the server
-//! to convert. Times, bytes and integers are converted here, so that both servers read them alike.
+//! Converts a record into a row for the SQL sink. Most values are passed on as text for the server to
+//! convert. Times, bytes and integers are converted here, so that PostgreSQL and MySQL read them
+//! alike.
+//!
+//! `SqlWriter` converts each record with a `Mapping`, and groups the rows with `statements`. An
+//! absent field leaves its column out of the statement, while a JSON `null` writes `NULL`. A record
+//! without a value for a key column or the version column is rejected.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

@@ -1,4 +1,6 @@
-//! Reads and validates the `[sql]` section, whose keys are declared in `keys`.
+//! Reads and validates the `[sql]` section, whose keys are declared in `keys`. `SqlBolt::new` calls
+//! this, and no server is contacted: the table, its columns and its key are checked when the sink
+//! connects. A URL with credentials or a query is refused.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! A vector that grows in fixed-size chunks. The memtable keeps its slots in one.
+//! A vector that grows in fixed-size chunks. The memtable, which is the in-memory part of dedup's
+//! index, keeps its claims in one.
 //!
 //! Memtables constantly grow and are emptied. A `Vec` would copy itself into fresh memory at each
 //! doubling, and pay a page fault for every 4 KiB. With equal chunks, the allocator can reuse a
@@ -9,7 +10,7 @@ use std::ops::{Index, IndexMut, Range};
 /// The number of values in a chunk.
 const CHUNK: usize = 2048;
 
-/// An append-only vector, made of full chunks and a last chunk that is being filled.
+/// A vector that never shrinks, made of full chunks and a last chunk that is being filled.
 pub(super) struct ChunkedVec<T> {
     full: Vec<Vec<T>>,
     last: Vec<T>,

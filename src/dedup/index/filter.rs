@@ -1,8 +1,9 @@
 //! A blocked Bloom filter. Each run (a file of dedup's sorted keys) has a filter, so that most
 //! look-ups need not read the file.
 //!
-//! All bits of a key are in one block, so a look-up touches one cache line. The filter can be
-//! halved when memory is short.
+//! All bits of a key are in one block, so a look-up touches one cache line. A filter may report a key
+//! that is absent, but never misses a key that was inserted, even after `Runs` has halved it to save
+//! memory. `run` builds the filter, and stores it in the run's file.
 
 use super::prefetch::{PREFETCH_DISTANCE, prefetch};
 use crate::dedup::key::KeyHash;

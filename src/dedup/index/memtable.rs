@@ -1,8 +1,9 @@
 //! The in-memory part of a replica's index: the newest claims, resolved or not, in log order.
 //!
 //! Each claim takes a **slot**, and the slots of one log entry form a **batch**. The replica adds,
-//! resolves and looks up claims here. When memory is short, it flushes the kept keys to a run, and
-//! only the unresolved claims stay.
+//! resolves and looks up claims here. When memory is short, the replica flushes the kept keys to a
+//! run, and only the unresolved claims stay. A claim can conflict only with a claim in an earlier
+//! slot, so the order of the log decides which copy is first.
 //!
 //! [`crate::dedup`] defines claims, resolutions and kept keys, and [`index`](super) defines runs.
 
@@ -162,7 +163,8 @@ impl Memtable {
         self.add_batch(batch, claims.iter().map(slot), false);
     }
 
-    /// Adds keys that are kept without a verdict, each with its root.
+    /// Adds keys that are kept without a verdict, each with its root. These are the markers of dead
+    /// letters.
     pub fn add_kept(
         &mut self,
         session: SessionId,
@@ -183,8 +185,8 @@ impl Memtable {
         self.add_batch(batch, keys.map(slot), true);
     }
 
-    /// Appends and indexes the slots of a batch. Overwrites the batch's `slots`, `unresolved_from`
-    /// and `kept`.
+    /// Appends and indexes the slots of a batch. The slots are kept keys if `are_kept` is set, and
+    /// otherwise unresolved claims. Overwrites the batch's `slots`, `unresolved_from` and `kept`.
     fn add_batch(
         &mut self,
         mut batch: ClaimBatch,

@@ -2,7 +2,8 @@
 //! filters to check.
 //!
 //! `Runs::plan_merge` chooses the inputs, the key log's task spawns the merge, and
-//! `Runs::finish_merge` replaces the inputs with the result.
+//! `Runs::finish_merge` replaces the inputs with the result. A merge drops no key and leaves its
+//! inputs untouched, so a failed merge loses nothing. A worker runs one merge at a time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -3,7 +3,8 @@
 //! others are on the local disk in sorted files called **runs**.
 //!
 //! A kept key never changes, and keys expire in the order of their arrival. So nothing within a run
-//! is ever updated or deleted, and a run expires as a whole.
+//! is ever updated or deleted, and a run expires as a whole. The files are only a cache: the key log
+//! has every key, and is read again if they are lost.
 //!
 //! - [`memtable`]: the claims in memory. It is built on [`chunked`] and [`table`].
 //! - [`sorted`]: sorts a memtable's keys for a flush.

@@ -1,7 +1,8 @@
 //! Asks the processor to load memory into its cache before it is read.
 //!
-//! Look-ups by hash touch random addresses, so each would wait for memory in turn. With
-//! prefetching, a look-up in a Bloom filter takes less than half the time.
+//! Look-ups by hash touch random addresses, so each would wait for memory in turn. With prefetching,
+//! a look-up in a Bloom filter takes less than half the time. The Bloom filter, the memtable's hash
+//! table and the sort before a flush use this. A prefetch is only a hint, and changes no result.
 
 /// How many look-ups ahead a loop prefetches.
 pub(super) const PREFETCH_DISTANCE: usize = 24;

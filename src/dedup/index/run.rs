@@ -1,5 +1,5 @@
-//! The file format of a run: an immutable file of sorted keys. `Runs` writes and searches these
-//! files.
+//! The file format of a run: an immutable file of dedup's keys, sorted by the first 64 bits of the
+//! hash and then by time. `Runs` writes and searches these files, and `merge` combines them.
 //!
 //! A file has pages of keys, and then a footer with the Bloom filter and the first key of each
 //! page. Each page, and the footer, ends in a CRC-32. Files are not synced, because data that a

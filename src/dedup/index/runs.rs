@@ -4,6 +4,9 @@
 //! The replica adds a run at each flush, searches the runs when it judges claims, and removes runs
 //! that have expired. A **manifest** file lists the runs, so that a restarted worker can reuse them
 //! and read only the rest of the log.
+//!
+//! The replica is the worker's copy of the key log. The folder is only a cache: if loading or
+//! searching it fails, the key log's task discards it and reads the log again.
 
 use std::fs::{self, File};
 use std::io;

@@ -1,5 +1,9 @@
 //! Sorts the kept keys of a memtable into the order of a run. The replica does this at each flush,
 //! and passes the result to `Runs::add`.
+//!
+//! The memtable has dedup's newest claims, each in a slot, and a run is a file of keys, sorted by the
+//! first 64 bits of the hash and then by time. Unresolved and discarded claims are left out. Only
+//! indexes are sorted, so the memtable is unchanged if the flush fails.
 
 use super::chunked::ChunkedVec;
 use super::memtable::ClaimSlot;

@@ -1,4 +1,6 @@
-//! The memtable's hash table: from a key's hash to the index of its first slot.
+//! The memtable's hash table: from a key's hash to the index of its first slot. The memtable has
+//! dedup's newest claims, each in a slot. The table stores only a tag, which is part of the hash, so
+//! the memtable confirms each match. Single entries are never removed.
 //!
 //! Nearly every look-up misses the processor's caches. Unlike hashbrown, this table needs one cache
 //! line for a look-up, can prefetch that line, and grows without reading any slot.

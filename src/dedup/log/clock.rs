@@ -1,6 +1,6 @@
 //! Estimates the clock of the broker that stores a [key log](crate::dedup), from the timestamps of
-//! appends. The key log's task uses this clock because it is the same for all workers, however
-//! wrong their own clocks are.
+//! appends. The key log's task uses this clock because it is the same for all workers, however wrong
+//! their own clocks are. Until an append has returned a timestamp, the worker's own clock is used.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use crate::base::scheduler::Scheduler;
 /// the upper bound and expire by the lower bound, so they never expire early.
 pub(super) struct ServerClock {
     scheduler: Scheduler,
-    /// `None` if the server reports no time, as with a folder. The worker's clock is then used.
+    /// `None` before the first append, and if the server reports no time, as with a folder. The
+    /// worker's clock is then used.
     reading: Option<ClockReading>,
 }
 
@@ -33,10 +34,12 @@ impl ServerClock {
         self.reading = Some(ClockReading { server_ms, sent, answered: self.scheduler.now() });
     }
 
+    /// Returns the lower bound of the server's current time.
     pub fn earliest_ms(&self) -> i64 {
         self.now_ms(|reading| reading.answered)
     }
 
+    /// Returns the upper bound of the server's current time.
     pub fn latest_ms(&self) -> i64 {
         self.now_ms(|reading| reading.sent)
     }

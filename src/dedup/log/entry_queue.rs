@@ -1,7 +1,8 @@
 //! Queues the entries that wait to be appended to a key log, and groups them into messages.
 //!
 //! The key log's task has one append in flight, and entries collect here in the meantime. Sizes are
-//! measured as **weight**, where one claim weighs 1.
+//! measured as **weight**, where one claim weighs 1. Claims keep their order, and so do the other
+//! entries, but those others overtake the claims.
 //!
 //! A key log is the Kafka partition where workers claim their records' keys: see [`crate::dedup`].
 

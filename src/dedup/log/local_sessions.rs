@@ -2,7 +2,8 @@
 //!
 //! The key log's task calls [`LocalSessions`] as it applies each message. The sessions judge their
 //! claims against the replica, send the verdicts to their partitions, and track how long they have
-//! waited for other sessions.
+//! waited for other sessions. A claim is judged only once it is in the log, against the claims before
+//! it.
 //!
 //! A session is one period in which a source partition is read, and the replica is this worker's
 //! copy of the key log. [`crate::dedup`] describes the protocol.
@@ -288,7 +289,8 @@ impl LocalSessions {
     }
 
     /// Adds `elapsed` to the time spent waiting for other sessions, and returns the tokens of the
-    /// sessions to evict. `elapsed` must be time in which the log was read to its end.
+    /// sessions to evict. `elapsed` must be time in which the log was read to its end. A session of
+    /// this worker is never evicted for silence, only for a resolution timeout.
     pub fn overdue_sessions(&mut self, elapsed: Duration, replica: &Replica) -> Vec<u64> {
         // For each session that is waited for, the shortest timeout among its waiters.
         let mut timeouts = BTreeMap::new();

@@ -1,9 +1,10 @@
 //! The interface between partitions and a key log, which is the Kafka partition where workers claim
 //! the keys of their records. [`dedup`](super) defines claims, resolutions and sessions.
 //!
-//! A worker runs one task for each key log that it uses, and all of its partitions share that task.
-//! A partition opens a session through [`KeyLog`], sends claims and resolutions through
-//! [`OpenSession`], and receives each [`SessionEvent`] through a callback.
+//! A worker runs one task for each key log that it uses, and its partitions that use the log share
+//! that task. `engine::key_logs` starts the tasks. A partition opens a session through [`KeyLog`],
+//! sends claims and resolutions through [`OpenSession`], and receives each [`SessionEvent`] through a
+//! callback.
 //!
 //! - [`task`]: the task, which appends to the log, reads it and maintains the replica.
 //! - [`local_sessions`]: the open sessions, and their verdicts.
@@ -73,8 +74,8 @@ pub(crate) struct SessionRequest {
     pub error_if_lost: Error,
 }
 
-/// Keys from a changelog of format 1, which are copied into the log before the session's first
-/// claim.
+/// Keys that the first release stored in a changelog (format 1), and that are copied into the log
+/// before the session's first claim.
 pub(crate) struct Import {
     /// The token of the import's own session. Every worker derives the same token, so the import
     /// happens once.
@@ -137,6 +138,7 @@ enum KeyLogRequest {
     Open(Box<SessionRequest>, SessionListener),
     Claim(u64, NewClaims),
     Resolve(u64, Resolution),
+    /// See `OpenSession::note_caught_up`.
     CaughtUp(u64),
     Close(u64),
     /// Runs an expiry pass at once. The task drops the sender when the pass is done.

@@ -1,6 +1,8 @@
-//! Judges claims: looks for an earlier claim or a kept key that a claim repeats, in the memtable
-//! and in the runs on disk. `log::local_sessions` calls this for the worker's own claims, and turns
-//! each [`Finding`] into a verdict.
+//! Judges claims: looks for an earlier claim or a kept key that a claim repeats, in the memtable and
+//! in the runs on disk. `log::local_sessions` calls this for the worker's own claims, and turns each
+//! [`Finding`] into a verdict. A match counts only if its timestamp is less than a window away and
+//! `Sessions::is_visible` accepts it. The memtable has the newest claims, and a run is a file of
+//! older kept keys.
 //!
 //! A claim is a record's request to be the copy of its key that is kept: see [`crate::dedup`].
 
@@ -89,6 +91,7 @@ impl Replica {
         let counts = |origin| self.sessions.is_visible(origin, claimant());
         match self.memtable.conflict_of(slot, self.limits.window_ms, counts) {
             None => Finding::First,
+            // The safety rule always holds outside tests, so the last arm gets only kept keys.
             Some(Conflict::Unresolved(origin, claim)) if SafetyRule::AwaitResolution.holds() => {
                 let token = self.sessions.by_id(origin.session()).map_or(0, |s| s.session.token);
                 // The tuples of one message succeed or fail together, so there is nothing to wait

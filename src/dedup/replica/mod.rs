@@ -30,7 +30,7 @@ pub(super) struct LogPosition {
     /// A hash of the message before `next_offset`. It distinguishes this log from a deleted log of
     /// the same name.
     pub last_message: u64,
-    /// All messages below this offset have expired.
+    /// All messages below this offset have expired, or their loss has been accepted.
     pub trimmed_to: i64,
 }
 

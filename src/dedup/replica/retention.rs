@@ -1,6 +1,10 @@
-//! Keeps a replica, which is a worker's copy of a [key log](crate::dedup), within its limits. The
-//! key log's task calls these methods to flush the keys in memory (the memtable) to a sorted file
-//! (a run), to merge runs, and to forget keys that have expired or exceed `max_keys`.
+//! Keeps a replica, which is a worker's copy of a [key log](crate::dedup), within its limits. The key
+//! log's task calls these methods to flush the keys in memory (the memtable) to a sorted file (a
+//! run), to merge runs, and to forget keys that have expired or exceed `max_keys`.
+//!
+//! A key may outlive its window, since runs are removed whole. Only `max_keys` removes a key early,
+//! and neither limit removes an unresolved claim. To evict here means to forget keys, not to end a
+//! session.
 
 use std::io;
 

@@ -1,7 +1,9 @@
-//! Claims a topic's assigned partitions, at the start of a writer session and after each rebalance.
+//! Claims a topic's assigned partitions, at the start of a writer session, after each rebalance, and
+//! after a partition's feed was interrupted. `TopicCoordinator::run_session` calls this.
 //!
 //! A **claim** makes this worker the only one whose commits a two-phase sink accepts for those
-//! partitions. The steps are: read the topic's offsets, claim and recover in the sink if there is one,
+//! partitions. Without such a sink the other steps still run, but nothing fences an earlier worker's
+//! output. The steps are: read the topic's offsets, claim and recover in the sink if there is one,
 //! check each offset against the topic, commit those offsets to the consumer group, load state, and
 //! only then read.
 
@@ -103,8 +105,8 @@ impl TopicCoordinator {
         committer.claim(metadata, &self.assigned, starts).await
     }
 
-    /// Returns the assigned partitions that need a task, each with the position to read from.
-    /// Fails if a partition that is being read is not where the commit log has it.
+    /// Returns the assigned partitions that need a task, each with the position to read from. Fails
+    /// if a partition that is being read is not where the two-phase sink's commit log has it.
     async fn partitions_to_start(
         &mut self,
         committer: &mut Committer,
@@ -149,7 +151,7 @@ impl TopicCoordinator {
         }
     }
 
-    /// An outage ends the whole session. Any other error stops only its own partition.
+    /// An outage ends the whole writer session. Any other error stops only its own partition.
     fn stop_unless_outage(&mut self, partition: i32, error: Error) -> Result<()> {
         if error.is_unavailable() {
             return Err(error);

@@ -1,7 +1,8 @@
 //! Reports what a topic has committed to the worker's metrics and to its event loop.
 //!
 //! The [`Committer`](super::committer::Committer) calls a [`CommitObserver`] after each step of a
-//! commit, and so needs to know neither the topology nor the worker.
+//! commit, and when it records a gap. The trait lets the committer's tests run without a worker. An
+//! observer only reports, and cannot fail a commit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +31,8 @@ pub(super) enum CommitEvent<'a> {
         partition: i32,
         offset: i64,
     },
-    /// The consumer group has all these offsets, and the logs that they make obsolete are trimmed.
+    /// The consumer group has all these offsets, and trimming the logs that they make obsolete has
+    /// been tried.
     GroupCommitted(BTreeMap<i32, i64>),
     /// This many offsets were skipped, because retention had removed them.
     Gap(u64),

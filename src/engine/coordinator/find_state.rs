@@ -1,7 +1,12 @@
 //! Finds the state that a partition resumes with.
 //!
-//! A committed checkpoint names a **chain**: the messages of the partition's changelog from a snapshot
-//! up to the last change. The coordinator looks for that chain here before it loads a partition.
+//! A committed checkpoint names a **chain**: the messages of the partition's changelog from a
+//! snapshot up to the last change. The coordinator looks for that chain here before it loads a
+//! partition.
+//!
+//! If the chain is broken, a topic with a two-phase sink's commit log fails, since another offset
+//! would repeat or lose output. Any other topic resumes from another offset whose state the changelog
+//! still has, and fails only if there is none.
 
 use super::offset_was_moved;
 use super::start_offsets::TopicOffsets;

@@ -1,8 +1,11 @@
 //! Commits a topic's offsets to the consumer group, each with its checkpoint in the metadata.
 //!
 //! The topic's committer queues an offset with the [`GroupCommitter`] once it is safe, which with a
-//! two-phase sink is after the sink's own commit. The watchdog shares the [`GroupOffsets`], to record
-//! at any moment that a record is about to end the process.
+//! two-phase sink is after the sink's own commit. Each commit is then copied to the source's backup
+//! of offsets.
+//!
+//! The watchdog (`engine::poison`) also commits, through the shared [`GroupOffsets`]. It commits the
+//! latest safe offset again, with metadata that names a record suspected of ending the process.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,10 +1,13 @@
 //! The topic coordinator: one task for each topic that a worker reads.
 //!
 //! The worker sends it the consumer group's assignments. It claims those partitions, starts a
-//! partition task for each, collects what the tasks settle, and commits that. A commit is called a
-//! **roll**, because it also ends the output that a two-phase sink has staged so far.
+//! partition task for each, collects what the tasks settle (the records whose offsets may be
+//! committed), and commits that. A commit is called a **roll**, because it also ends the output that
+//! a two-phase sink has staged so far.
 //!
-//! This file has the coordinator's events and its outer loop, which starts again after a failure.
+//! This file has the coordinator's events and its outer loop, which begins a new writer session after
+//! an outage or a refused commit. Any other failure of the session stops the topic's partitions until
+//! the assignment changes.
 //!
 //! - [`claim`]: claims partitions. [`start_offsets`] and [`find_state`] find the offset and the state
 //!   that each partition resumes from, and [`start_partition`] starts its task.
@@ -64,9 +67,11 @@ pub(crate) enum CoordinatorEvent {
     Roll(Option<Arc<CommitHandle>>),
     /// With `--until-end`, the end offsets of this repartition's topic have been fixed.
     EndsKnown,
-    /// A task's feed has ended. Without an error, its next offset is out of the log's range.
+    /// A task or its feed cannot go on. With an error, the partition stops. Without one, its next
+    /// offset is out of the log's range, and it is claimed again.
     Interrupted(PartitionTaskId, Option<Error>),
-    /// A task cannot trust its state, and has to begin again from its checkpoint.
+    /// A task cannot trust its state, and has to begin again from its checkpoint. That ends the
+    /// writer session, so all of the topic's partitions begin again.
     Restart(PartitionTaskId, Error),
 }
 
@@ -75,7 +80,8 @@ pub(crate) struct TopicAssignment {
     pub partitions: BTreeSet<i32>,
     /// Until when the records in flight on revoked partitions may finish.
     pub drain_until: Duration,
-    /// Dropped once the revoked partitions are committed, which lets the rebalance go on.
+    /// Dropped once the revoked partitions are committed or abandoned, which lets the rebalance go
+    /// on.
     pub guard: RevokeGuard,
 }
 

@@ -1,8 +1,9 @@
 //! All that one topic has settled since its last roll (commit), and that the next roll will cover.
 //! A record is settled once its tuple tree is finished and its offset may be committed.
 //!
-//! The coordinator adds settled records here. Their offsets are kept in memory, and their encoded
-//! batches are staged in the two-phase sink's transaction. A roll hands the whole to the committer.
+//! The coordinator adds settled records here. Their offsets are kept in memory. If the topic has a
+//! two-phase sink, their encoded batches are staged in its transaction. A roll hands the whole to the
+//! committer. Nothing here is committed yet: if the commit is dropped, its records are read again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

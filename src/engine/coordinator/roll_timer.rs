@@ -3,7 +3,12 @@
 //!
 //! Each pending commit has a [`RollTimer`], which reserves a time with the worker's one
 //! [`RollScheduler`]. The roll scheduler spreads the rolls of different topics over time, so that a
-//! sink's server, such as a NameNode, sees no bursts.
+//! sink's server, such as a NameNode, sees fewer bursts. Spreading only makes a roll earlier, never
+//! later.
+//!
+//! The pending commit and the sink's transaction each ask for an age, which is the longest time to
+//! wait. The coordinator's `session` reads the deadline, and rolls sooner if the commit is full or
+//! partitions are revoked.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

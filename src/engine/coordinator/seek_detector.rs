@@ -1,4 +1,6 @@
-//! Notices that the `seek` command has moved a claimed partition in the commit log.
+//! Notices that the `seek` command has moved a claimed partition in the two-phase sink's commit log.
+//! A seek is recognized by the count of seeks in the partition's checkpoint, not by its offset. A
+//! topic without a commit log is not checked.
 //!
 //! A seek voids the claim, so the two-phase sink would refuse the partition's next commit. But an idle
 //! partition makes no commits, so the committer asks this detector after each commit of the

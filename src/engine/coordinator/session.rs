@@ -1,9 +1,10 @@
 //! The coordinator's inner loop: it collects settled records, starts rolls (commits), and gives up
 //! partitions.
 //!
-//! A **writer session** lasts from opening the topic's committer until a commit is refused, a write
-//! fails, or no partition is left. Dropping it abandons all that is in flight. A roll runs as a task
-//! of its own, so the next commit fills while the last one is being made.
+//! A **writer session** lasts from opening the topic's committer until no partition is left, or until
+//! a failure: a refused commit, a failed write, a lost assignment, or a task that must restart.
+//! Dropping it abandons all that is in flight. A roll runs as a task of its own, so the next commit
+//! fills while the last one is being made. Only one roll of a topic runs at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,8 +1,11 @@
 //! Decides which offset each partition is read from.
 //!
 //! Before each claim, the coordinator reads the [`TopicOffsets`]. The offset in a two-phase sink's
-//! commit log counts first, then the consumer group's, then the `start` setting. After the claim,
-//! [`ResumeCheck`] compares the chosen offset with what the topic still holds.
+//! commit log counts first, then the consumer group's or its backup copy, then the `start` setting. A
+//! partition that was added after the topic was first read ignores `start`, and begins at its
+//! earliest offset. After the claim, [`ResumeCheck`] compares the chosen offset with what the topic
+//! still holds. An offset past the end is an error, and so is an offset that retention has removed,
+//! unless `on_gap` allows the gap.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -166,7 +169,8 @@ impl ResumeCheck<'_> {
             position.offset = earliest;
         }
 
-        // Suspects from before a seek, or from an earlier topic of this name, do not count.
+        // Suspects are records that may have ended the process. Those from before a seek, or from an
+        // earlier topic of this name, do not count.
         let metadata = self.offsets.stored.own.get(&partition).map(|stored| &stored.metadata);
         let metadata = metadata.filter(|metadata| {
             metadata.topic_id == self.offsets.info.id

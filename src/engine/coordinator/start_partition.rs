@@ -1,7 +1,9 @@
 //! Starts one claimed partition: loads its state, creates its task, and builds the feed that the
 //! source reads into.
 //!
-//! The coordinator's claim first loads all new partitions, and then starts them together.
+//! The coordinator's claim first loads all new partitions, and then starts them together. A task's
+//! state always belongs to the offset that it reads from. Without a two-phase sink's commit log, that
+//! offset may differ from the committed offset: see `find_state`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,5 @@
-//! Trims the internal Kafka topics that a commit has made obsolete.
+//! Deletes the messages that a commit has made obsolete, from a topic's changelog and from a
+//! repartition's topic. Dedup's key logs and the ledger are trimmed elsewhere.
 //!
 //! The committer calls this only after the consumer group has the offsets, so that no committed
 //! checkpoint points into what is deleted. A failure is logged, and the next commit tries again.
@@ -50,7 +51,8 @@ impl Trimmer {
         }
     }
 
-    /// Deletes the messages of a repartition's topic below the committed offsets.
+    /// Deletes the messages of a repartition's topic below the committed offsets. Does nothing for
+    /// any other topic, or in a replay.
     pub async fn trim_repartition(&self, committed: &BTreeMap<i32, i64>) {
         if let Err(error) = self.repartition.trim(committed).await {
             self.outage.note(&error);

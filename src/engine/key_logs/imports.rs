@@ -1,8 +1,10 @@
-//! Migrates dedup's keys from format 1, which stored them in each partition's changelog.
+//! Migrates dedup's keys from format 1, that of the first release, which stored them in each
+//! partition's changelog.
 //!
 //! A checkpoint is of that format if it has a changelog chain but no key mark (the field that names
-//! its dedup session). `KeyLogs::sessions` asks here for the keys to import. They are copied into
-//! the key log before the first claim, and the partition's next commit has a mark.
+//! its dedup session). `KeyLogs::sessions` asks here for the keys to import. They are copied into the
+//! key log before the first claim, and the partition's next commit has a mark. An import's token is
+//! derived from what it copies, so a key log takes each import once, however many workers ask for it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

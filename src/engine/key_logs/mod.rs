@@ -1,13 +1,13 @@
 //! Connects a worker's partitions to dedup's key logs.
 //!
-//! A **key log** is a partition of an internal topic, to which source partitions append the keys of
-//! their records. The log's order decides which copy of a record is kept. A **session** is one
+//! A **key log** is a partition of an internal topic, to which source partitions append hashes of
+//! their records' keys. The log's order decides which copy of a record is kept. A **session** is one
 //! partition task's use of a key log, from the checkpoint that the task has resumed from.
 //!
-//! [`crate::dedup`] has the protocol, and knows nothing of topologies or consumer groups. This
-//! module supplies what it needs from them. When the coordinator starts a partition, [`KeyLogs`]
-//! chooses the partition's key logs, starts one shared task for each log, and prepares the
-//! sessions.
+//! [`crate::dedup`] has the protocol, and knows nothing of topologies or consumer groups. This module
+//! supplies what it needs from them. When the coordinator starts a partition, [`KeyLogs`] chooses the
+//! partition's key logs, starts one shared task for each log, and prepares the sessions. The
+//! partition task then opens those sessions.
 //!
 //! - [`progress`]: how far partitions are committed, which decides when keys expire.
 //! - [`staleness`]: checks that a session began from the latest checkpoint.

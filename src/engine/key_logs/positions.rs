@@ -1,5 +1,6 @@
-//! Reads the committed positions of a whole topic, including the partitions of other workers. The
-//! staleness check and the import of old keys use them.
+//! Reads the committed positions of a whole topic, including the partitions of other workers. A
+//! position is an offset with its checkpoint. `staleness` and `imports` use them, and choose whether
+//! to read a two-phase sink's commit log or the consumer group. Nothing is cached or written here.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +24,7 @@ impl TopicPositions {
         Self { topic_id: log.topic().map(|topic| topic.id), by_partition: log.positions().clone() }
     }
 
-    /// Reads the positions from the consumer group.
+    /// Reads the positions from the consumer group, or from the backup copy of its offsets.
     pub async fn in_group(engine: &Engine, source: &dyn Source, topic: &str) -> Result<Self> {
         let Some(info) = source.describe(topic).await? else { return Ok(Self::default()) };
         let stored =

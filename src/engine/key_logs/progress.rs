@@ -1,8 +1,10 @@
-//! Finds how far the partitions of a topic are committed, whichever workers read them. Each key
-//! log's task calls this to decide which keys have expired.
+//! Finds how far the partitions of a topic are committed, whichever workers read them. Each key log's
+//! task calls this to decide which keys have expired, except in a replay, where no key expires.
 //!
-//! The progress comes from the consumer group's offsets. They may lag behind a two-phase sink's commit
-//! log, which only makes keys stay longer.
+//! The progress comes from the consumer group's offsets. They may lag behind a two-phase sink's
+//! commit log, which only makes keys stay longer. Unknown progress counts as zero, for the same
+//! reason. Progress is a time: that in the partition's checkpoint, and the time at which the
+//! partition was last committed to its end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -3,6 +3,10 @@
 //! A worker may be paused between reading a checkpoint and beginning the session. Meanwhile another
 //! worker can commit further, so that keys expire which the paused worker would need. A two-phase
 //! sink would refuse that worker's commit, but the other sinks would receive duplicates.
+//!
+//! `KeyLogs::sessions` creates the check, and the key log's task runs it. It compares offsets, and
+//! fails only if the committed offset is higher than the loaded one. The partition then loads its
+//! checkpoint again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,6 +1,8 @@
 //! The messages of the slot topic, each a line of JSON: the leader's [`SlotPlan`] and each worker's
 //! [`LoadReport`]. Workers of different versions exchange them, so the field names must not change.
-//! The [parent module](super) explains slots and the leader.
+//!
+//! A slot is a partition of that topic, which the consumer group assigns to a worker. The worker that
+//! has slot 0 is the leader. The parent module sends and reads the messages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -84,7 +86,8 @@ pub(super) fn encode(body: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(&VersionedBody { version: VERSION, body }).map_err(Error::fatal)
 }
 
-/// Decodes a plan or a report. Returns `None` for a message that another program wrote.
+/// Decodes a plan or a report. Returns `None` for a message that is neither, and fails for a message
+/// with a newer version.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
     match versioned::decode::<VersionedBody<T>>(bytes, "version", VERSION) {
         Err(Unreadable::Newer(version)) => Err(versioned::newer("the topic of slots", version)),

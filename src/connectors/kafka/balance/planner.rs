@@ -1,7 +1,8 @@
 //! Places partitions on workers. [`plan`] is a pure function of the partitions' loads and current
-//! workers, and the leader calls it every few seconds. It first gives lagging partitions a worker
-//! each, and then evens out the other workers with few moves, keeping a topic's partitions together
-//! where they fit.
+//! workers, and the leader calls it every few seconds. It first isolates lagging partitions, which
+//! means giving each a worker to itself, on at most half of the workers. It then evens out the other
+//! workers with few moves, keeping a topic's partitions together where they fit. Unless isolation
+//! forces a new placement, it moves nothing for a gain of less than 4%.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,5 +1,6 @@
 //! Appends to a key log, reads what other workers have appended, and applies both to the replica in
-//! offset order. The task's main loop calls these methods.
+//! offset order. The task's main loop, `open` and `upkeep` call these methods. An outage of the log's
+//! server is retried here for as long as it lasts.
 //!
 //! A key log is the Kafka partition where workers claim their records' keys, and the replica is
 //! this worker's copy of it. [`crate::dedup`] describes the protocol and its sessions.

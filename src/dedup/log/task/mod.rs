@@ -1,10 +1,11 @@
-//! The task that serves one key log for all of a worker's partitions. A key log is the Kafka
-//! partition where workers claim their records' keys, and the replica is this worker's copy of it.
-//! [`crate::dedup`] describes the protocol.
+//! The task that serves one key log for all of a worker's partitions that use it. A key log is the
+//! Kafka partition where workers claim their records' keys, and the replica is this worker's copy of
+//! it. [`crate::dedup`] describes the protocol.
 //!
-//! The task has one append in flight. Before it applies its own message to the replica, it reads
-//! and applies whatever other workers appended in between. So a worker that is the log's only
-//! writer has nothing to read once its replica is loaded.
+//! The task has one append in flight. Before it applies its own message to the replica, it reads and
+//! applies whatever other workers appended in between. So a worker that is the log's only writer has
+//! nothing to read once its replica is loaded. An error fails all of the worker's sessions in this
+//! log, and the next request for a session loads the replica again.
 //!
 //! - This file: the main loop, and the handling of requests.
 //! - [`open`]: loads the replica, and begins sessions.

@@ -1,5 +1,7 @@
-//! Loads a key log's replica, checks that the log has lost no messages, and begins the sessions
-//! that partitions have requested. The task's main loop calls these methods.
+//! Loads a key log's replica, checks that the log has lost no messages, and begins the sessions that
+//! partitions have requested. The task's main loop calls these methods. A loss fails only the
+//! sessions that resume from keys in this log. The keys of format 1, which the first release kept in
+//! changelogs, are imported here before a session begins.
 //!
 //! A key log is the Kafka partition where workers claim their records' keys, and the replica is
 //! this worker's copy of it. [`crate::dedup`] describes the protocol and its sessions.

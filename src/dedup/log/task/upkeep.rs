@@ -1,5 +1,9 @@
 //! Keeps a key log and its replica within their limits: flushes keys to disk, merges runs, expires
-//! keys, and trims the log. The task calls `make_room` after each message, and `upkeep` on a timer.
+//! keys, and trims the log. The task calls `make_room` after each message, and `upkeep` on a timer or
+//! on request. `upkeep` also evicts abandoned sessions.
+//!
+//! A `Trimmed` entry is appended before messages are deleted, so that readers can tell a trim from a
+//! loss. In a replay, nothing expires and the log is not trimmed.
 //!
 //! A key log is the Kafka partition where workers claim their records' keys, and the replica is
 //! this worker's copy of it. [`crate::dedup`] describes the protocol and its sessions.

@@ -1,9 +1,10 @@
 //! Makes a topic's progress durable: first in the two-phase sink's commit log, if there is such a
-//! sink, and then in the consumer group.
+//! sink, and then in the consumer group. The file sink is a two-phase sink, and its commit log is the
+//! ledger. An outage of the consumer group does not fail a commit: the offsets stay queued.
 //!
 //! The coordinator calls [`Committer::claim`] after each rebalance, and [`Committer::roll`] for each
-//! commit. This file has the order of the steps. The sink, the [`GroupCommitter`] and the
-//! [`Trimmer`] do the work.
+//! commit, and at intervals while the topic is idle. This file has the order of the steps. The sink,
+//! the [`GroupCommitter`] and the [`Trimmer`] do the work.
 
 #[cfg(test)]
 mod tests;
@@ -37,7 +38,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The commit log of an idle topic is read at least this often, to notice seeks.
 const SEEK_POLL: Duration = Duration::from_secs(15);
 
-/// Commits one topic, for as long as one writer session lasts.
+/// Commits one topic, for as long as one writer session lasts. After a failed roll, the coordinator
+/// drops the committer and opens another.
 pub(super) struct Committer {
     /// `None` if the topic commits to the consumer group alone.
     sink: Option<Box<dyn SinkCommitter>>,
