@@ -4,10 +4,15 @@
 //! bolts and tracks the tuple trees. What it has settled goes to its topic's coordinator, which
 //! commits it. The engine reaches servers only through the traits in [`spi`](crate::spi).
 //!
+//! A record is *settled* once it has been through the topology and its changes to state are durable.
+//! A *commit log* is where a two-phase sink stores offsets together with its output. The file sink's
+//! commit log is its ledger.
+//!
 //! - [`worker`]: starts and stops all tasks, and follows the consumer group's assignments.
 //! - [`coordinator`]: one task for each topic, which claims partitions and commits them.
 //! - [`partition`]: one task for each partition, which takes its records through the topology.
-//! - [`runners`]: the threads and tasks on which partition tasks, grouped bolts and sinks run.
+//! - [`runners`]: the threads and tasks that run partition tasks, grouped bolts, async bolts and the
+//!   sinks that ack each tuple.
 //! - [`anchor_link`]: links the trees of a tuple that has several anchors.
 //! - [`key_logs`]: the logs of keys that dedup shares between partitions.
 //! - [`resume`]: what is stored with the consumer group, and whether it is safe to resume from.
@@ -67,7 +72,8 @@ pub(crate) struct Engine {
     /// Set by the test driver, to watch the worker and inject failures.
     pub probe: Option<Arc<dyn Probe>>,
     pub worker: Sender<worker::WorkerEvent>,
-    /// For each partition task, where to report a record that ends the process, and its partition.
+    /// For each partition task, the consumer group's offsets of its topic, and its partition. The
+    /// watchdog uses them to store a record that hangs a call or ends the process.
     pub partition_tasks:
         Mutex<BTreeMap<partition::PartitionTaskId, (Arc<coordinator::GroupOffsets>, i32)>>,
 }
@@ -97,8 +103,9 @@ impl Engine {
         }
     }
 
-    /// The two-phase sink whose commit log has the offsets of a spout's topics. A transient spout has
-    /// no offsets worth keeping, and so no commit log.
+    /// The two-phase sink whose commit log has the offsets of a spout's topics. A transient spout,
+    /// such as an HTTP spout that feeds no state and no files, has no offsets worth keeping, and so
+    /// no commit log.
     pub fn two_phase_sink_of(&self, spout: SpoutId) -> Option<&Arc<dyn TwoPhaseSink>> {
         self.two_phase_sink.as_ref().filter(|_| !self.topology.is_transient(spout))
     }

@@ -1,7 +1,10 @@
 //! The settings of a worker: the `[worker]` section, and how the worker was started.
 //!
-//! `setup` fills them from the settings file, and commands such as `replay` change some of them.
-//! All tasks read them through the [`Engine`](super::Engine).
+//! `setup` fills them from the settings file, and commands such as `replay` change some of them. All
+//! tasks read them through the [`Engine`](super::Engine).
+//!
+//! A *commit log* is where a two-phase sink stores offsets together with its output. The file sink's
+//! commit log is its ledger.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,7 +29,8 @@ pub(crate) struct WorkerOptions {
     /// Where state goes on disk. `None` means a temporary folder.
     pub state_dir: Option<PathBuf>,
     pub message_timeout: Duration,
-    /// How often a failed record is replayed before it is rejected.
+    /// How often a record that fails at one node is replayed before it is rejected. Outages do not
+    /// count.
     pub max_retries: u32,
     pub max_message_size: usize,
     /// The most messages per second, from all spouts together.
@@ -35,6 +39,7 @@ pub(crate) struct WorkerOptions {
     pub priority: Vec<Regex>,
     /// `None` means `NAME.dead-letters`.
     pub dead_letter_topic: Option<String>,
+    /// The limit from `dead_letters.max_share`. A partition that exceeds it stops.
     pub reject_limit: Option<RejectLimit>,
     /// Whether to stop at the end offsets that the partitions have when the worker starts.
     pub until_end: bool,
@@ -46,13 +51,15 @@ pub(crate) struct WorkerOptions {
     pub allows_orphans: bool,
     /// Whether the worker owns its process, and so may run a watchdog for hangs and crashes.
     pub is_guarded: bool,
+    /// The versions of the program and the settings, which are stored with commits.
     pub writer_info: WriterInfo,
     /// Set if the worker runs a replay instead of the live topology.
     pub replay: Option<ReplayJob>,
     pub tuning: Tuning,
 }
 
-/// The replay that a worker runs. A replay has a commit log of its own, even without a two-phase sink.
+/// The run of the `replay` command that a worker carries out, which is unrelated to the replay of a
+/// failed tuple tree. A replay has a commit log of its own, even without a two-phase sink.
 #[derive(Clone)]
 pub(crate) struct ReplayJob {
     /// The name that the replay's commit log is stored under.

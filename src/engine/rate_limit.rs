@@ -1,7 +1,8 @@
 //! Enforces `worker.max_rate` and `worker.priority`.
 //!
-//! The feeds of all partitions share one [`RateLimiter`]. The worker spawns [`refill`], which adds
-//! to the limiter's allowance, and holds back topics while a topic of higher priority lags.
+//! The feeds of all partitions share one [`RateLimiter`]. The worker spawns [`refill`], which adds to
+//! the limiter's allowance, and holds back topics while a topic of higher priority lags and is still
+//! advancing. Both settings apply to each worker separately.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -14,7 +14,7 @@ use crate::records::avro::Schema;
 use crate::records::json::FieldPath;
 use crate::records::json::names::nearest;
 
-/// How the names of the settings begin that read a record before `[shape]` has changed it.
+/// The prefixes of the settings that read a record before `[shape]` has changed it.
 const READ_BEFORE_SHAPE: [&str; 3] = ["filter.", "dedup.", "shape."];
 
 /// The settings that apply both to a record's own fields and to the fields that `[shape]` creates.

@@ -1,5 +1,6 @@
-//! The `[parse]` section. It has the keys that apply to every format, followed by the keys of each
-//! format in [`FORMATS`].
+//! Declares the `[parse]` section of the settings file. It has the keys that apply to every format,
+//! followed by the keys of each format in [`FORMATS`]. `setup` lists the section with all others, and
+//! `parser_for` refuses the keys that the selected format lacks.
 
 use std::sync::LazyLock;
 

@@ -1,7 +1,8 @@
 //! The file sinks of one topology, and which spouts feed each of them.
 //!
 //! The engine owns the topology while a worker runs, so the writer and the followers work from this
-//! copy of what they need to know about it.
+//! copy of what they need to know about it. The operator commands build one too, to check that a
+//! topology can resume.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +20,8 @@ pub(crate) struct FileSinks {
     pub spouts: Vec<SpoutInfo>,
     /// The URLs of all file sinks, sorted and without repeats.
     pub urls: Vec<String>,
-    /// The URL of the live ledger. `None` if there is no file sink.
+    /// The URL of the running job's ledger, as opposed to a replay's. `None` if there is no file
+    /// sink.
     pub ledger_url: Option<String>,
 }
 

@@ -1,8 +1,9 @@
 //! [`LiveStatus`] holds all meters of a running worker, and builds a [`Status`] from them on
 //! request.
 //!
-//! Partition tasks and runners update the meters. `sampler` adds the periodic samples from which
-//! rates and lags are computed.
+//! Partition tasks, runners and topic coordinators update the meters. The worker sets its phase and
+//! its assignment, and the watchdog lists the calls that hang. Observers get the status through
+//! `WorkerProgress`. `sampler` adds the periodic samples from which rates and lags are computed.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -45,6 +46,7 @@ pub(crate) struct LiveStatus {
     began: Duration,
     executors: usize,
     pub metrics: Arc<Metrics>,
+    /// Knows which field paths of the settings have matched a record.
     pub rules: Arc<FieldRules>,
     /// The meter of each component, indexed by `NodeId`.
     pub components: Vec<ComponentMeter>,
@@ -143,7 +145,7 @@ impl LiveStatus {
         behind.map(|(topic, _)| topic.clone()).collect()
     }
 
-    /// Whether an assigned partition has yet to load its state.
+    /// Whether an assigned partition that is not stopped has yet to load its state or its dedup keys.
     pub fn is_loading(&self) -> bool {
         let is_loading =
             |meter: &PartitionMeter| meter.settled.is_none() && meter.stopped.is_none();

@@ -1,5 +1,6 @@
 //! The counters and timers of one component, from which its [`Status`](crate::engine::Status) is
-//! built. Partition tasks and runners update them once for each batch, never for each record.
+//! built. Partition tasks and runners update them once for each batch, except that failures are
+//! counted one by one. The topic coordinators add the committed counts through `WorkerProgress`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,8 +17,9 @@ pub(crate) struct ComponentMeter {
     /// The tuples emitted on each of the component's outputs.
     pub emitted: Vec<AtomicU64>,
     pub failures: AtomicU64,
-    /// The records that a sink has written, or that a spout has read. This counter, `dropped` and
-    /// `dead_letters` grow only with commits, as the totals of a [`Summary`](crate::engine::Summary) do.
+    /// The records that a sink or a repartition has written, or that a spout has read. This counter,
+    /// `dropped` and `dead_letters` grow only with commits, as the totals of a
+    /// [`Summary`](crate::engine::Summary) do.
     pub committed: AtomicU64,
     pub dropped: AtomicU64,
     pub dead_letters: AtomicU64,

@@ -1,7 +1,11 @@
 //! The offsets and the lag of one partition.
 //!
-//! The partition task records how far it has come, and `sampler` records the partition's end
-//! offset. The status, the rate limiter's priorities and idle ticks are derived from both.
+//! The partition task records how far it has come, the topic coordinator records the committed
+//! offset, and the worker records a stop. `sampler`, if it runs, asks the source for the partition's
+//! end offset every few seconds, which is called a *look-up* here.
+//!
+//! The status, the rate limiter's priorities and the `is_idle` flag of ticks are derived from the
+//! meter.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -17,7 +21,8 @@ const FRESH_MS: i64 = 10_000;
 /// What is known of one partition's progress. Times are in milliseconds since the epoch.
 #[derive(Clone, Default)]
 pub(crate) struct PartitionMeter {
-    /// All offsets below this are settled. `None` until the partition's state is loaded.
+    /// All offsets below this are settled: fully processed, and ready to be committed. `None` until
+    /// the partition's state is loaded.
     pub settled: Option<i64>,
     pub committed: Option<i64>,
     /// All offsets below this have been read.

@@ -1,5 +1,6 @@
 //! The hook through which the test driver observes a worker and injects failures. The partition
-//! task and the runners call the probe if the worker has one. Production workers have none.
+//! task's dispatcher and the runners of sinks call the probe if the worker has one. Production
+//! workers have none.
 
 use crate::base::Error;
 use crate::tracking::NodeId;

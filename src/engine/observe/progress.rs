@@ -1,7 +1,8 @@
 //! [`WorkerProgress`], the handle through which the caller of a worker watches it.
 //!
-//! The coordinator adds each commit to the totals here. The terminal's progress line, the closing
-//! summary and the UI read them.
+//! The topic coordinators add each commit to the totals here. Partition tasks count the records that
+//! they read, and dedup counts the keys that it evicts. The terminal's progress line, the closing
+//! summary and the UI read the totals and the status.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -36,11 +37,12 @@ pub(crate) struct Summary {
     pub dropped: u64,
     pub tombstones: u64,
     pub dead_letters: u64,
-    /// The units of output that two-phase sinks have published.
+    /// The units of output that two-phase sinks have published, which for a file sink are files.
     pub files: u64,
     /// Offsets that retention removed before they were read.
     pub gap_offsets: u64,
-    /// Records that a two-phase sink has put into a period which their topic had already passed.
+    /// Records that a two-phase sink has put into a period, such as a time folder, which all
+    /// partitions of their topic had already passed.
     pub late_records: u64,
     /// Keys that a dedup's `max_keys` has evicted before their window was over.
     pub evicted_keys: u64,

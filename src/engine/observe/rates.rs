@@ -16,7 +16,8 @@ use crate::tracking::NodeId;
 pub(crate) struct ComponentInfo {
     pub name: String,
     kind: &'static str,
-    /// How many instances can work at once. `None` if each partition has its own instance.
+    /// The number of instances, by which the busy time is divided. `None` if each partition has its
+    /// own instance.
     copies: Option<usize>,
     /// How many tuples a sink takes at once.
     concurrency: Option<u32>,
@@ -25,8 +26,8 @@ pub(crate) struct ComponentInfo {
     /// Whether the component's records come from outside the topology.
     pub is_input: bool,
     connector: Option<Arc<dyn Connector>>,
-    /// Each input, with the node and the output index that it comes from. A repartition has no such
-    /// origin, because its tuples may come from any worker.
+    /// Each input, with the node and the output index that it comes from. The input that comes
+    /// through a repartition has no such origin, because its tuples may come from any worker.
     inputs: Vec<(InputStatus, Option<(NodeId, usize)>)>,
 }
 

@@ -1,5 +1,8 @@
-//! A worker's recently published output, and the history of its rate and lag. The worker keeps them
-//! all the time, so that the UI can show what happened before it was opened.
+//! A worker's recently published output, and the history of its rate and lag. They are kept in memory
+//! whether or not the UI is open, so that it can show what happened earlier.
+//!
+//! The topic coordinators add the outputs through `WorkerProgress`. `sampler` adds the points of the
+//! history, but only in a worker with `WorkerOptions::is_watched`.
 
 use std::collections::VecDeque;
 

@@ -1,6 +1,7 @@
 //! The background task that keeps a worker's status fresh. It samples the components' counters for
 //! the rates, looks up the partitions' end offsets for the lag, and records the history that the UI
-//! charts. The worker spawns it if anything will read those figures.
+//! charts. The worker spawns it only if its status may be asked for, if `worker.priority` is set, or
+//! if a stateful bolt has ticks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,6 +72,7 @@ async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMete
             // A source without end offsets can only say whether it has anything new.
             _ if end != OPEN_END => meter.note_end(end, asked_ms),
             Some(settled) if source.has_nothing_new(partition) => meter.note_end(settled, asked_ms),
+            // Otherwise the partition counts as not keeping up.
             _ => meter.note_progress(false, asked_ms),
         }
     }

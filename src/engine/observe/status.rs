@@ -159,7 +159,8 @@ impl ComponentStatus {
 pub(crate) struct PartitionStatus {
     pub topic: String,
     pub partition: i32,
-    /// All offsets below this are settled. `None` until the partition's state is loaded.
+    /// All offsets below this are settled: fully processed, and ready to be committed. `None` until
+    /// the partition's state is loaded.
     pub settled: Option<i64>,
     pub committed: Option<i64>,
     pub end: Option<i64>,

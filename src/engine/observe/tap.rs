@@ -1,7 +1,8 @@
-//! Captures samples of the tuples in a running stream, for the UI.
+//! Captures samples of the tuples in a running stream, for the UI and the `tap` command.
 //!
-//! A partition task only leaves a reference to a batch in each open tap, and never waits for a
-//! lock. Whoever opened the tap inspects the records on another thread.
+//! A partition task only leaves a reference to a batch in each open tap, and never waits for a lock.
+//! A batch is therefore missed if the tap is locked or full. Whoever opened the tap inspects the
+//! records on another thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -1,9 +1,12 @@
 //! Keeps the anchor links of the trees that wait for roots of one partition task.
 //!
-//! A tuple with several roots travels in the tree of the earliest root, the *leader*. The trees of
-//! the other roots are *waiting trees*, each kept open by an [`AnchorLink`]. The leader's task keeps
-//! those links here, and releases them when the leader fails or is sealed, which means that none of
-//! its tuples can fail any more. See [`crate::engine::anchor_link`].
+//! A manual bolt, such as a join, may anchor a tuple to several roots. Such a tuple travels in the
+//! tree of the earliest root, the *leader*. The trees of the other roots are *waiting trees*, each
+//! kept open by an [`AnchorLink`]. The leader's task keeps those links here, and releases them when
+//! the leader fails or is sealed, which means that none of its tuples can fail any more. There is one
+//! exception: if the tuple goes to a two-phase sink or a repartition, a link from another partition
+//! waits until the leader is settled, and is then passed to the coordinator. See
+//! [`crate::engine::anchor_link`].
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,8 @@
 //! The bolt instances that belong to one partition.
 //!
-//! Unless a bolt is behind a grouping, each partition task has its own instance of the bolt and calls
-//! it directly. The dispatcher calls basic and manual bolts, and `stateful` calls the others.
+//! Unless a bolt is async or behind a grouping, each partition task has its own instance of the bolt
+//! and calls it directly. The dispatcher calls basic and manual bolts, and `stateful` calls stateful
+//! bolts and dedups. The operators that wrap the bolts catch their panics.
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ pub(super) enum PartitionBolt {
     /// The task runs nothing for a spout, a sink, an async bolt, a bolt behind a grouping, or a node
     /// that the partition's records do not reach.
     None,
-    /// A basic bolt, or the encoder of a buffering node.
+    /// A basic bolt, or the encoder of a two-phase sink or a repartition.
     Basic(Box<dyn Operator>),
     Stateful(Box<dyn StatefulOperator>),
     Dedup(Box<KeyClaimer>),
@@ -129,8 +130,9 @@ impl PartitionBolts {
         !self.claimers().all(KeyClaimer::is_open)
     }
 
-    /// Returns the first root whose resolutions are not yet durable in every key log. Without a
-    /// dedup, returns `u64::MAX`.
+    /// Returns the first root whose resolutions are not yet durable in every key log. A resolution
+    /// says whether a record has kept its dedup key (see `claims`). Without a dedup, returns
+    /// `u64::MAX`.
     pub fn first_unresolved_root(&self) -> u64 {
         self.claimers().map(|claimer| claimer.verdicts.durable_root()).fold(u64::MAX, u64::min)
     }

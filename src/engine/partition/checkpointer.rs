@@ -3,7 +3,9 @@
 //!
 //! If sealed roots have sent tuples to a repartition or changed state, that must be durable first.
 //! The checkpointer then returns a [`CheckpointWrite`], which the partition task runs in the
-//! background. One write is in flight at a time. Other sealed roots settle at once.
+//! background. One write is in flight at a time, and later roots wait for it. Otherwise, roots that
+//! need no write settle at once. The task offers a root only after its dedups have made their own
+//! entries for it durable.
 //!
 //! Settling computes the next offset to commit with its checkpoint, and sums up what became of each
 //! record. The task sends the result to the coordinator as [`SettledRecords`].
@@ -120,8 +122,9 @@ pub(super) struct Checkpointer {
     spout: SpoutId,
     /// The offset and the checkpoint after the last settled root.
     position: Position,
-    /// The bytes that loading the current changelog chain would read. `None` if no bolt of the
-    /// partition uses the changelog.
+    /// The bytes that loading the current changelog chain would read. A *chain* is a snapshot of the
+    /// state, or an empty state, with all later writes. `None` if no bolt of the partition uses the
+    /// changelog.
     chain_bytes: Option<usize>,
     /// Dedup's part of the checkpoint.
     pub dedup: DedupProgress,
@@ -223,8 +226,9 @@ impl Checkpointer {
         Position { offset: offset.unwrap_or(self.position.offset), checkpoint }
     }
 
-    /// Settles the roots up to `point`, which frees their blocks. `reject_level` is the level of the
-    /// limit on rejects after those roots.
+    /// Settles the roots up to `point`, which frees their blocks. `reject_level` is the fill of the
+    /// leaky bucket that limits rejects (see `RejectLimit`) after those roots, and goes into the
+    /// checkpoint.
     pub fn settle(
         &mut self,
         point: SettlePoint,
@@ -284,8 +288,8 @@ fn collect_output(
     }
 }
 
-/// Returns whether `to` is worth a commit after `from`. A key mark also counts ticks, so a later
-/// key mark alone is no progress.
+/// Returns whether `to` is worth a commit after `from`. Dedup's key mark counts settled roots, ticks
+/// among them, so a later key mark alone is no progress.
 fn has_progressed(from: Position, to: Position) -> bool {
     let keys = match (from.checkpoint.keys, to.checkpoint.keys) {
         (Some(earlier), Some(_)) => Some(earlier),

@@ -1,10 +1,10 @@
 //! Claims the keys of one partition's records for one dedup.
 //!
-//! A *claim* is a key's hash, appended to a *key log*: a log in which each partition task has a
-//! *session* of its own. The log's order decides between copies, and the log answers with a
-//! *verdict*: whether the record goes on. When the record has been through its sinks, a
-//! *resolution* tells the log whether the record has kept its key. `stateful` drives the
-//! [`KeyClaimer`], and [`Verdicts`] holds the tuples meanwhile.
+//! A *claim* is a key's hash, appended to a *key log*, which is a log that several partitions may
+//! share. A *session* is the stretch in which one partition task writes to that log. The log's order
+//! decides between copies, and the log answers with a *verdict*: whether the record goes on. When the
+//! record has been through its sinks, a *resolution* tells the log whether the record has kept its
+//! key. `stateful` drives the [`KeyClaimer`], and [`Verdicts`] holds the tuples meanwhile.
 
 use super::{PartitionEvent, PartitionHandle};
 use crate::api::Context;
@@ -122,8 +122,8 @@ impl KeyClaimer {
         Ok(())
     }
 
-    /// Claims the keys of tuples of one block, in root order. Stops at the first root that has a
-    /// tuple without a key, and returns that root with its error.
+    /// Claims the keys of tuples of one block, in root order. Stops at the first root for which a key
+    /// cannot be computed, and returns that root with its error.
     pub fn claim(
         &mut self,
         mut inputs: Vec<Batch>,

@@ -2,8 +2,10 @@
 //! logs and sessions.
 //!
 //! [`DedupProgress`] is dedup's part of a checkpoint: the partition's time, by which keys expire, and
-//! the key mark, which tells the keys of committed records from the others. [`finish_roots`] finds
-//! out whether a record that passed a dedup was stored, and so keeps its key.
+//! the key mark, which names the task's session and counts its settled roots, and so tells the keys
+//! of committed records from the others. [`finish_roots`] finds out whether a record that passed a
+//! dedup was stored, and so keeps its key. The checkpointer owns the progress, and `stateful` calls
+//! that function.
 
 use std::ops::Range;
 

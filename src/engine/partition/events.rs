@@ -63,7 +63,7 @@ impl PartitionHandle {
         });
     }
 
-    /// Ends the task, and abandons whatever it has in flight.
+    /// Ends the task, and abandons whatever it has in flight. Later events for it are dropped.
     pub fn close(&self) {
         self.closed.store(true, Relaxed);
         self.executor.send(ExecutorCommand::Close(self.id));

@@ -4,6 +4,9 @@
 //! that copy as it is emitted, and a bolt's run ends early once it has emitted a block's worth.
 //! Tuples then wait in front of the bolt while earlier roots hold too much. Earlier roots never need
 //! later roots to settle, so the wait always ends.
+//!
+//! Only the basic bolts and encoders that run inside the partition task end early or wait. What a
+//! stateful bolt emits is not charged.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

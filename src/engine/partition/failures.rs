@@ -1,7 +1,11 @@
 //! Decides what follows a failure in one partition: a replay, a dead letter, or stopping.
 //!
-//! The dispatcher and the stateful stages bring their errors here, and carry out the answer. The
-//! policy also enforces the limit on rejects, and halts the partition task when that is exceeded.
+//! The dispatcher and the stateful stages bring their errors here, and carry out the answer. They
+//! handle outages (`unavailable` errors) themselves first, so an outage never counts as a retry.
+//!
+//! The policy also enforces the limit on rejects, `dead_letters.max_share`. That limit is a leaky
+//! bucket: each reject fills it, and each record drains it a little. The *level* is how full it is.
+//! When it overflows, the task is *halted*: it handles no more events, and its partition stops.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -59,12 +63,14 @@ pub(super) struct FailurePolicy {
     handle: PartitionHandle,
     topic_id: Arc<str>,
     settings: FailureSettings,
-    /// The errors for records that are rejected before they reach a node, by node and offset.
+    /// The errors for poison records (see `engine::poison`), which are rejected before they reach a
+    /// node. Keyed by node and offset.
     quarantined: BTreeMap<(NodeId, i64), Error>,
-    /// The level of the limit on rejects after the last settled root.
+    /// How full the limit's leaky bucket is after the last settled root, in millionths of a reject.
     reject_level: u64,
     dead_letters_so_far: u64,
-    /// Set once too many records were rejected, or state is lost. Nothing more is settled.
+    /// Set once too many records were rejected, state is damaged, or a dedup's session has failed.
+    /// Nothing more is settled.
     is_halted: bool,
 }
 
@@ -100,7 +106,8 @@ impl FailurePolicy {
         }
     }
 
-    /// Keeps the record at `offset` from `node`, where it has repeatedly ended the process.
+    /// Has the record at `offset` fail with `error` before it reaches `node`, where it has repeatedly
+    /// hung a call or ended the process.
     pub fn quarantine(&mut self, node: NodeId, offset: i64, error: Error) {
         self.quarantined.insert((node, offset), error);
     }
@@ -119,7 +126,8 @@ impl FailurePolicy {
         self.quarantined.get(&(node, batch.block.offset_of(item.root)?))
     }
 
-    /// Counts a failure of a root at a node, and decides what follows. A fatal error stops the worker.
+    /// Counts a failure of a root at a node, and decides what follows. A fatal error stops the
+    /// worker. The callers must handle an `unavailable` error themselves.
     pub fn decide(
         &self,
         block: &Block,
@@ -141,6 +149,7 @@ impl FailurePolicy {
                 worker.stop(error.context(failed_on));
                 FailureAction::StopWorker
             }
+            // No caller passes `Unavailable`. It is listed only to complete the match.
             ErrorKind::Retry | ErrorKind::Unavailable => {
                 let in_flight = tracker.blocks.containing(block.root(at.root));
                 let failures = in_flight.failures.entry(at).or_default();
@@ -236,8 +245,8 @@ impl FailurePolicy {
         })
     }
 
-    /// Returns the level that the limit on rejects will have once the roots below `end` are settled.
-    /// If they exceed the limit, halts the task and returns `None`.
+    /// Returns how full the limit's leaky bucket will be once the roots below `end` are settled. If
+    /// they exceed the limit, halts the task and returns `None`. Without a limit, returns 0.
     pub fn check_reject_limit(
         &mut self,
         end: u64,

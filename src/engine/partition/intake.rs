@@ -1,7 +1,9 @@
 //! How far a partition task has read, and how it drains.
 //!
-//! A task drains when its input ends or its partition is revoked: it finishes what is in flight, and
-//! then tells the coordinator. At the end of the input, each bolt with ticks first gets a last tick.
+//! The partition task owns one `Intake`. A task drains when its input ends, its partition is revoked
+//! or its worker stops: it finishes what is in flight, and then tells the coordinator. At the end of
+//! the input, each bolt with ticks first gets a last tick, unless the bolt is manual or the task has
+//! admitted nothing.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -69,10 +71,12 @@ impl Intake {
         if let Some(last) = block.messages.last() {
             self.last_write_timestamp = last.write_timestamp();
         }
+        // `has_read` is true, since the task has just read this block.
         self.end_at(self.until, true);
     }
 
-    /// Sets the offset at which the input ends, and [ends](Self::end) the input if it is there.
+    /// Sets the offset at which the input ends, and calls `end` if the task has read that far.
+    /// `has_read` is whether the task has admitted any message or tick.
     pub fn end_at(&mut self, until: i64, has_read: bool) {
         self.until = until;
         if self.next_offset >= until {

@@ -1,4 +1,5 @@
-//! The partition task, which processes one partition for as long as this worker is assigned it.
+//! The partition task, which processes one partition while this worker is assigned it. A partition
+//! that has to resume from its checkpoint gets a new task.
 //!
 //! The source sends blocks of messages to the task. The task runs the bolts, tracks the tuple trees,
 //! and sends settled records to its topic's coordinator, which commits them. [`crate::tracking`]

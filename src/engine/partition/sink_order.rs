@@ -1,7 +1,8 @@
 //! Delays a partition's tuples on their way to each sink, as the sink's [`DeliveryOrder`] asks.
 //!
-//! The dispatcher offers every delivery here, and collects what is released after each event. The
-//! two ways of ordering are [`KeyOrder`] and [`PartitionOrder`].
+//! The dispatcher offers every delivery here, and collects what is released after each event. The two
+//! ways of ordering are [`KeyOrder`] and [`PartitionOrder`]. Both hold only within one partition.
+//! Two-phase sinks do not come here, and async bolts and dead letters are never delayed.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,8 +1,11 @@
 //! Runs the stateful bolts of one partition, and keeps their state and unwritten changes.
 //!
-//! A stateful bolt processes only *sealed* trees, in which no tuple can fail any more, and in offset
-//! order. So no other node's failure makes it see a record twice or undo a change. What it emits
-//! starts new trees in the bolt's own *stage*.
+//! A stateful bolt processes a root only once the trees that feed the bolt are *sealed*, so that none
+//! of their tuples can fail any more, and it processes roots in offset order. So no other node's
+//! failure makes it see a record twice or undo a change. What it emits starts new trees in the bolt's
+//! own *stage*: a root has one tree in stage 0, for the spout's output, and one more for each
+//! stateful bolt. A dedup runs here as a stateful bolt too, but keeps its keys in key logs (see
+//! `claims`).
 //!
 //! The partition task calls [`StatefulStages::advance`] after each event, and passes
 //! [`StatefulStages::take_changes`] to the checkpointer.
@@ -41,7 +44,8 @@ pub(crate) struct LoadedState {
     pub(super) stages: Vec<StatefulStage>,
     /// The bytes of the changelog chain that was read.
     pub(super) chain_bytes: usize,
-    /// The key mark that was stored with the chain's last write.
+    /// The key mark that was stored with the chain's last write. It says which dedup keys the
+    /// partition had at that write.
     pub key_mark: Option<KeyMark>,
 }
 
@@ -346,8 +350,9 @@ impl StatefulStage {
         }
     }
 
-    /// Returns the bolt's buffered tuples of `roots`. A gathering bolt emits even for a message that
-    /// has no tuples, so its first batch lists the messages that are neither rejected nor tombstones.
+    /// Returns the bolt's buffered tuples of `roots`. A gathering bolt, which combines all tuples of
+    /// one message, emits even for a message that has no tuples, so its first batch lists the
+    /// messages that are neither rejected nor tombstones.
     fn inputs(
         &self,
         in_flight: &InFlightBlock,

@@ -3,6 +3,10 @@
 //! The coordinator builds a [`PartitionTask`] and moves it to an executor, which calls
 //! [`handle`](PartitionTask::handle) for each event. The task passes the event to the part that it
 //! concerns, and then lets every part advance as far as it can.
+//!
+//! Only settled records go to the coordinator, in offset order. `crate::tracking` explains roots,
+//! *sealed* and *settled*. A task that has halted, as after too many rejects, ignores all further
+//! events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -148,7 +152,7 @@ impl PartitionTask {
     }
 
     /// Rejects the record at `offset` with `error` before it reaches `node`. The coordinator calls
-    /// this for a record that has repeatedly ended the process in that node.
+    /// this for a record that has repeatedly hung a call or ended the process in that node.
     pub fn quarantine(&mut self, node: NodeId, offset: i64, error: Error) {
         self.failures.quarantine(node, offset, error);
     }

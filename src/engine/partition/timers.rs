@@ -1,4 +1,5 @@
-//! Schedules the ticks of a partition's bolts and the flushes of its manual bolts.
+//! Schedules the ticks of a partition's bolts and the flushes of its manual bolts. The ticks of a
+//! manual bolt are scheduled by its runner instead, which uses only `NextTick`.
 //!
 //! [`Timers`] only does the arithmetic. After each event, the partition task asks it what is due and
 //! when the executor should send the next alarm.
@@ -25,7 +26,7 @@ pub(crate) struct NextTick {
 
 impl NextTick {
     /// Returns the first tick after `now`. Ticks fall on multiples of their period, so that all
-    /// partitions agree on their numbers.
+    /// partitions of a worker agree on their numbers.
     pub fn after(now: Duration, period: Duration) -> Self {
         let periods = now.as_nanos() / period.as_nanos();
         let since_last = Duration::from_nanos((now.as_nanos() % period.as_nanos()) as u64);

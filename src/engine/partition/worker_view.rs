@@ -1,7 +1,11 @@
 //! What the parts of a partition task may use of their worker.
 //!
-//! The parts borrow a [`WorkerView`] and never see the [`Engine`], so they cannot reach a source, a
-//! store or a commit log, and a unit test can run them with nothing but a topology.
+//! The dispatcher, the failure policy, the stateful stages and the checkpointer borrow a
+//! [`WorkerView`] while they handle an event. Unlike the [`Engine`], it has no clients of sources or
+//! commit logs, so a unit test can run those parts with nothing but a topology.
+//!
+//! The engine itself is still used to build the parts, to load state, to write a checkpoint, and by
+//! the runners of manual bolts.
 
 use crate::api::Context;
 use crate::base::Error;

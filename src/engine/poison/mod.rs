@@ -1,9 +1,13 @@
 //! Detects poison records: records that hang a bolt, exhaust the memory, or end the process.
 //!
-//! When a call fails in one of those ways, its record becomes a **suspect** and gets a **strike**. The suspects
-//! are stored in the metadata of the partition's committed offset before the process ends. After
-//! three strikes, the next worker rejects the record without calling the component. Only what a
-//! call itself did counts against a record, so a kill from outside never does.
+//! When a call fails in one of those ways, its record becomes a **suspect** and gets a **strike**.
+//! The suspects are stored in the metadata of the partition's committed offset before the process
+//! ends. After three strikes, the next worker rejects the record without calling the component. Only
+//! what a call itself did counts against a record, so a kill from outside never does.
+//!
+//! Strikes are given only in a worker that runs the watchdog (`WorkerOptions::is_guarded`), and only
+//! for a spout whose messages keep their offsets when they are read again. The topic coordinator
+//! loads the suspects when it starts a partition.
 //!
 //! - This file: [`Suspects`], the stored list.
 //! - [`watchdog`]: the thread that watches calls, and records strikes.

@@ -1,8 +1,12 @@
 //! A thread that checks which call each other thread is in, ten times a second.
 //!
-//! If a call hangs, takes too much memory or crashes, the watchdog adds a strike to the call's
-//! record (see [`poison`](super)), and commits the partition's suspects to the consumer group. The
-//! watchdog has its own thread, so that users' code cannot block it.
+//! If a call hangs, takes too much memory or crashes, the watchdog adds a *strike* to the call's
+//! record (see [`poison`](super)), and commits the partition's *suspects*, its records with strikes,
+//! to the consumer group. A call that returns after all loses its strike. A call that hangs for twice
+//! the time limit stops the worker.
+//!
+//! The worker starts the watchdog if `WorkerOptions::is_guarded` is set. The watchdog has its own
+//! thread, so that users' code cannot block it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,9 +1,13 @@
 //! The job log records which job owns a topology's name, and identifies a job by where it writes.
 //! Two jobs of one name would share a consumer group, and each would get only a part of the records.
 //!
-//! Workers append to the log when they start, without a lock. Every reader skips the entries that
-//! conflict with the job before them, so of two jobs that start at once, the first in the log owns the
-//! name. The log also numbers the replays and seeks that write rows again.
+//! A worker that starts appends its job, without a lock, unless the log has that job already or the
+//! worker runs a replay. Every reader skips the updates that conflict with the job before them, so of
+//! two jobs that start at once, the first in the log owns the name. An adoption always counts. The
+//! `adopt` command appends one, as does a worker whose conflict `submit` has allowed.
+//!
+//! The log also numbers the replays and seeks that write rows again, and those two commands append an
+//! entry for that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +38,8 @@ enum JobEntry {
     Update(JobSignature),
     /// A job that takes over the name. It always counts, since an operator has asked for it.
     Adopt(JobSignature),
-    /// A replay or a seek that writes rows again, by its id.
+    /// A replay or a seek that writes rows of a database again, by its id. See
+    /// `JobLog::number_rewrite`.
     Rewrite(String),
 }
 

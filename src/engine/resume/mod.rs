@@ -1,6 +1,8 @@
 //! What a topology has stored about itself in its source, and whether it is safe to resume from that.
 //!
 //! Workers ask before they read, and `validate`, `audit`, `seek` and `adopt` ask the same questions.
+//! A *commit log* is where a two-phase sink stores offsets together with its output. The file sink's
+//! commit log is its ledger.
 //!
 //! - [`offset_metadata`]: the format of the metadata that is committed with each offset.
 //! - [`stored_offsets`]: the committed offsets of a topic, and how they compare with a commit log.

@@ -1,7 +1,12 @@
 //! The JSON that a worker stores in the metadata of each offset that it commits to the consumer group.
 //!
-//! It has the partition's checkpoint, and says which topology, topic and commit log the offset belongs
-//! to. The group committer writes it, and [`StoredOffsets`](super::StoredOffsets) reads it.
+//! It has the partition's checkpoint, and says which topology, topic and commit log the offset
+//! belongs to. The coordinator's group committer writes it, and so does the `seek` command.
+//! [`StoredOffsets`](super::StoredOffsets) reads it, and dedup reads the checkpoints of other
+//! partitions through `committed_position`.
+//!
+//! A *commit log* is where a two-phase sink stores offsets together with its output. The file sink's
+//! commit log is its ledger.
 
 use serde::{Deserialize, Serialize};
 
@@ -29,14 +34,16 @@ pub(crate) struct OffsetMetadata {
     /// The records at or after the offset that have hung or ended a worker.
     #[serde(default, skip_serializing_if = "Suspects::is_empty")]
     pub(crate) suspects: Suspects,
-    /// The topic's real id, where `topic_id` is all zeros.
+    /// The first real id that a broker has reported, if `topic_id` is all zeros because the topic was
+    /// first read from a broker without topic ids. This is unrelated to the `adopt` command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_id: Option<String>,
     /// The [`commit_log_tag`] of the commit log that had the offset before the consumer group did.
     /// Metadata that the first release wrote has none.
     #[serde(default, rename = "ledger", skip_serializing_if = "Option::is_none")]
     pub commit_log: Option<String>,
-    /// Set by a worker that has given up the partition with no record after the offset in any sink.
+    /// Whether the partition was given up cleanly, so that no sink has a record from this offset on.
+    /// A worker sets it when it releases the partition, and the `seek` command sets it too.
     #[serde(default, rename = "released", skip_serializing_if = "std::ops::Not::not")]
     pub is_released: bool,
 }

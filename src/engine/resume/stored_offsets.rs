@@ -1,7 +1,12 @@
 //! Reads a topic's committed offsets from the consumer group, or else from their copy that does not
 //! expire, and compares them with the commit log of a two-phase sink.
 //!
-//! The topic coordinator uses them before each claim, and the operator commands use them too.
+//! The topic coordinator reads them before it takes partitions over. Dedup, the job log and the
+//! operator commands read them too.
+//!
+//! A *commit log* is where a two-phase sink stores offsets together with its output. The file sink's
+//! commit log is its ledger. An offset goes to that log before it goes to the consumer group, so an
+//! offset that is ahead of its own log shows that the log has lost entries.
 
 use std::collections::BTreeMap;
 
@@ -73,6 +78,7 @@ impl StoredOffsets {
         let own = self.own.get(&partition).map(|own| own.position);
         match (own, self.in_group.get(&partition)) {
             (Some(own), Some(&offset)) if offset != own.offset => {
+                // `true` keeps the partition's state if the offset has moved forward.
                 Some(own.after_seek(offset, true))
             }
             (None, Some(&offset)) => Some(Position::at(offset)),
@@ -117,8 +123,8 @@ impl StoredOffsets {
         reported: &str,
     ) -> Option<TopicIdentity> {
         let mut identity = match (in_log, self.identity()) {
-            // A running worker commits an adopted id to the consumer group at once, but to the commit
-            // log only with its next claim.
+            // An adopted id is the first real id of a topic that had none. A running worker commits
+            // it to the consumer group at once, but to the commit log only with its next claim.
             (Some(in_log), Some(own)) if in_log.id == own.id && in_log.adopted_id.is_none() => own,
             (Some(in_log), _) => in_log,
             (None, Some(own)) => own,

@@ -1,8 +1,9 @@
 //! An executor is a thread that runs some of the worker's partition tasks, one event at a time.
 //!
 //! Commands come through the executor's mailbox, mostly from a
-//! [`PartitionHandle`](crate::engine::partition::PartitionHandle). Bolts without a grouping run
-//! inside the partition tasks, so a batch passes through all of them on this thread.
+//! [`PartitionHandle`](crate::engine::partition::PartitionHandle). The worker starts the executors.
+//! Bolts that are neither async nor behind a grouping run inside the partition tasks, so a slow call
+//! of such a bolt delays every partition of its executor.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

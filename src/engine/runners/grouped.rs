@@ -1,7 +1,8 @@
 //! Runs one task of a bolt behind a grouping, on a thread of its own.
 //!
 //! The dispatchers of all partition tasks send their tuples here, as the grouping routes them. The
-//! bolt's output goes back to the partition task in a report, and is routed on from there.
+//! bolt's output goes back to the partition task in a report, and is routed on from there. The worker
+//! starts the task, and all its partitions share the task's one instance of the bolt.
 
 use std::sync::Arc;
 
@@ -69,7 +70,8 @@ async fn serve_basic_bolt(
     loop {
         match mailbox.next().await {
             Work::Tuples { partition, mut batch, outages, _queued } if !partition.is_closed() => {
-                // Every partition sends every tick, and only the first to arrive is run.
+                // Every partition sends every periodic tick, and only the first copy to arrive is
+                // run. Retried ticks, and each partition's last tick, are always run.
                 let tick = new_tick_number(node, &batch, outages);
                 let is_duplicate_tick = tick.is_some() && tick <= last_tick;
                 last_tick = last_tick.max(tick);
@@ -78,6 +80,7 @@ async fn serve_basic_bolt(
                 let outcome = if is_duplicate_tick {
                     BatchOutcome::default()
                 } else {
+                    // The output has no size limit here. The operator catches a panic of the bolt.
                     let run = || bolt.run(&batch, usize::MAX);
                     call_tracker::in_component(node, Some(partition.id), run)
                 };

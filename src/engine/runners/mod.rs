@@ -1,10 +1,12 @@
-//! *Runners*: the long-running tasks that call users' bolts and sinks. The worker starts them.
+//! *Runners*: the long-running tasks that call users' bolts and sinks. The worker starts them, except
+//! that `manual` runs inside another runner.
 //!
-//! - `executor`: a thread that runs partition tasks, and with them all bolts without a grouping.
+//! - `executor`: a thread that runs partition tasks, and with them the bolts that are neither async
+//!   nor behind a grouping.
 //! - `delay_queue`: an executor's events that are due later, such as replays after a back-off.
 //! - `grouped`: a thread for one task of a bolt behind a grouping.
 //! - `manual`: drives one instance of a manual bolt, inside a partition task or a grouped task.
-//! - `sink`: an async task that calls one sink or async bolt.
+//! - `sink`: an async task that calls one sink or async bolt. Two-phase sinks have no runner.
 //!
 //! Runners other than the executor get batches from partition tasks, and answer with a
 //! [`RunnerReport`](super::partition::RunnerReport) that acks or fails each tuple.

@@ -1,7 +1,8 @@
 //! The worker's event loop: it passes each consumer group's assignments on to the topic
 //! coordinators, keeps track of stopped and drained partitions, and decides when the worker ends.
 //!
-//! [`Worker::run`](super::Worker::run) runs the loop between starting and shutting down.
+//! [`Worker::run`](super::Worker::run) runs the loop between starting and shutting down. A *stopped*
+//! partition needs an operator, and a *drained* partition has nothing left in flight.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -117,7 +118,9 @@ impl RunningWorker {
                 self.assign(spout, assignment, REVOKE_DRAIN, &guard);
             }
             GroupEvent::Lost(assignment) => {
-                // A commit log refuses a commit that comes too late. The consumer group might not.
+                // Other workers may be reading the lost partitions already. A two-phase sink's commit
+                // log refuses a commit that comes too late, so a last commit is safe. The consumer
+                // group might not refuse it.
                 if self.resources.engine.two_phase_sink.is_none() {
                     self.abandon_partitions(spout);
                 }
@@ -173,6 +176,8 @@ impl RunningWorker {
     }
 
     /// Sends a spout's new assignment to the coordinator of each topic whose partitions have changed.
+    /// Revoked partitions get the time `drain` to finish their records, and the rebalance waits until
+    /// all clones of `guard` are dropped.
     fn assign(
         &mut self,
         spout: SpoutId,

@@ -1,8 +1,9 @@
 //! The life of a worker: it opens the components, starts its tasks, joins the consumer groups, and
 //! runs until it is stopped.
 //!
-//! The `run` command, replays, local mode and the simulation each assemble a [`Worker`] and run it.
-//! This file has the checks and the opening that come before any task starts.
+//! The `run` and `schema` commands, replays, local mode, the test driver and the simulation each
+//! assemble a [`Worker`] and run it. This file has the checks and the opening that come before any
+//! task starts.
 //!
 //! - [`running`]: starts the tasks, and shuts them down.
 //! - [`event_loop`]: passes assignments on to the topic coordinators, and decides when to stop.
@@ -34,7 +35,8 @@ use crate::spi::source::{Connection, GroupEvent, LogPoint};
 use crate::spi::two_phase::{ActiveTopics, ReplayLog, TwoPhaseConnector, TwoPhaseContext};
 use crate::topology::{NodeKind, SpoutId, Topology};
 
-/// A revoke has 10 s. Records in flight get this much of it, and the commit gets the rest.
+/// Giving up revoked partitions may take 10 s. Records in flight get this much of it, and the commit
+/// gets the rest.
 pub(super) const REVOKE_DRAIN: Duration = Duration::from_secs(5);
 /// How long records in flight may take to finish when the worker is asked to stop.
 const SHUTDOWN_DRAIN: Duration = Duration::from_secs(10);

@@ -2,6 +2,9 @@
 //!
 //! [`Worker::run`](super::Worker::run) creates the [`RunningWorker`] once the components are open.
 //! Topic coordinators are started later, by the event loop, as their topics are assigned.
+//!
+//! The last commits come before the worker leaves its consumer groups, and the sinks are closed last.
+//! Each step of the shutdown has a time limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

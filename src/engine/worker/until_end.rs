@@ -1,8 +1,8 @@
 //! `--until-end`: finds out when every partition is committed up to the end that it had at the start.
 //!
-//! That includes the partitions of other workers, whose commits are read from the consumer group.
-//! The end of a repartition's topic is fixed later, by [`final_ends`]. The worker's event loop
-//! calls this module.
+//! That includes the partitions of other workers, whose commits are read from the consumer group. The
+//! end of a repartition's topic is fixed later, by [`final_ends`]. A source that has no end offsets
+//! reports its end when it reaches it. The worker's event loop calls this module.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -16,7 +16,8 @@ use crate::records::avro::{Avro, Schema, WriterSchema};
 use crate::tuple::{Message, Record, Tuple};
 
 /// Checks that each message is Avro, and keeps it as an [`Avro`]. A message whose schema is not in
-/// the registry is rejected. While the registry is down, messages wait.
+/// the registry is rejected. While the registry is down, messages wait if their schema has not been
+/// fetched yet.
 ///
 /// Clones of the bolt share the schemas that they have fetched, so pass a factory that clones it.
 /// Sinks and expressions that are built from the same settings file use its schemas to decode Avro

@@ -63,7 +63,7 @@ pub(super) struct AvroDecoder {
     key_file: Option<WriterSchema>,
     framing: Framing,
     /// False in local mode and in tests, where `value_file` is used instead of the registry if both
-    /// are set.
+    /// are set. The bolt sets this when it is opened.
     has_servers: AtomicBool,
 }
 
@@ -127,6 +127,7 @@ impl AvroDecoder {
         let registry = self.registry.as_ref().ok_or_else(no_registry)?;
         let has_servers = self.has_servers.load(Relaxed);
         let subject = format!("{topic}-{}", part.name());
+        // Without servers, the call blocks until the registry responds or the request fails.
         match registry.schema(&subject, id, !has_servers) {
             // Local mode must finish, so it does not wait for a registry that is down.
             Err(error) if error.is_unavailable() && !has_servers => Err(Error::fatal(format!(

@@ -1,4 +1,5 @@
-//! The keys of `[parse]` that the Avro format reads. The credentials are those of the schema
+//! Declares the settings of `[parse]` that the Avro format reads. These are keys of the settings
+//! file, and not message keys, which `decoder` reads. The credentials are those of the schema
 //! registry.
 
 use crate::config::keys::ValueKind::*;

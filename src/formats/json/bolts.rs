@@ -1,7 +1,8 @@
 //! The bolts that parse JSON messages: [`CheckJson`] keeps the text, and [`ParseJson`] deserializes
 //! it.
 //!
-//! `CheckJson` runs for every message of a JSON topology in TOML, so it is on the hot path.
+//! `CheckJson` is the parse bolt of a JSON topology in TOML, so it is on the hot path. Neither bolt
+//! gets tombstones, which the engine takes out first.
 
 use std::marker::PhantomData;
 

@@ -1,4 +1,4 @@
-//! The JSON format: each message is one JSON object in UTF-8. It has no keys of its own.
+//! The JSON format: each message is one JSON object in UTF-8. It has no settings of its own.
 //!
 //! The TOML topology uses [`CheckJson`], which keeps each record as text. A Rust topology may use
 //! [`ParseJson`] to get its own type instead. The JSON scanner is in `records::json`.

@@ -1,4 +1,4 @@
-//! The text format: each message is any UTF-8 text. It has no keys of its own.
+//! The text format: each message is any UTF-8 text. It has no settings of its own.
 //!
 //! The TOML topology wraps each text in the JSON record `{"value": "..."}`, so that filters and
 //! sinks treat it like any other record. A Rust topology uses [`ParseText`] to get a `String`

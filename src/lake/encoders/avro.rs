@@ -1,5 +1,7 @@
-//! The Avro format: Avro's object container file, which is a header followed by compressed blocks.
-//! Rows are in Avro's encoding already, so each batch of rows becomes one block.
+//! The file sink's Avro output format: Avro's object container file, which is a header followed by
+//! compressed blocks. Rows are in Avro's encoding already, so each batch of rows becomes one block.
+//! The header has the file's one schema, into which `FileSchema` translates rows of other versions.
+//! An audit counts a file's records with `BlockCounter`.
 
 use std::io::{self, Write};
 use std::sync::Arc;

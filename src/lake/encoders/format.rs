@@ -95,8 +95,8 @@ pub(crate) trait PastFiles: Sync {
 
 /// Turns the lines of one file into the file's bytes.
 ///
-/// An encoder must accept every line that the sink has encoded: by now the record's tuple tree is
-/// sealed, so the record cannot be rejected any more.
+/// An encoder must accept every line that the sink has encoded, once `admit` has accepted the line's
+/// schema. By now the engine has finished with the record, so it cannot be rejected any more.
 pub(crate) trait FileEncoder: Send {
     /// Returns whether this file can take rows of `schema` from now on. A new file takes any schema.
     fn admit(&mut self, _schema: &RowSchema) -> bool {

@@ -1,5 +1,6 @@
-//! The JSON lines format: one record on each line, in a file that may be compressed as a whole.
-//! The sink's record encoder has already made the lines, so the file encoder only compresses them.
+//! The file sink's JSON lines format: one record on each line, in a file that may be compressed as a
+//! whole. The sink's record encoder has already made the lines, so the file encoder only compresses
+//! them. Audits, repairs and the test driver use `Compression` to read files back.
 
 use std::io::{self, Read, Write};
 

@@ -1,10 +1,12 @@
-//! The output formats of the file sink. [`FORMATS`] lists them, and no other code knows a format by
-//! its name or its extension.
+//! The output formats of the file sink. [`FORMATS`] lists them. The sink chooses one through
+//! `configure`, and an audit finds a file's format through `format_of_file`. Other code mostly tells
+//! only JSON lines from formats with a schema, by `FileFormat`.
 //!
-//! - `format`: the [`OutputFormat`] trait, and the [`FileEncoder`](format::FileEncoder) that the writer gets for each file.
+//! - `format`: the [`OutputFormat`] trait, and the [`FileEncoder`](format::FileEncoder) that the
+//!   writer gets for each file.
 //! - `jsonl`, `parquet`, `avro`: one format each.
 //! - `rows`: what the formats with a schema (Parquet and Avro) share.
-//! - `contents`: reads a published file back, for audits and repairs.
+//! - `contents`: reads a file back, for audits and repairs.
 //!
 //! To add a format, implement [`OutputFormat`] in a new module and add it to [`FORMATS`]. A format
 //! with a schema also implements [`RowFormat`](rows::RowFormat).

@@ -5,9 +5,9 @@
 //! has come. Any worker of the topic can then go on from there, and several may do so at once.
 //! [`FollowerCursor`] says where a cursor can be kept.
 //!
-//! The lake's committer runs the followers after recovery, after each commit, and at intervals while
-//! the topic is idle. It trims the ledger no further than [`trim_limit`], which follows from the
-//! cursors.
+//! The lake's committer runs the followers after each commit, and at intervals while the topic is
+//! idle. It also runs them after recovery, unless a follower opts out, as `success` does. It trims
+//! the ledger no further than [`trim_limit`], which follows from the cursors.
 //!
 //! - [`success`]: writes `_SUCCESS` into complete time folders.
 //!

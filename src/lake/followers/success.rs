@@ -1,9 +1,13 @@
-//! The follower that writes `_SUCCESS` into each time folder that all partitions have passed.
+//! The follower that writes `_SUCCESS` into each time folder that all partitions have passed, unless
+//! a committed file of the folder is missing. A folder that several topics share waits for all of
+//! them. Late records may still add files to a marked folder.
 //!
-//! Commits record each partition's watermark (see `writer/watermarks.rs`) and each file's time
-//! folder. This follower goes only by the ledger, so any worker can mark a folder, and no marker
-//! promises more than is published. Its cursor is the ledger's set of unmarked folders: a commit of
-//! a file adds its folder to the set, and an empty commit that lists the folder as `marked` removes it.
+//! The lake's committer runs this follower. Commits record each file's time folder, and each
+//! partition's *watermark*: the time up to which its records count as complete (see
+//! `writer/watermarks.rs`). This follower goes only by the ledger, so any worker can mark a folder,
+//! and no marker promises more than is published. Its cursor is the ledger's set of unmarked folders:
+//! a commit of a file adds its folder to the set, and an empty commit that lists the folder as
+//! `marked` removes it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -92,7 +96,8 @@ impl SuccessMarker {
     async fn mark_due_folders(&mut self, ledger: &mut Ledger) -> Result<Vec<TimeFolder>> {
         let lake = self.topic.lake.clone();
         let stores = &lake.stores;
-        // Copied before the ledger is read further, so that it is of the same entry as the watermark.
+        // Copied before the ledger is read further, so that the folders and the watermark come from
+        // the same state of the ledger.
         let unmarked = ledger.state().unmarked.clone();
         let watermark_ms =
             self.published_watermark(self.topic.spout, &self.topic.name, ledger).await?;

@@ -1,8 +1,11 @@
-//! The entries of the ledger, as they are stored in JSON. Field and variant names are part of the
-//! stored format.
+//! The entries of the ledger, which is the commit log of one topic's files, as they are stored in
+//! JSON. Field and variant names are part of the stored format.
 //!
-//! The lake's writer appends claims, commits and gaps. The operator commands append the other
-//! kinds. [`LedgerState`](super::LedgerState) defines when each is allowed, and what it changes.
+//! Workers append claims, commits and gaps through the lake's writer. Operator commands append seeks,
+//! repairs and removals. Adoptions come from both: from the `adopt` and `seek` commands, and from a
+//! worker after an update has added or moved the file sink.
+//!
+//! [`LedgerState`](super::LedgerState) defines when each kind is allowed, and what it changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -57,13 +60,15 @@ impl LedgerEntry {
     }
 }
 
-/// Assigns partitions to a new writer, and fences their previous writers.
+/// Assigns partitions to a new writer, and fences their previous writers: the ledger refuses their
+/// later commits of those partitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClaimEntry {
     /// The id of the new writer, which also names its staging folder.
     pub writer: String,
     pub topic_id: String,
-    /// The topic's real id, if `topic_id` is all zeros because the first broker reported no id.
+    /// The first real id that a broker has reported, if `topic_id` is all zeros because the topic was
+    /// first read from a broker without topic ids. This is unrelated to `AdoptEntry`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_id: Option<String>,
     pub partitions: BTreeSet<i32>,
@@ -84,8 +89,9 @@ pub(crate) struct CommitEntry {
     /// The time folders whose `_SUCCESS` has been written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marked: Vec<TimeFolder>,
-    /// For each repartition and each partition of its topic, an offset below which lie all tuples
-    /// that this commit's records sent there.
+    /// How far this commit's records have written into the topics of repartitions. The keys are a
+    /// repartition's name and a partition of its topic. The value is the offset after the last tuple
+    /// that was sent to that partition.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sent: BTreeMap<String, BTreeMap<i32, i64>>,
 }
@@ -286,8 +292,8 @@ pub(crate) struct RepairEntry {
     pub replacement: FileRecord,
 }
 
-/// Continues from positions that were committed without this ledger, and voids the claims on those
-/// partitions.
+/// Takes over offsets and checkpoints that were committed without this ledger, and voids the claims
+/// on those partitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AdoptEntry {
     pub topic_id: String,

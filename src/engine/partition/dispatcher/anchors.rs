@@ -1,7 +1,8 @@
 //! Routes the tuples that a manual bolt has anchored to several roots, as a join does.
 //!
 //! Such a tuple travels in the tree of its earliest root, the *leader*, and the trees of its other
-//! roots wait for the outcome. [`crate::engine::anchor_link`] describes the protocol.
+//! roots wait for the outcome. [`crate::engine::anchor_link`] describes the protocol. The partition
+//! task calls these methods for the events `MultiAnchored` and `LinkReleased`.
 
 use super::{DispatchContext, Dispatcher};
 use crate::engine::anchor_link::{AnchorOutcome, MultiAnchoredTuple};

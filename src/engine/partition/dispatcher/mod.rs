@@ -1,13 +1,14 @@
 //! Routes a partition's tuples from node to node.
 //!
-//! A batch goes depth first through all basic bolts within one event: [`Dispatcher::emit`] sends it
-//! to each subscriber, the subscriber runs, and its output is emitted in turn. A batch ends its way
-//! in one of two places:
+//! The partition task owns the dispatcher. Unless a batch has to wait for memory or for the end of an
+//! outage, it goes depth first through the basic bolts within one event: [`Dispatcher::emit`] sends
+//! it to each subscriber, the subscriber runs, and its output is emitted in turn. A batch ends its
+//! way in one of two places:
 //!
 //! - A buffering node: a file sink, a stateful bolt or a repartition. The tracker keeps the tuples
 //!   until their roots settle. [`crate::tracking`] explains roots, trees, stages and *settled*.
 //! - A runner, which calls a sink, an async bolt, a manual bolt or a bolt behind a grouping. The
-//!   tuples are anchored, and their trees stay open until the runner's report acks them.
+//!   tuples are *anchored*, which keeps their trees open until the runner's report acks them.
 //!
 //! This file has the whole way of a plain record. The other cases are in:
 //!
@@ -138,7 +139,8 @@ impl Dispatcher {
         self.emit_messages(block, 0..block.messages.len() as u32, 0, cx);
     }
 
-    /// Sends a tick to its bolt. Does nothing unless `block` is a tick that travels in `stage`.
+    /// Sends a tick to its bolt. `attempt` is 0 unless the tick's tree is replayed. Does nothing
+    /// unless `block` is a tick that travels in `stage`.
     pub fn dispatch_tick(
         &mut self,
         block: &Arc<Block>,
@@ -306,6 +308,7 @@ impl Dispatcher {
         let max_output_bytes = self.expansion.max_bytes_per_run();
 
         let working = cx.worker.live.work(node);
+        // The operator catches a panic of the bolt, and lists it as a failure in the outcome.
         let run = || bolt.run(batch, max_output_bytes);
         let outcome = call_tracker::in_component(node, Some(self.handle.id), run);
         drop(working);
@@ -361,8 +364,9 @@ impl Dispatcher {
         }
     }
 
-    /// Anchors tuples, and sends them to a sink, an async bolt or the dead letters. If the sink needs
-    /// its tuples in order, they wait for [`finish_event`](Self::finish_event).
+    /// Anchors tuples, and sends them to a sink, an async bolt or the dead letters. With
+    /// `tombstones`, the sink deletes instead of writing. If the sink needs its tuples in order, they
+    /// wait for [`finish_event`](Self::finish_event).
     fn deliver(
         &mut self,
         sink: NodeId,
@@ -403,6 +407,8 @@ impl Dispatcher {
             if let Some(probe) = cx.worker.probe {
                 probe.observe(node, Port::MAIN, &done);
             }
+            // What a sink has acked is kept until it settles, so that the commit can list it as
+            // written.
             cx.tracker.buffer(node, done);
         }
     }

@@ -1,8 +1,10 @@
 //! Carries out what follows a failed tuple: a replay of its tree, a dead letter, or another try of
 //! the same tuple after an outage.
 //!
-//! The [`FailurePolicy`](super::FailurePolicy) decides between a replay and a dead letter. Replays
-//! and further tries wait in the executor's delay queue, and come back as events of the task.
+//! The [`FailurePolicy`](super::FailurePolicy) decides between a replay and a dead letter. Outages
+//! never reach it, and never count as retries. A sink's runner waits out the sink's outages itself,
+//! so they do not come here. Replays and further tries wait in the executor's delay queue, and come
+//! back as events of the task.
 
 use std::sync::Arc;
 
@@ -17,7 +19,8 @@ use crate::tracking::{NodeId, RejectedRoot, RootAtNode, TupleTracker};
 use crate::tuple::batch::{Batch, Block, Item};
 
 impl Dispatcher {
-    /// Does what the failure policy decides for one failed tuple of `batch`.
+    /// Handles one failed tuple of `batch`. The failure policy decides, unless the error is an
+    /// outage.
     pub(super) fn fail(
         &mut self,
         node: NodeId,
@@ -29,8 +32,9 @@ impl Dispatcher {
         if !cx.tracker.is_live(batch, item) {
             return;
         }
-        // The tuple may have emitted, so it cannot be tried again in place. Its root is replayed,
-        // but an outage does not count against the root's retries.
+        // An outage comes here from a manual bolt, for example, which may have emitted for the tuple
+        // already. So the tuple cannot be tried again in place. Its root is replayed, but an outage
+        // does not count against the root's retries.
         if error.is_unavailable() {
             cx.executor.outages[node].note(&error);
             return self.fail_tree(batch, item, Some(item.attempt.saturating_add(1)), cx);

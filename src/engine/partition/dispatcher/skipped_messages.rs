@@ -1,6 +1,7 @@
 //! Handles the messages that skip all bolts: those over `worker.max_message_size`, and tombstones.
 //!
-//! The dispatcher takes both kinds out of a block before it emits the spout's output.
+//! The dispatcher takes both kinds out of a block before it emits the spout's output. A tombstone is
+//! a message without a value. The size limit does not apply to the topic of a repartition.
 
 use super::filters::retain_replay_routes;
 use super::{DispatchContext, Dispatcher};

@@ -1,7 +1,9 @@
-//! Puts what a manual bolt emits into the tuple trees of its anchors.
+//! Puts what a manual bolt emits into the tuple trees of its anchors. A record's *anchors* are the
+//! input tuples that the bolt says it derives from. The bolt's runner calls this after each call.
 //!
 //! A record whose anchors are all in one tree goes to that tree's partition task with the next
-//! report. A record with anchors in several trees becomes a [`MultiAnchoredTuple`].
+//! report. A record with anchors in several trees becomes a [`MultiAnchoredTuple`]. A record with no
+//! live anchor is discarded.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -2,7 +2,9 @@
 //!
 //! A partition task owns the runner, or a task in `grouped` does if the bolt is behind a grouping.
 //! The runner calls the bolt for tuples, flushes and ticks. After each call it reports the bolt's
-//! output, acks and failures to the partition tasks that the tuples came from.
+//! output, acks and failures to the partition tasks that the tuples came from. The bolt may also ack
+//! later, on any thread, and the owner then calls `poll` to report that. Output is never reported
+//! later than the acks of its anchors.
 //!
 //! - `unacked`: the tuples that the bolt has not acked yet, and their timeouts.
 //! - `anchoring`: puts what the bolt emits into the trees of its anchors.

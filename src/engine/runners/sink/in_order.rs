@@ -2,8 +2,11 @@
 //!
 //! A partition has one *round* of calls out at a time: a single call for [`DeliveryOrder::Serial`],
 //! and possibly several for [`DeliveryOrder::Pipelined`]. If a tuple meets an outage, it is written
-//! again with all later tuples of its round, even those that were acked, so that the last value of
-//! a key is written last.
+//! again with all later tuples of its round, even those that were acked, so that the last value of a
+//! key is written last.
+//!
+//! The partition task has put the tuples in order before it sent them (see `partition::sink_order`).
+//! The message timeout is not enforced here, so the sink must end its own calls.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

@@ -1,10 +1,12 @@
 //! Calls a sink, an async bolt or a sink of dead letters, within the concurrency that it allows.
+//! Two-phase sinks, such as the file sink, do not come here.
 //!
 //! Each such node has one runner, an async task to which all partition tasks send their tuples. The
 //! runner splits each delivery into calls, retries tuples in place through an outage, and reports
 //! acks and failures back to the partition task.
 //!
-//! - `unordered`: makes calls side by side, and enforces the message timeout.
+//! - `unordered`: makes calls side by side, and enforces the message timeout unless the sink has its
+//!   own deadlines.
 //! - `in_order`: makes calls for a sink that must write each partition in offset order.
 
 mod in_order;
@@ -101,7 +103,8 @@ impl<'a> SinkRunner<'a> {
         BatchCall::new(delivery.batch.select(items), clock, delivery.partition.closed.clone(), None)
     }
 
-    /// Calls the sink, and waits until each tuple is acked, failed or dropped. An error is a panic.
+    /// Calls the sink, and waits until each tuple is acked, failed or dropped. Returns an error only
+    /// if the sink has panicked.
     async fn perform(&self, delivery: &Delivery, call: &Arc<BatchCall>) -> Result<()> {
         let write = if delivery.tombstones {
             self.sink.delete(call.clone())

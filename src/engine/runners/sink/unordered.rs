@@ -1,8 +1,11 @@
-//! Calls a sink or an async bolt whose calls may run side by side, in any order.
+//! Calls a sink, an async bolt or a sink of dead letters whose calls may run side by side, in any
+//! order.
 //!
 //! While a call is out, its acks are reported at growing intervals, so that a slow tuple does not
-//! delay the others. A tuple fails when it passes the message timeout. If the sink needs the messages
-//! of each key in order, the partition task has seen to that before it sent them.
+//! delay the others. A tuple fails when it passes the message timeout, unless the sink has its own
+//! deadlines. A tuple that meets an outage is tried again here, for as long as its partition task
+//! runs. If the sink needs the messages of each key in order, the partition task has seen to that
+//! before it sent them.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -21,8 +21,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The wait before a schema that was not found is requested again. A node of the registry may learn
 /// of a schema a moment after a producer has used it.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
-/// Ids from this one up most likely come from bytes that only look like a frame, so they are not
-/// requested again.
+/// Ids from this one up most likely come from bytes that only look like Confluent's header, so they
+/// are not requested again.
 const FIRST_UNLIKELY_ID: u32 = 1 << 20;
 /// The registry's error codes for an unknown subject, version or schema. A 404 without one of these
 /// codes does not come from the registry.
@@ -83,9 +83,9 @@ struct RegistryErrorBody {
 
 /// Sends requests to the registry.
 ///
-/// An error is a `reject` only if the registry itself says that a schema is unknown, or returns an
-/// unusable one. An outage is `unavailable`. A wrong address or wrong credentials are `fatal`,
-/// unless they look like an outage.
+/// An error is a `reject` only if the registry itself says that a schema is unknown, if it returns an
+/// unusable one, or if the id is too large for any registry. An outage is `unavailable`. A wrong
+/// address or wrong credentials are `fatal`, unless they look like an outage.
 pub(super) struct RegistryClient {
     settings: RegistrySettings,
     http: reqwest::Client,

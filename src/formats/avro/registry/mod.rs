@@ -2,7 +2,9 @@
 //! [`client`] sends the requests.
 //!
 //! Schemas are fetched on a separate thread. A bolt waits only briefly for the response, so a
-//! registry that hangs delays only the partitions that need a new schema.
+//! registry that hangs delays only the partitions that need a new schema. Local mode and tests wait
+//! for the whole request instead. A schema that was found is cached for good, and an error only for a
+//! while.
 
 mod client;
 

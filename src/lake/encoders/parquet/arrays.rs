@@ -1,5 +1,7 @@
-//! Converts rows in Avro's encoding to Arrow arrays, which the Parquet encoder then writes.
-//! The arrays' types come from `rows::columns`, whose mapping this module has to follow.
+//! Converts rows in Avro's encoding to Arrow arrays, which the Parquet encoder then writes. The
+//! arrays' types come from `rows::columns`, whose mapping this module has to follow. `ParquetFile`
+//! uses a new `ColumnBuilder` for each batch, and has already translated the rows into the file's
+//! schema.
 
 use std::io::Write;
 use std::sync::Arc;

@@ -1,5 +1,8 @@
 //! The encoder of one Parquet file, whose row groups are as large as memory allows. A row group ends
 //! when it is full, when the file ends, or when the sink needs the memory and calls `spill`.
+//!
+//! The lake's writer drives the encoder through `FileEncoder`. The file's schema may still widen
+//! until the first rows are passed to the `parquet` crate, and is fixed from then on.
 
 use std::sync::Arc;
 
@@ -35,7 +38,8 @@ const ASSUMED_COMPRESSION_RATIO: usize = 3;
 pub(super) struct ParquetFile {
     schema: FileSchema,
     codec: Codec,
-    /// Batches of framed rows that the writer has not been given yet.
+    /// Batches of rows (see `rows::framing`) that the `parquet` crate's writer has not been given
+    /// yet.
     waiting: Vec<Vec<u8>>,
     /// The number of leaf columns, once it has been counted.
     leaf_count: Option<usize>,

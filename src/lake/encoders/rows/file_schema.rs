@@ -1,5 +1,9 @@
-//! Chooses the one schema of a Parquet or Avro file, and translates rows of other versions into it.
-//! Each file encoder owns a [`FileSchema`]. When it refuses a version, the writer starts another file.
+//! Chooses the one schema of a Parquet or Avro file, and translates rows of other versions into it. A
+//! *version* is the Avro schema that a row was encoded with. A schema *covers* a version if that
+//! version's rows can be translated into it.
+//!
+//! Each encoder of such a file owns a [`FileSchema`]. When it refuses a version, the writer starts
+//! another file.
 
 use std::sync::Arc;
 
@@ -15,7 +19,7 @@ pub(crate) struct FileSchema {
     topic: String,
     /// `None` until the first version is admitted.
     schema: Option<Arc<Schema>>,
-    /// Set when the file's first bytes are written. Until then, the schema may still widen.
+    /// Set when the encoder begins to write the file. Until then, the schema may still widen.
     is_frozen: bool,
     /// For each admitted version, the translation of its rows into `schema`.
     admitted: Vec<Translation>,

@@ -1,7 +1,8 @@
 //! The frame in which a row travels from the sink's record encoder to a file encoder.
 //!
-//! A frame is the fingerprint of the row's schema (8 bytes), the length of the row (4 bytes), and
-//! the row in Avro's binary encoding. Both numbers are little-endian.
+//! A frame is the fingerprint of the row's schema (8 bytes), the length of the row (4 bytes), and the
+//! row in Avro's binary encoding. Both numbers are little-endian. Only Parquet and Avro sinks use
+//! frames, and a frame never appears in an output file.
 
 use crate::records::avro::{AvroResult, SchemaMismatch};
 

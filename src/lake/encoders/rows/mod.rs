@@ -6,7 +6,8 @@
 //! - `framing`: the frame around a row.
 //! - `file_schema`: chooses a file's schema, and translates rows into it.
 //! - `columns`: maps Avro types to column types.
-//! - `names`: keeps each column's name and type stable over all files of a table.
+//! - `names`: keeps each column's name and type stable over a table's Parquet files, if its types are
+//!   portable.
 //! - `registry`: stores those names and types under `_columns`, where all workers see them.
 //! - `json_file`: writes rows as JSON, for the test driver.
 
@@ -142,8 +143,8 @@ impl RowFiles {
     }
 }
 
-/// The error for a row that a file encoder cannot write. Every row is checked before its tuple tree
-/// is sealed, so this error is a bug in the program.
+/// The error for a row that a file encoder cannot write. The sink's record encoder checks every row
+/// while the record can still be rejected, so this error is a bug in the program.
 pub(super) fn unwritable_row(error: impl std::fmt::Display) -> Error {
     Error::fatal(format!("a row cannot be written: {error}"))
 }

@@ -1,6 +1,9 @@
 //! Gives each column of a table a permanent name and type. Readers refuse a table in which two files
-//! differ on a column's type, so a field that changes its type continues in a column such as `amount_double`.
-//! The `registry` module stores the result, and shares it between workers.
+//! differ on a column's type, so a field that changes its type continues in a column such as
+//! `amount_double`.
+//!
+//! The `registry` module calls this, stores the result, and shares it between workers. It does so
+//! only for Parquet files whose `types` are `portable`. Other files keep the names of their fields.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -48,7 +51,8 @@ impl ColumnNames {
         Ok(())
     }
 
-    /// Renames each field to its column, and adds the columns that are new. No top-level column gets a `reserved` name.
+    /// Renames each field to its column, and adds the columns that are new. No top-level column gets
+    /// a `reserved` name.
     pub fn assign(&mut self, fields: &Fields, reserved: &[String]) -> Fields {
         self.assign_within("", fields, reserved)
     }
@@ -101,8 +105,8 @@ impl ColumnNames {
     }
 }
 
-/// The name of a column type. Two files can share a column if their types have the same name. The names are stored
-/// under `_columns` and become part of column names, so they must not change.
+/// The name of a column type. Two files can share a column if their types have the same name. The
+/// names are stored under `_columns` and become part of column names, so they must not change.
 fn type_name(kind: &DataType) -> String {
     match kind {
         DataType::Boolean => "boolean".to_owned(),

@@ -1,9 +1,12 @@
 //! Stores the type mapping and the columns of each table that a sink writes to, so that all workers
-//! and later runs agree on them. A table is the folder above the first one whose name varies with the
-//! record: for `{topic}/dt={time:%F}`, each topic's folder. The writer loads and saves through `RowFiles`.
+//! and later runs agree on them. A table's folder is the part of the sink's `path` that is the same
+//! for all records of a topic. For `{topic}/dt={time:%F}`, that is each topic's folder. The writer
+//! loads and saves through `RowFiles`.
 //!
-//! Each change is a new numbered file under `_columns`, which is created only if its number is free. So
-//! if two workers give a new column different types, one of them finds out before it commits.
+//! Each change is a new numbered file under `_columns`, which is created only if its number is free.
+//! So if two workers give a new column different types, one of them finds out before it commits.
+//! Columns are recorded only for Parquet files with portable types. For other tables, only the type
+//! mapping is stored.
 
 use std::collections::BTreeMap;
 
