@@ -1,5 +1,5 @@
 //! Storm-style stream topologies: a spout reads Kafka, bolts work on the records, and sinks write
-//! Cassandra rows and exactly-once files. An offset is committed once its tuple tree is acked.
+//! Cassandra rows and exactly-once files. An offset is committed only after its tuple tree is acked.
 //!
 //! ```no_run
 //! use std::{process::ExitCode, time::Duration};

@@ -10,7 +10,8 @@
 //! - [`encoders`]: the file formats.
 //! - [`ledger`]: the commit log, which is kept beside the files.
 //! - [`followers`]: work that follows from the ledger, such as writing `_SUCCESS`.
-//! - [`recovery`]: the check that no other topology has written a topic to the same folders.
+//! - [`recovery`]: the check, before a topic's first read, that no other topology has written it to the
+//!   same folders.
 //! - [`table`]: the schema and the SQL that the `schema` command proposes.
 
 pub(crate) mod encoders;

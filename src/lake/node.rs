@@ -97,6 +97,8 @@ impl TwoPhaseSpec for FileSinkNode {
         Ok(())
     }
 
+    /// A topology keeps its ledgers under one URL. If its file sinks have several, `ledger = true` must
+    /// choose one.
     fn check_commit_log(&self, topology: &Topology) -> Result<(), String> {
         let all: Vec<_> = topology.file_sinks().map(|(_, spec)| spec).collect();
         let chosen: Vec<_> = all.iter().copied().filter(|spec| spec.holds_ledger).collect();

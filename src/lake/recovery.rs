@@ -1,8 +1,10 @@
 //! Refuses to start a topic from nothing if another topology has written it to the same folders.
 //!
-//! A job that was renamed finds its own earlier ledger this way, and would otherwise write every
-//! record again. Workers run the check before their first claim, and `validate` runs it too.
-//! Recovering the files of a crashed writer is the ledger's clean-up, in `ledger/publish.rs`.
+//! A job that was renamed finds its own earlier ledger this way, and would otherwise write every record
+//! again. Workers and `validate` run the check only for a topic that has neither a ledger nor stored
+//! offsets of this topology. It searches only the ledgers under this topology's own URLs, and skips
+//! what is damaged or may not be read. Despite its name, this module does not recover the files of a
+//! crashed writer. That is the ledger's clean-up, in `ledger/publish.rs`.
 
 use super::file_sinks::FileSinks;
 use super::ledger::{FileRecord, History, LedgerLayout, unless_fatal};

@@ -37,7 +37,7 @@ pub(crate) struct FileSpec {
 pub(crate) struct Completeness {
     /// How far all partitions must have passed the end of the folder's period.
     pub grace_ms: i64,
-    /// How many segments of a file's folder make up its time folder.
+    /// How many leading names of a file's path make up its time folder: 2 for `{topic}/dt={time:%F}`.
     pub depth: usize,
     /// Whether several topics may write into one time folder.
     pub is_shared: bool,
@@ -66,7 +66,8 @@ impl FileSpec {
         }
     }
 
-    /// Whether the sink's files may lie below the first `depth` segments of another sink's path.
+    /// Whether the sink's files may lie below the first `depth` folder names of another sink's path.
+    /// This is an estimate from the two templates.
     pub fn may_write_into(&self, other: &Self, depth: usize, share_a_topic: bool) -> bool {
         let own_path = format!("{}/{}", self.url, self.path);
         let other_path = format!("{}/{}", other.url, other.path);
@@ -76,7 +77,8 @@ impl FileSpec {
     }
 }
 
-/// Whether two segments of path templates never yield the same folder name.
+/// Whether two parts of path templates, each between two slashes, are taken never to yield the same
+/// folder name.
 fn always_differ(one: &str, other: &str, share_a_topic: bool) -> bool {
     match (one.split_once('{'), other.split_once('{')) {
         (None, None) => one != other,

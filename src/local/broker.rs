@@ -1,6 +1,7 @@
-//! An in-memory fake of Kafka, for local mode, the test driver and the simulation. [`Broker`] holds
-//! the topics, the committed offsets, the changelogs and the job log. [`BrokerSource`] is one
-//! worker's connection to it. Neither injects faults; `controlled_source` adds those.
+//! An in-memory fake of Kafka, for local mode, the test driver and the simulation. [`Broker`] holds the
+//! topics, the committed offsets, the changelogs and the job log, which records the destinations that
+//! the offsets belong to. [`BrokerSource`] is one worker's connection to it. Neither injects faults;
+//! `controlled_source` adds those.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

@@ -1,6 +1,7 @@
-//! Wraps a source and its changelog for the test driver and the simulation. Calls go through a
-//! [`Network`], which may delay or lose them. Partition assignments come from the test, and not
-//! from the wrapped source.
+//! Wraps a source and its changelog for the test driver and the simulation. Calls that read or write
+//! offsets, topic descriptions, the job log or the changelog go through a [`Network`], which may delay
+//! or lose them. Messages are fetched directly, without faults. Partition assignments come from the
+//! test, and not from the wrapped source.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

@@ -1,6 +1,6 @@
-//! The dead letter sink of the test driver and of local mode. For a test, it keeps each
-//! [`DeadLetter`] in memory. For local mode, it saves them to `dead-letters.jsonl`, sorted so that
-//! every run gives the same file.
+//! The dead letter sink of the test driver and of local mode. For a test or the `schema` command, it
+//! keeps each [`DeadLetter`] in memory. For local mode, it saves them to `dead-letters.jsonl`, sorted
+//! so that their order does not depend on timing.
 
 use std::fmt;
 use std::io::Write;

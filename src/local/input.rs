@@ -1,5 +1,6 @@
 //! Reads the input files of the `local`, `produce` and `schema` commands. Each line is one message:
 //! either its bare value, or a JSON envelope that also gives its topic, key, timestamp and headers.
+//! `replay --dead-letters --from` reads its file of corrections with the same code.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -141,7 +142,8 @@ impl InputFiles {
         })
     }
 
-    /// Returns each message with the index of its file. Each call reads the files again.
+    /// Returns each message with the index of its file, which local mode uses as the default partition.
+    /// Each call reads the files again.
     pub fn iter(&self) -> impl Iterator<Item = Result<(i32, OwnedMessage)>> + Send {
         (0..).zip(&self.files).flat_map(move |(index, file)| {
             let stem = file.path.file_stem().and_then(|stem| stem.to_str());

@@ -1,5 +1,6 @@
-//! Replaces a spout that local mode or a test must not run, such as a listener that would open a
-//! port. The replacement reads a topic of the in-memory broker instead.
+//! Replaces a spout that local mode or a test must not run, such as one that would listen on a port, or
+//! one that a test names in `Test::stand_in`. The replacement reads a topic of the in-memory broker
+//! instead.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

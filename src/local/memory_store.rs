@@ -1,5 +1,6 @@
-//! An in-memory [`Store`], for the test driver and the simulation. It behaves like a file system
-//! with atomic renames. Every call goes through a [`Network`], which may delay or lose it.
+//! An in-memory [`Store`], for the test driver, the simulation, and `worker.storage` in local mode. It
+//! behaves like a file system with atomic renames. Each call of the `Store` trait goes through a
+//! [`Network`], which may delay or lose it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
-//! Local mode and the test driver. Both run the real engine, with in-memory fakes in place of Kafka
-//! and the other servers. The simulation in `testing` uses the same fakes. This file connects a
-//! topology to them.
+//! Local mode and the test driver. Both run the real engine, with in-memory fakes in place of Kafka and
+//! the other servers. Local mode writes the output of file sinks to a folder on disk. The simulation in
+//! `testing` uses the same fakes. This file connects a topology to them.
 //!
 //! - `broker` fakes Kafka, `memory_store` a file system, `repartition` a repartition's topic, and
 //!   `dead_letters` the dead letter topic.
@@ -9,7 +9,7 @@
 //! - `memory_connector` replaces spouts that must not run.
 //! - `input` reads local mode's input files, `spool` sorts them into partitions, and `output`
 //!   manages the output folder.
-//! - `driver` is the public test driver, `rainband::testing`.
+//! - `driver` is the public test driver, `rainband::test`.
 
 pub(crate) mod broker;
 pub(crate) mod controlled_source;

@@ -1,6 +1,7 @@
-//! The simulated network between a worker and the in-memory servers. Every call to a fake goes
-//! through [`Network::call`]. While faults are on, calls are delayed, lost or answered with an
-//! error, as the scheduler's seed decides.
+//! The simulated network between a worker and the in-memory servers. `MemoryStore`, `ControlledSource`
+//! and `LocalRepartition` send their calls through [`Network::call`]. Only `check_crashes` and the
+//! crate's own tests turn faults on. Calls are then delayed, lost or answered with an error, as the
+//! scheduler's seed decides.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};

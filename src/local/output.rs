@@ -1,5 +1,7 @@
-//! Manages the output folder of local mode. Each run deletes the output of the run before it. A
-//! marker file lists what local mode wrote, so that it never deletes a user's own files.
+//! Manages the output folder of local mode. Each run deletes the output of the run before it. A marker
+//! file lists what local mode wrote, and a run refuses to start if `files`, `tables` or another output
+//! holds anything else. The exception is a run that was killed: it leaves no list, so all that is in
+//! the outputs counts as its own. The rest of the folder is never touched.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,5 +1,6 @@
-//! The topic of a repartition in the in-memory broker. While the network has faults, a failed write
-//! may leave any subset of its messages in the topic, as it may in Kafka.
+//! The topic of a repartition in the in-memory broker, for local mode, the test driver and the
+//! simulation. While the network has faults, a failed write may leave any subset of its messages in the
+//! topic, as it may in Kafka.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

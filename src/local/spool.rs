@@ -1,5 +1,6 @@
-//! Holds the input of local mode in a temporary file, sorted into partitions, so that the input
-//! need not fit in memory. The broker reads each partition from it in chunks.
+//! Holds the input of local mode or of the `schema` command in a temporary file, sorted into
+//! partitions, so that the input need not fit in memory. The broker reads each partition from it in
+//! chunks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

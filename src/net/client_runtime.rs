@@ -1,5 +1,5 @@
-//! A Tokio runtime for one client of a server, such as HDFS or Cassandra. Dropping the runtime ends the
-//! client's background tasks, which would otherwise keep its connections open.
+//! A Tokio runtime for one client of a server: HDFS, Cassandra or a schema registry. Dropping the
+//! runtime ends the client's background tasks, which would otherwise keep its connections open.
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

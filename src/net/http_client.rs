@@ -1,5 +1,6 @@
 //! The credentials and TLS settings for a web service. The schema registry client and the REST sink
 //! read them from their sections, and use them to build a `reqwest` client and to explain its errors.
+//! `read_token` also reads the tokens that the worker's own HTTP servers require.
 
 use std::time::Duration;
 
@@ -130,8 +131,8 @@ impl HttpAccess {
         Error::fatal(format!("the server answers {status}; {fix}"))
     }
 
-    /// Converts the error of a request that got no response: a refused TLS handshake is fatal, and
-    /// anything else counts as an outage.
+    /// Converts the error of a request that got no response: a TLS failure that `tls_failure`
+    /// recognizes is fatal, and anything else counts as an outage.
     pub fn explain(&self, error: reqwest::Error) -> Error {
         tls_failure::explain(&self.section, &Error::from(error.without_url()).to_string())
     }

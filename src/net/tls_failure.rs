@@ -6,6 +6,8 @@
 use crate::base::Error;
 
 /// The alerts that a server sends when it wants a client's certificate, and gets none that it trusts.
+/// All of them are about the client's certificate, even "certificate expired". If the server's own has
+/// expired, the error is "certificate verify failed".
 const CLIENT_CERTIFICATE_ALERTS: [&str; 5] = [
     "certificate required",
     "bad certificate",
@@ -29,8 +31,8 @@ pub(crate) fn client_is_untrusted(error: &str) -> bool {
     CLIENT_CERTIFICATE_ALERTS.iter().any(|alert| error.contains(alert))
 }
 
-/// Converts the text of a connection error. A refused handshake is fatal, and its message names the
-/// settings of `section` to check. Any other error counts as an outage.
+/// Converts the text of a connection error. The three failures above are fatal, and the message says
+/// what to check, such as a setting of `section`. Any other error counts as an outage.
 pub(crate) fn explain(section: &str, error: &str) -> Error {
     let fix = if server_is_untrusted(error) {
         format!("`{section}.tls.ca`, and that its certificate names this host")

@@ -2,6 +2,10 @@
 //! were committed for other destinations, or are ahead of its ledger. `adopt` accepts those
 //! offsets: it updates the job log, which records the destinations that the offsets belong to, and
 //! appends an adopt entry to each ledger that is behind.
+//!
+//! With `--start-again`, it also moves the affected topics back to their earliest offsets. Without
+//! `--execute`, it changes nothing. A worker appends an adopt entry itself, without this command, after
+//! an update has added or moved the file sink.
 
 use serde::Serialize;
 
@@ -121,6 +125,8 @@ async fn refuse_duplicate_files(
         has_files |= history_entry.topic_id == bounds.id && !history_entry.entry.files().is_empty();
     }
     let stored = admin.stored_offsets(topic, bounds.partitions()).await?;
+    // `false` is `allows_new_url`: an offset that was committed with a ledger at another URL counts
+    // too.
     let is_behind = stored.first_missing_from(history.state(), admin.home(), false).is_some();
     if has_files && (is_job_refused || is_behind) {
         return Err(Error::fatal(format!(
@@ -163,6 +169,8 @@ async fn adopt_topic(
             empties_state,
         });
     }
+    // `false` is `allows_new_url`: an offset that was committed with a ledger at another URL counts
+    // too.
     let is_behind = |ledger: &&mut Ledger| {
         stored.first_missing_from(ledger.state(), admin.home(), false).is_some()
     };
@@ -172,6 +180,7 @@ async fn adopt_topic(
         // The move back to the start is part of the adopt entry. With two entries, a worker could
         // begin at the stored offsets between them.
         for (&partition, position) in positions.iter_mut().filter(|_| starts_again) {
+            // `false`: the partition's state is not kept.
             *position = position.after_seek(bounds.earliest[partition as usize], false);
         }
         Ok(LedgerEntry::Adopt(AdoptEntry {

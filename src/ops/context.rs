@@ -1,6 +1,7 @@
-//! [`AdminContext`], the first argument of every operator command. It holds the topology and its
-//! connections, and looks up what commands need about a topic: its spout, its first and last
-//! offsets, its stored offsets and its ledger.
+//! [`AdminContext`], through which the operator commands reach a topology's servers. It holds the
+//! topology and its connections, and looks up what commands need about a topic: its spout, its first
+//! and last offsets, its stored offsets (those committed outside the ledger, as in the consumer group)
+//! and its ledger. Only a topology with a file sink has live ledgers.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -176,7 +177,7 @@ impl AdminContext {
     }
 
     /// Returns the URL of a topic's ledger. There is none without a file sink, or for a transient
-    /// spout.
+    /// spout, which leaves nothing to resume from.
     fn ledger_url(&self, topic: &str) -> Option<&str> {
         self.topology
             .ledger_url()

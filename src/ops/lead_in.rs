@@ -1,8 +1,9 @@
 //! Recomputes write timestamps in the middle of a partition, for `replay` and `seek`.
 //!
-//! A message's write timestamp is its Kafka timestamp in microseconds, or one more than that of the
-//! message before it, whichever is higher. So reading must begin some way before the first wanted
-//! message. The offset at which it begins is the lead-in.
+//! A message's write timestamp orders its writes, as in Cassandra. Normally it is the higher of two
+//! values: the message's Kafka timestamp in microseconds, and the previous message's write timestamp
+//! plus one. So reading must begin some way before the first wanted message. The offset at which it
+//! begins is the lead-in.
 
 use super::AdminContext;
 use super::context::TopicBounds;

@@ -1,6 +1,6 @@
-//! The `mark-removed` command, which records that files were deleted or compacted on purpose. It
-//! runs an audit, and appends removal entries for the faults of the selected files, so that later
-//! audits do not report them. It deletes nothing.
+//! The `mark-removed` command, which records that files were deleted or compacted on purpose. It runs
+//! an audit, and appends removal entries for the faults of the selected files, so that later audits do
+//! not report them. It deletes nothing. It needs a file sink, and appends only with `--execute`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

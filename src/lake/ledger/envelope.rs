@@ -1,5 +1,6 @@
-//! The JSON wrapper around every ledger entry, snapshot and replay plan. The wrapper holds the
-//! format version and the item's number, which are both checked when the item is read.
+//! The JSON wrapper around every ledger entry, snapshot and replay plan. The wrapper holds the format
+//! version and the item's number, which are both checked when the item is read. A replay plan always
+//! has the number 0.
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -11,7 +12,8 @@ use crate::base::{Error, Result, versioned};
 /// The newest format version that this program reads.
 const VERSION: u32 = 3;
 
-/// A stored item of type `T`, with its version and number.
+/// A stored item of type `T`, with its version and number. The version is 1 unless the item needs a
+/// newer format, so that older programs can read as much as possible.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LedgerEnvelope<T> {
     version: u32,

@@ -1,5 +1,10 @@
-//! Checks whether a time folder still has every file that was committed to it. The `_SUCCESS`
-//! follower asks this before it marks a folder as complete.
+//! Checks that the files committed to a time folder still exist. A time folder holds one period's
+//! records, such as `dt=2031-03-09`. The `_SUCCESS` follower asks this before it marks the folder as
+//! complete. Nothing is written here.
+//!
+//! Only the files that `LedgerState::unmarked_files` counts are checked: those committed since the
+//! folder was last marked. Their names are found by reading the ledger backwards. A file that is still
+//! staged counts as present.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -54,7 +59,8 @@ impl Ledger {
         Ok(state)
     }
 
-    /// Reads the ledger backwards, until it has found every file that was committed to `folders`.
+    /// Reads the ledger backwards, until it has found as many files of each folder as `unmarked_files`
+    /// counts. A removal comes after its file's commit, so it is seen on the way.
     async fn files_of(&self, folders: &[TimeFolder]) -> Result<FolderFiles> {
         let mut unseen = self.state().unmarked_files.clone();
         let keys = BTreeSet::from_iter(folders.iter().map(TimeFolder::key));
@@ -92,6 +98,7 @@ impl Ledger {
     /// archive that ends with it.
     async fn entries_ending_at(&self, last: u64) -> Result<Vec<LedgerEntry>> {
         let is_archived = last <= self.snapshot;
+        // `segment` is a count: the number of entries in each archive.
         let first = if is_archived { (last + 1).saturating_sub(self.segment) } else { last };
         let path =
             if is_archived { self.layout.archive(first, last) } else { self.layout.entry(last) };

@@ -1,5 +1,10 @@
-//! Reads a ledger from its first entry, including the archived entries. `audit`, `trace` and
-//! `replay` use this. It never writes, and workers may append and trim while it reads.
+//! Reads a ledger from its first entry, including the archived entries. Operator commands such as
+//! `audit`, `trace`, `replay` and `dead-letters` use this. So do workers, to look for earlier files in
+//! `lake::recovery` and `writer::columns`. `History` never writes, and workers may append and trim
+//! while it reads.
+//!
+//! Unlike `Ledger`, it does not fail on an entry that breaks the rules. It applies the entry, and
+//! reports the reason in `HistoryEntry::violation`.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Cursor};
@@ -182,8 +187,8 @@ fn damaged(path: &str, why: impl std::fmt::Display) -> Error {
     Unreadable::Damaged(why.to_string()).explain(path, FIX)
 }
 
-/// Replaces a fatal error with the default value. Another topology's ledger counts as empty if it
-/// is damaged or access to it is denied.
+/// Replaces a fatal error with the default value. Callers that search other ledgers use this, so that a
+/// ledger that is damaged, or to which access is denied, seems to end there.
 pub(crate) fn unless_fatal<T: Default>(result: Result<T>) -> Result<T> {
     match result {
         Err(error) if error.kind() == ErrorKind::Fatal => Ok(T::default()),

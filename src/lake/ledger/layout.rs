@@ -1,4 +1,6 @@
-//! The paths of a ledger's files and of staged files, relative to a file sink's URL.
+//! The paths of a ledger's files and of staged files, relative to a file sink's URL. Workers and
+//! operator commands both get their paths here. Existing ledgers depend on these paths, so they must
+//! not change.
 //!
 //! ```text
 //! _ledger/TOPOLOGY/TOPIC/NUMBER.json                   an entry

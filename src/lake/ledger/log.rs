@@ -1,8 +1,13 @@
-//! [`Ledger`]: reads a ledger to its end, and appends to it.
+//! [`Ledger`]: reads a ledger to its end, and appends to it. Workers use it through `LedgerWriter`, and
+//! operator commands such as `seek` use it directly.
 //!
 //! An append creates the file with the next number, which succeeds only if that number is free. The
 //! loser of a race reads the winner's entry, checks the rules again, and tries the next number.
 //! `publish`, `trim` and `folders` add more methods to [`Ledger`].
+//!
+//! Trimming deletes old entries, which makes their numbers look free. So each read and each append is
+//! followed by a check that no snapshot covers its number. `SafetyRule::holds` is always true, except
+//! in the tests that turn a rule off.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -37,7 +42,8 @@ pub(crate) enum AppendOutcome {
     Refused(String),
 }
 
-/// One worker's view of the ledger of one topic.
+/// One worker's or command's view of the ledger of one topic. The view falls behind as others append,
+/// until `catch_up` or an append reads on.
 pub(crate) struct Ledger {
     pub(super) scheduler: Scheduler,
     pub(super) stores: LedgerStores,
@@ -147,8 +153,7 @@ impl Ledger {
 
     /// Appends an entry if the rules allow it. Retries after lost races and during outages.
     ///
-    /// After an error it is unknown whether the entry is in the ledger, and the caller must claim
-    /// again.
+    /// After an error it is unknown whether the entry is in the ledger, so a worker must claim again.
     pub async fn append(&mut self, entry: &LedgerEntry) -> Result<AppendOutcome> {
         self.append_with(|_| Ok(entry)).await
     }

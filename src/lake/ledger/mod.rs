@@ -1,6 +1,7 @@
-//! The ledger: a log of numbered JSON files, stored beside the data, that records which offsets are
-//! in which files. It is what makes the file sink exactly-once. Each topic of a topology has its
-//! own ledger, which `lake::writer` appends to and the operator commands read.
+//! The ledger: a log of numbered JSON files, stored beside the data, that records which offsets are in
+//! which files. It is what makes the file sink exactly-once. Each topic of a topology has its own
+//! ledger, and so has each replay. Workers append claims, commits and gaps through `lake::writer`.
+//! Operator commands append seeks, repairs and removals. Both append adopt entries.
 //!
 //! An entry is appended by creating the file with the next number, which only one writer can do.
 //! There are no locks, leases or clocks. A worker follows these steps:
@@ -21,8 +22,8 @@
 //! - [`log`]: reads to the end, and appends.
 //! - [`publish`]: publishes files, and cleans up.
 //! - [`trim`]: writes archives and snapshots.
-//! - [`history`]: reads all entries from the first, for the operator commands.
-//! - [`folders`]: checks that a time folder has all its committed files.
+//! - [`history`]: reads all entries from the first, including the archived ones.
+//! - [`folders`]: checks a time folder for missing files, before it gets its `_SUCCESS`.
 
 mod entry;
 pub(crate) mod envelope;

@@ -2,7 +2,12 @@
 //! committed.
 //!
 //! The lake's writer publishes after each commit. It cleans up after each claim, which finishes the
-//! work of any writer that crashed between its commit and its renames.
+//! work of any writer that crashed between its commit and its renames. A clean-up also runs before each
+//! trim, when a worker gives up its last partitions of a topic, and in the `_SUCCESS` follower.
+//! `replay` publishes and cleans up too.
+//!
+//! Publishing may be repeated, by anyone. A writer's staging folder is deleted only once that writer
+//! owns no partition and its committed files are published.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,10 @@
 //! The rules of the ledger: which entry may come next, and how each entry changes the state.
 //!
 //! The rules are pure functions. `Ledger` checks them before each append, and both `Ledger` and
-//! `History` check them again as they read.
+//! `History` check them again as they read. Only commits, gaps and repairs can be refused. The main
+//! rule is that a commit or a gap must come from the writer with the newest claim on the partition, and
+//! must begin at the committed offset. `SafetyRule::holds` is always true, except in the tests that
+//! turn a rule off.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +19,8 @@ use crate::tracking::Position;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LedgerState {
     pub topic_id: Option<String>,
-    /// The topic's real id, if `topic_id` is all zeros because the first broker reported no id.
+    /// The topic's real id, if `topic_id` is all zeros because the first broker reported no id. A claim
+    /// sets this field. It has nothing to do with adopt entries.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_id: Option<String>,
     /// The committed offset and the checkpoint of each partition.
@@ -35,8 +39,8 @@ pub(crate) struct LedgerState {
     /// The time folders that have files, and may still lack their `_SUCCESS`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unmarked: BTreeSet<TimeFolder>,
-    /// The number of files committed to each unmarked folder, keyed by [`TimeFolder::key`].
-    /// Snapshots that older programs wrote lack these counts.
+    /// The number of files committed to each unmarked folder since it was last marked, keyed by
+    /// [`TimeFolder::key`]. Snapshots that older programs wrote lack these counts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmarked_files: BTreeMap<String, u64>,
 }
@@ -77,7 +81,7 @@ impl LedgerState {
         }
     }
 
-    /// Applies an entry that is allowed.
+    /// Applies an entry, without checking that it is allowed.
     pub fn apply(&mut self, entry: &LedgerEntry) {
         match entry {
             LedgerEntry::Claim(claim) => {

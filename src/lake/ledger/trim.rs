@@ -1,7 +1,11 @@
 //! Trims the ledger, so that a worker need not read every entry when it starts.
 //!
-//! Old entries are moved into an archive, one **segment** of consecutive entries at a time, and a
-//! snapshot records the state after them. The lake's writer trims after its commits.
+//! Old entries are moved into an archive, one **segment** at a time, and a snapshot records the state
+//! after them. A segment is `Ledger::segment` consecutive entries. The lake's writer trims after its
+//! commits.
+//!
+//! No entry is lost: its files are published, and its archive and the snapshot are written, before the
+//! entry is deleted.
 
 use super::rules::LedgerState;
 use super::{Ledger, LedgerEntry, LedgerEnvelope, LedgerLayout};

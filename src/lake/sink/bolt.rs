@@ -1,5 +1,7 @@
 //! [`FileBolt`], the public face of the file sink. It reads a `[files]` section into a [`FileSpec`] for
-//! the writer and a [`RecordEncoder`] for the records, and adds both to the topology.
+//! the writer and a [`RecordEncoder`] for the records, and adds both to the topology. Users' code and
+//! the topology of a settings file both add the sink this way. This file writes no output:
+//! `lake::writer` does that.
 
 use std::any::TypeId;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! Encodes each record for the file sink: chooses its folder, and writes it as a line of JSON or as a
-//! framed Avro row. This runs before the record's tuple tree is sealed, so a bad record can still be
-//! rejected. The writer later passes the lines or rows to a file encoder.
+//! framed Avro row. `writer::encode_operator` calls this while the record can still be retried or
+//! rejected, so a bad record becomes a dead letter here and cannot fail a whole file. The writer later
+//! passes the lines or rows to a file encoder.
 
 use std::any::Any;
 use std::collections::BTreeMap;

@@ -1,5 +1,8 @@
 //! Chooses the folder of a record from the sink's `path`, a template such as
 //! `{topic}/dt={time:%Y-%m-%d}`. Values are escaped as Hive escapes the names of partition folders.
+//!
+//! `RecordEncoder` asks for the folder of each record. Whatever a record holds, its folder lies under
+//! the sink's URL and is not hidden from readers. A record for which no folder can be made is rejected.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -134,7 +137,8 @@ impl FolderTemplate {
         }
     }
 
-    /// Returns the folder of a record, and the time in it. Without a time placeholder, the time is the epoch.
+    /// Returns the folder of a record, and the time that chose the folder. Without a time placeholder,
+    /// the time is the epoch.
     #[inline]
     pub fn folder_of<T: Record>(
         &mut self,

@@ -1,4 +1,5 @@
-//! Fuzz targets for folder templates and the URLs of stores. `testing::fuzz` runs them.
+//! Fuzz targets for folder templates and the URLs of stores. `testing::fuzz` runs them. Each target
+//! panics if its property does not hold, and returns whether the input was accepted.
 
 use super::folders::FolderTemplate;
 use crate::records::json::Json;

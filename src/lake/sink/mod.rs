@@ -2,7 +2,8 @@
 //! `lake::writer` then gathers those lines into files, in a format from `lake::encoders`.
 //!
 //! - `bolt`: [`FileBolt`], the public type that reads a `[files]` section and adds the sink to a topology.
-//! - `keys`, `checks`: the keys of that section, and the checks that the connector catalog runs on it.
+//! - `keys`, `checks`: the keys of that section, and the check that `validate` runs on the sink's
+//!   store.
 //! - `encoder`: encodes a record as a line of JSON or as an Avro row.
 //! - `folders`: the `path` template, which chooses a record's folder.
 //! - `periods`: when the period of a time folder ends, for `_SUCCESS` markers.

@@ -1,5 +1,8 @@
 //! Finds when the period of a time folder ends, such as midnight for `dt={time:%F}`. The `_SUCCESS`
 //! marker waits for that time. The end is found by search, since the time formats may be anything.
+//!
+//! `FileBolt` calls `completeness` if `success_after` is set. A `path` is refused if it has no time, or
+//! if its folder names come back, as those of `{time:%H}` do each day.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +24,7 @@ pub(super) fn completeness(
     let mut formats = Vec::new();
     // The level of folders that the current part is in. The top level is 1.
     let mut level = 1;
+    // The level of the last folder with a time in its name, which is the folder that gets the marker.
     let mut depth = 0;
     let mut topic_depth = usize::MAX;
     for part in &folders.parts {

@@ -1,5 +1,8 @@
 //! Writes the `CREATE TABLE` statements that `topology schema --ddl` prints: for Hive, for Spark's own
 //! readers, and for Trino's Hive connector. The sink's `key=value` folders become partition columns.
+//!
+//! `SinkTable::ddl` calls this, for Parquet and Avro sinks only. The statements are returned as text,
+//! and never run. A partition here is a folder of the table, and not a Kafka partition.
 
 use std::sync::Arc;
 

@@ -110,6 +110,7 @@ impl SinkTable {
 
     /// Returns why the sink would refuse `schema`, if it would.
     pub fn objection(&self, schema: &Arc<Schema>) -> Option<SchemaMismatch> {
+        // `false`: without the column for unknown fields.
         self.encoder.rows.as_ref()?.row_schema(schema, false).err()
     }
 

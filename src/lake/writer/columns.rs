@@ -1,7 +1,9 @@
 //! Loads and saves the columns of the tables that a topic's Parquet and Avro sinks write.
 //!
-//! The lake's committer loads them when it opens the topic, and saves new ones before each commit,
-//! so that no committed file has a column that its table does not know.
+//! The lake's committer loads them when it opens the topic, and saves new ones before each commit, so
+//! that a new column is stored before the first file that has it is committed. `RowFiles` keeps the
+//! columns and does the storing. This module finds the topic's sinks, and tells them whether the ledger
+//! lists earlier files of a table.
 
 use async_trait::async_trait;
 
@@ -45,7 +47,7 @@ impl TopicTables<'_> {
 
 #[async_trait]
 impl PastFiles for TopicTables<'_> {
-    /// Searches the whole history of the topic's live ledger.
+    /// Searches the whole history of the topic's live ledger, even if this worker runs a replay.
     async fn has(
         &self,
         url: &str,

@@ -44,8 +44,9 @@ impl CommitEntryBuilder {
         spans
     }
 
-    /// For each repartition and each partition of its topic, returns the offset after the last tuple
-    /// that any partition of this commit has sent there.
+    /// Returns how far this commit's records have written into each repartition's topic: by repartition
+    /// and by partition of that topic, the offset after the last tuple sent. An audit uses these
+    /// offsets to tell whether the receiving side has caught up.
     pub fn repartition_ends(
         &self,
         partitions: &BTreeMap<i32, PartitionAdvance>,

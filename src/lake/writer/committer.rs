@@ -1,7 +1,9 @@
 //! The lake's [`SinkCommitter`]: it commits the files of one topic to that topic's ledger.
 //!
-//! The engine's committer calls the steps in order. Each step here only joins the parts that do the
-//! work: the ledger writer, the builder of commit entries, the watermarks and the followers.
+//! The engine's committer calls `claim` and `recover` when it gets partitions. For each roll it then
+//! calls `pre_commit`, `commit`, `publish`, `maintain` and `trim`. The one ledger entry that `commit`
+//! appends commits the files together with their offsets. Each step here only joins the parts that do
+//! the work: the ledger writer, the builder of commit entries, the watermarks and the followers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

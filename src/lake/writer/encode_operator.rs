@@ -46,9 +46,11 @@ impl<In: Record, E: Encode<In>> Operator for EncodeOperator<E, In> {
         let mut sources = Vec::with_capacity(count);
 
         let outcome = run_each(input, most_bytes, |index, item, output_bytes| {
+            // `call` turns a panic into an error, and `run_each` records an error against this tuple.
             self.encoder.call(|encoder| lines.push(encoder, tuple(item)))?;
             *output_bytes = lines.bytes();
             sources.push(index as u32);
+            // `true`: the tuple has emitted something, and so does not count as dropped.
             Ok(true)
         });
         self.line_length = lines.mean_length();

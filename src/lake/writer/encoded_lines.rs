@@ -1,8 +1,9 @@
 //! The encoded form of a batch of records, between a file sink's encoder and its files.
 //!
 //! The sink's operator fills one [`EncodedLines`] for each batch. The engine buffers it until its
-//! roots are settled, and the transaction then appends the lines to files. A "line" is a line of
-//! JSON, or for Parquet and Avro files one Avro-encoded row.
+//! messages are settled, which means that no retry can change their output, and the transaction then
+//! appends the lines to files. A "line" is a line of JSON, or for Parquet and Avro files one
+//! Avro-encoded row.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::lake::encoders::format::RowSchema;
 use crate::tuple::Tuple;
 use crate::tuple::batch::Batch;
 
-/// Encodes records before their trees are sealed, so that a bad record can still be rejected.
+/// Encodes a record at a time when it can still be retried or rejected.
 pub(crate) trait Encode<T>: Send + 'static {
     /// Appends the record's line with its line break, or its row, and returns where it goes.
     fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<LinePlacement<'_>>;

@@ -1,8 +1,8 @@
-//! Appends one writer's claims, commits and gaps to a topic's ledger.
+//! Appends one writer's claims, commits, gaps and adopt entries to a topic's ledger.
 //!
 //! [`Ledger`] handles the races between writers. This module adds the writer's identity, and turns a
-//! refused entry or a deleted ledger into the error that makes the engine claim again. The lake's
-//! committer and the followers call it.
+//! refused entry or a deleted ledger into the error that makes the engine claim again. In a replay, a
+//! refused entry is fatal instead. The lake's committer and the followers call it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -142,7 +142,7 @@ impl LedgerWriter {
         Ok(late_records.into_inner())
     }
 
-    /// Archives old entries, but none with a number above `limit`.
+    /// Archives old entries, but none with a number above `limit`. A failure is only logged.
     pub(super) async fn trim(&mut self, limit: u64) {
         if let Err(error) = self.ledger.trim(limit).await {
             self.upkeep_outage.note(&error);

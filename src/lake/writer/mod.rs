@@ -3,8 +3,8 @@
 //!
 //! This file has [`Lake`], which all topics of a worker share. A record then passes through:
 //!
-//! - [`encode_operator`] and [`encoded_lines`]: encode it, on the thread of its partition task.
-//! - [`transaction`]: picks an open file for its line, once the record is settled.
+//! - [`encode_operator`] and [`encoded_lines`]: encode it, while it can still be rejected.
+//! - [`transaction`]: picks an open file for its line, once no retry can change the record.
 //! - [`staged_file`] and [`upload`]: buffer, compress and upload that file under a hidden name.
 //! - [`committer`]: commits and publishes the file, with the help of the parts below.
 //!

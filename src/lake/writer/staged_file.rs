@@ -3,6 +3,9 @@
 //! A transaction appends lines to it. The file buffers them, has its format's encoder compress them,
 //! and keeps the record of its offsets and checksums for the ledger. It takes a connection or a
 //! descriptor only once it is large or is closed, so thousands of files can be open at once.
+//!
+//! The file is durable only once `close` has returned. Committing and publishing it is the committer's
+//! work.
 
 use std::sync::Arc;
 
@@ -118,8 +121,9 @@ impl StagedFile {
         schema.is_none_or(|schema| self.encoder.admit(schema))
     }
 
-    /// Whether the file should take more lines. A roll can only come after the `announced` bytes.
-    /// Until then a full file may run over by half, which is better than a tiny file beside it.
+    /// Whether the file should take more lines. `announced` is how many bytes the sink must still write
+    /// before the next commit can come. A full file takes those too if they add at most half of
+    /// `roll_size`, which is better than a tiny file beside it.
     #[inline]
     pub fn has_room(&self, roll_size: u64, announced: u64) -> bool {
         self.size() < roll_size || self.estimate_encoded(announced) <= roll_size / 2

@@ -1,8 +1,10 @@
 //! The lake's [`SinkTransaction`]: the open files of one topic between two commits.
 //!
-//! The engine stages each settled batch here. The transaction appends each line to the open file for
-//! its sink, folder and schema, and begins a new file where there is none or that one is full. All
-//! files are closed together, so that one commit covers the same offsets in each of them.
+//! The engine stages a batch here once no retry can change it. It first calls `announce` with the
+//! batches that it will stage before the next commit can come, and then `stage` with each. The
+//! transaction appends each line to the open file for its sink, folder and schema, and begins a new
+//! file where there is none or that one is full. All files are closed together, so that one commit
+//! covers the same offsets in each of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -3,6 +3,8 @@
 //! A [`StagedFile`](super::staged_file::StagedFile) starts a [`FileUpload`] once it is large or is
 //! closed. Each upload is a task with a **window**: the most bytes that may be on their way to the
 //! store. A full window makes the topic wait, which is the sink's back-pressure.
+//!
+//! An upload is not retried here. Its error goes to the caller, by the next `send` or by `finish`.
 
 use std::sync::Arc;
 use std::time::Duration;

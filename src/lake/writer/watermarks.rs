@@ -1,11 +1,14 @@
-//! Works out each partition's watermark: the time up to which its records are all committed.
+//! Works out each partition's watermark: the time up to which its records are taken to be committed. An
+//! older record may still arrive, and is then written as a late record. Only a topic with a sink that
+//! writes `_SUCCESS` has watermarks.
 //!
 //! The lake's committer stores the watermarks in its commits, as `reached_ms`, and the `_SUCCESS`
 //! follower marks the folders that all of them have passed. A commit's watermark for a partition is:
 //!
 //! - the present, if the commit reaches the end of the partition;
-//! - otherwise the later of two times: when the partition was seen to end at an offset that this
-//!   commit reaches, and the earliest time among the commit's lines.
+//! - otherwise the later of two times: when the partition was seen to end at an offset that this commit
+//!   reaches, and the earliest time among the commit's lines. The second is capped at the present, and
+//!   at the time of the partition's last committed message.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,6 +1,6 @@
-//! The test driver, which users get as `rainband::testing`. It runs the real engine on one seeded
-//! thread with a simulated clock, under the control of an ordinary `#[test]`. This file has
-//! [`Test`], which configures a run, and the [`Driver`] that it starts.
+//! The test driver, which users get as `rainband::test`. It runs the real engine on one seeded thread
+//! with a simulated clock, under the control of an ordinary `#[test]`. This file has [`Test`], which
+//! configures a run, and the [`Driver`] that it starts.
 //!
 //! - `controls` sends input, moves the clock and injects failures.
 //! - `outputs` reads streams, files, tables, state and dead letters.

@@ -1,5 +1,6 @@
-//! The methods of [`Driver`] that read a test's output: streams, files, tables, dead letters,
-//! committed offsets, state and metrics. Each first lets the worker catch up.
+//! The methods of [`Driver`] that read a test's output: streams, files, tables, dead letters, committed
+//! offsets, state and metrics. Each public method first lets the worker do all that it can without the
+//! clock moving.
 
 use std::any::{Any, type_name};
 use std::collections::BTreeMap;

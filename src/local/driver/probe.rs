@@ -1,6 +1,7 @@
-//! The test driver's hook in the engine. The engine calls the probe with each batch and each
-//! commit. The probe records them for `outputs`, and injects the failures that the test has asked
-//! for through `controls`.
+//! The test driver's hook in the engine. The engine calls the probe with each batch, and the file sink
+//! with the files of each commit. The probe records them for `outputs`, and injects the failures that
+//! the test has asked for through `controls`. While the network has faults, as in `check_crashes`, it
+//! also fails some first attempts at random.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
@@ -86,6 +87,8 @@ impl Probe for DriverProbe {
                     && target.partition == block.partition
                     && target.offset == offset
             });
+            // A requested failure comes first. Otherwise, while faults are on, one first attempt in 30
+            // fails.
             let error = if let Some(index) = requested {
                 let (_, error) = failures.remove(index);
                 Some(error)

@@ -1,6 +1,7 @@
 //! Compares the files that the ledgers list with the files in the store. The audit fills an
-//! [`Inventory`] from each ledger entry, and then checks it. `replay --missing` uses the same
-//! inventory to find the files to rebuild.
+//! [`Inventory`] from each ledger entry, and then checks it. `replay --missing` uses the same inventory
+//! to find the files to rebuild. A *foreign* file is one that readers see, but that no ledger lists.
+//! Nothing is written here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -148,6 +149,7 @@ impl Inventory {
         let mut missing = BTreeMap::new();
         for (url, files) in &self.files {
             let store = (admin.open)(url)?;
+            // `false`: list only the folders that hold the files, and not their whole trees.
             let listed = list(&*store, files, false).await?;
             for (name, file) in files
                 .iter()

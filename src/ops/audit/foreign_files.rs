@@ -1,5 +1,7 @@
-//! Decides which unexpected files are really foreign. Before an audit reports a file that its
-//! ledgers did not list, it searches all other ledgers under the topology's URLs for that file.
+//! Decides which unexpected files are really foreign, which means that no ledger lists them. Before
+//! `files` reports a file that the audited ledgers did not list, this module searches the ledgers under
+//! the topology's URLs for it, including those of other topologies. It skips ledgers that it cannot
+//! read, and the topology's own range replays, whose files duplicate the live ones.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,7 @@
-//! The `audit` command, which accounts for every offset and checks the files against the ledger,
-//! the log of commits that a file sink keeps. Without a file sink, it can only compare the
-//! committed offsets with the source. It only reads, so it is safe to run beside workers.
+//! The `audit` command, which accounts for every offset and checks the files against the ledger, the
+//! log of commits that a file sink keeps. Without a file sink, it can only compare the committed
+//! offsets with the source. It only reads, so it is safe to run beside workers. The web UI and
+//! `mark-removed` run audits too.
 //!
 //! - `tally` sums up one ledger, and finds holes and overlaps in its offsets.
 //! - `files` compares the ledgers' files with the store.
@@ -250,6 +251,8 @@ fn check_stored_offsets(
     ledger_state: &LedgerState,
     audit: &mut AuditReport,
 ) {
+    // `false` is `allows_new_url`: an offset that was committed with a ledger at another URL counts
+    // too.
     if let Err(error) = stored.check_known_to(ledger_state, topic, admin.home(), false) {
         audit.add_fault(FaultKind::Ledger, topic, error.to_string());
     }

@@ -1,7 +1,8 @@
 //! The part of an audit that checks a repartition. The sending side's commits list the records that
-//! were sent, and the receiving side's commits list the records that arrived. For each producer,
-//! which is one source partition between two seeks, the two sets must be equal. The commits are
-//! read from ledgers, so the check needs a file sink.
+//! were sent, and the receiving side's commits list the records that arrived. For each producer, which
+//! is one source partition between two seeks, the two sets must be equal. The commits are read from
+//! ledgers, so the check needs a file sink. Commits that the receiving side has not caught up with are
+//! only counted. An audit with `--since` or `--until` skips the check.
 
 use std::collections::{BTreeMap, BTreeSet};
 

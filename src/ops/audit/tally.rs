@@ -1,6 +1,7 @@
-//! Sums up a ledger, entry by entry, into counts of what happened to each offset. On the way it
-//! reports holes (offsets that nothing accounts for) and overlaps (offsets committed twice). Audits
-//! use it for the live ledger, and replays to report on their own ledger.
+//! Sums up a ledger, entry by entry, into counts of what happened to each offset. On the way it reports
+//! holes (offsets that nothing accounts for) and overlaps (offsets committed twice). Audits use it for
+//! the live ledger and for the ledgers of dead letter replays, and replays to report on their own
+//! ledger.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;

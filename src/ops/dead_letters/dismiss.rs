@@ -1,5 +1,7 @@
-//! `dead-letters --dismiss`: closes rejects without replaying them. A dismissal is stored as a
-//! numbered round, just as a replay is, so no reject can be both dismissed and replayed.
+//! `dead-letters --dismiss`: closes rejects without replaying them. A dismissal is stored as a numbered
+//! round, just as a replay is, and only one command can store a given number. So a dismissal and a
+//! replay cannot take the same reject at once. The command refuses to run while a replay is unfinished,
+//! and changes nothing without `--execute`.
 
 use std::collections::BTreeMap;
 

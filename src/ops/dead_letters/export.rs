@@ -1,5 +1,6 @@
-//! `dead-letters --export`: writes open dead letters as JSON lines. A user can correct those lines,
-//! and pass the file to `replay --dead-letters --from`.
+//! `dead-letters --export`: writes open dead letters as JSON lines. A user can correct those lines, and
+//! pass the file to `replay --dead-letters --from`. A dead letter is open until it is replayed or
+//! dismissed, and exporting does not close it. Rejected ticks are left out.
 
 use std::collections::BTreeMap;
 

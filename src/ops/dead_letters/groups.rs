@@ -1,5 +1,6 @@
-//! The listing of the `dead-letters` command and of the UI: counts rejects by status, and groups
-//! the open ones by component and error, with a few examples each.
+//! The listing of the `dead-letters` command and of the UI: counts rejects by status, and groups the
+//! open ones by component and error, with a few examples each. A reject is open until it is replayed or
+//! dismissed. A reject with several dead letters counts once.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

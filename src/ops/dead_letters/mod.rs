@@ -1,8 +1,9 @@
 //! The `dead-letters` command, and the bookkeeping that it shares with `replay --dead-letters`.
 //!
-//! A dead letter is the stored copy of a record that a component rejected. Crashes leave duplicate
-//! dead letters, and dead letters of records that later succeeded, so the ledger decides which ones
-//! count. A reject is *open* until a replay or a dismissal closes it.
+//! A dead letter is the stored copy of a record that a component rejected. Crashes leave duplicate dead
+//! letters, and dead letters of records that later succeeded, so the ledger decides which ones count.
+//! Without a file sink there is no ledger, and all of them count. A reject is *open* until a replay or
+//! a dismissal closes it.
 //!
 //! - `read` reads a spout's dead letters, and `parse` decodes each one.
 //! - `rejects` works out the status of each reject from the ledgers, using `reject_set`.

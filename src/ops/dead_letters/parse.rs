@@ -1,5 +1,7 @@
 //! Decodes a stored dead letter into the rejected message and the facts about its reject.
-//! `spi::dead_letter` defines the headers and writes them.
+//! `spi::dead_letter` defines the headers and writes them. `read` and `purge` decode with this module.
+//! For a replay or an export, it also fetches the message from the source topic if the dead letter
+//! lacks it.
 
 use std::str::FromStr;
 

@@ -5,6 +5,9 @@
 //! the closed ones without their messages, and then deletes the old copies. A crash in between
 //! leaves duplicates. Those are harmless, since a dead letter is identified by its record's topic,
 //! partition and offset, and the next purge starts over.
+//!
+//! A reject is closed once it is replayed or dismissed, or if no commit can confirm it any more. The
+//! dead letters of a custom spout are files, and a closed one with such values is deleted whole.
 
 use std::collections::BTreeMap;
 

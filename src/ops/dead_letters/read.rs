@@ -1,5 +1,7 @@
 //! Reads the dead letters of one spout from wherever they are kept: a Kafka topic, files under
-//! `worker.storage` for a custom spout, or the output folder of local mode.
+//! `worker.storage` for a custom spout, or the output folder of local mode. The `dead-letters`,
+//! `replay --dead-letters` and `trace` commands use it. It returns duplicates and closed dead letters
+//! too, and `rejects` tells which ones count.
 
 use std::collections::BTreeMap;
 use std::collections::VecDeque;

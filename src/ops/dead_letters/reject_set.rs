@@ -1,5 +1,6 @@
-//! A set of rejects, each identified by a partition, a component and an offset. `rejects` computes
-//! with these sets, and the plan of each round stores the set that the round takes.
+//! A set of rejects, each identified by a partition, a component and an offset. `rejects` computes with
+//! these sets, and the plan of each round stores the set that the round takes. A round is one replay or
+//! dismissal of dead letters. Plans are stored as JSON, so the set's serialized form must not change.
 
 use std::collections::BTreeMap;
 

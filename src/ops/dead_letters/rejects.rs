@@ -1,6 +1,10 @@
 //! Works out the status of each reject of a topic. The live ledger confirms a reject by listing it
 //! in a commit, and the rounds (replays and dismissals) close rejects. Listing, export, dismissal,
 //! purge and replay all ask [`TopicRejects`] which dead letters are open.
+//!
+//! A crash can leave a dead letter of a record that later succeeded, which is why a reject needs
+//! confirming. No confirmation is needed without a ledger, for offsets that an adopt entry skipped, or
+//! for ticks.
 
 use std::collections::BTreeMap;
 

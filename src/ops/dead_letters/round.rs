@@ -1,5 +1,6 @@
 //! The numbered rounds in which dead letters are replayed or dismissed. Each round is a stored plan
-//! under the topic's ledger folder, and a replay also has a ledger of its own there.
+//! under the topic's ledger folder, and a replay also has a ledger of its own there. Without a file
+//! sink, that folder is under `worker.storage`.
 
 use crate::base::Result;
 use crate::lake::ledger::{History, LedgerLayout};

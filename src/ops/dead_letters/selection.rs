@@ -1,4 +1,6 @@
 //! Selects the dead letters that a command applies to, by topic, component, record and time.
+//! `dead-letters` and `replay --dead-letters` share the filter. It does not look at whether a reject is
+//! still open: callers ask `TopicRejects` for that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -60,8 +62,8 @@ impl DeadLetterFilter {
     }
 }
 
-/// Calls `visit` with each dead letter of the topics in `rejects`, oldest first, until it returns
-/// false.
+/// Calls `visit` with each dead letter of the topics in `rejects`, until it returns false. Within one
+/// partition of a dead letter topic, they come oldest first.
 pub(super) async fn for_each_dead_letter(
     admin: &AdminContext,
     rejects: &BTreeMap<String, TopicRejects>,

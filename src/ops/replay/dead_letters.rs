@@ -1,6 +1,8 @@
-//! `replay --dead-letters`: runs rejected records into the sinks that they missed. The messages
-//! come from the dead letters, so the source's retention does not matter. For each topic this
-//! module finishes an interrupted round, and then has `rounds` replay the remaining dead letters.
+//! `replay --dead-letters`: runs rejected records into the sinks that they missed. The messages come
+//! from the dead letters, so the source's retention matters only for a dead letter that lacks its
+//! message, or values that the replay needs. For each topic this module finishes an interrupted round,
+//! and then has `rounds` replay the remaining dead letters. A round is one batch of them, with its own
+//! stored plan and ledger.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,6 +1,7 @@
 //! Rebuilds one missing file for `replay --missing`. The file's records are replayed into a scratch
-//! folder. If the result has the same lines as the ledger's checksum describes, a repair entry
-//! commits it, and it is published under the lost file's name.
+//! folder. If the result has the same lines as the ledger's checksum describes, a repair entry commits
+//! it, and it is published under the lost file's name. Otherwise the file is refused, and the live
+//! ledger does not change.
 
 use std::time::Duration;
 
@@ -110,6 +111,8 @@ impl LostFile<'_> {
             }
         }
         let mut original = OriginalRun::default();
+        // `|_| false`: dedup's decisions are not needed. The plan has only the offsets that were in the
+        // file, and the run bypasses dedup.
         original.learn(&admin.topology, &plan, self.history_entry, |_| false);
         let topic = self.topic.to_owned();
         let name = REPAIR_JOB.to_owned();

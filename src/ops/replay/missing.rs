@@ -1,6 +1,6 @@
 //! `replay --missing`: finds the committed files that are gone from the store, and has `lost_file`
-//! rebuild each from the offsets that the ledger lists for it. Files that cannot be rebuilt safely
-//! are reported with the reason.
+//! rebuild each from the offsets that the ledger lists for it. Files that cannot be rebuilt safely are
+//! reported with the reason. Without `--execute`, it only reports which files it would try to rebuild.
 
 use std::collections::BTreeMap;
 use std::path::Path;

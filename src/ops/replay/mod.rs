@@ -1,6 +1,7 @@
-//! The `replay` command, which runs records through the topology again. A replay is an ordinary
-//! worker whose source delivers only the records of a plan. It has a ledger of its own, so it can
-//! be resumed after a crash, and it does not join the consumer group.
+//! The `replay` command, which runs records through the topology again. A replay is an ordinary worker
+//! whose source delivers only the records of a plan. It has a ledger of its own, and does not join the
+//! consumer group. After a crash, a replay of a range or of dead letters resumes from that ledger, and
+//! the rebuilding of a file starts again.
 //!
 //! There are three kinds of replay:
 //!

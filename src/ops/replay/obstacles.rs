@@ -18,7 +18,8 @@ pub(super) fn depends_on_others<'a>(mut nodes: impl Iterator<Item = &'a Node>) -
 }
 
 /// Returns a reason if an old record could replace a newer one in this sink. Such a replay needs
-/// `--overwrite`.
+/// `--overwrite`. `may_have_key` says whether the replayed message may have a Kafka key, which matters
+/// only for a sink that goes by that key.
 pub(super) fn replaces_newer_rows(node: &Node, may_have_key: bool) -> Option<String> {
     let NodeKind::Sink(sink) = &node.kind else { return None };
     let options = sink.options();

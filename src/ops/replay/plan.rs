@@ -1,6 +1,7 @@
-//! The plan of a replay: which records it runs, into which sinks. The plan is stored as `plan.json`
-//! beside the replay's ledger and never changes, so a resumed replay runs the same records. The
-//! field names are part of the stored format.
+//! The plan of a replay: which records it runs, into which sinks. The plan of a range or of a round of
+//! dead letters is stored as `plan.json` beside the replay's ledger and never changes, so a resumed
+//! replay runs the same records. The plan for a missing file is kept only in memory. The field names
+//! are part of the stored format.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,6 +1,7 @@
-//! A replay of a range of offsets or of time. Its files go to another URL, given with `--into`,
-//! since the live files already have these records. For each topic, this module checks the request,
-//! gets the plan from `range_plan`, reads how the records first ran, and starts the worker.
+//! A replay of a range of offsets or of time. Its files go to another URL, given with `--into`, since
+//! the live files already have these records. Other sinks write to their live destinations. For each
+//! topic, this module checks the request, gets the plan from `range_plan`, reads how the records first
+//! ran, and starts the worker.
 
 use std::collections::BTreeMap;
 
