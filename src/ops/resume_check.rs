@@ -14,7 +14,8 @@ use crate::lake::recovery::check_not_written_by_another;
 /// How many topics are checked concurrently.
 const TOPICS_AT_ONCE: usize = 16;
 
-/// Fails with the error that would stop a worker at its start.
+/// Fails with the error that would stop a worker at its start. For a custom spout, and for a topic
+/// that does not exist, the offsets and the ledger are not checked.
 pub(crate) async fn check_resumable(admin: &AdminContext) -> Result<()> {
     for spout in admin.topology.resuming_spouts() {
         JobLog::read(&*admin.connections[spout].source)

@@ -1,5 +1,6 @@
 //! Reads the newest messages of each topic without joining the consumer group. The `schema` command
-//! infers its columns from them.
+//! infers its columns from them. Custom spouts and topics that do not exist are skipped, and no
+//! offset is committed.
 
 use super::AdminContext;
 use super::scan::PartitionScan;
@@ -7,7 +8,8 @@ use crate::base::Result;
 use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::OwnedMessage;
 
-/// Returns about `count` messages of each topic, evenly from the ends of its partitions.
+/// Returns about `count` messages of each topic, evenly from the ends of its partitions. A short
+/// partition is not made up for by the others.
 pub(crate) async fn newest(
     admin: &AdminContext,
     topics: &[String],

@@ -1,5 +1,6 @@
 //! Reads a range of offsets from one partition without joining the consumer group. `replay`,
-//! `sample`, `lead_in` and `dead_letters` all fetch their messages this way.
+//! `sample`, `lead_in` and `dead_letters` all fetch their messages this way. A scan commits
+//! nothing, and fails if retention has removed the offset that it is to read.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! The range of time to which `--since` and `--until` limit a command.
+//! The range of time to which `--since` and `--until` limit `audit`, `replay` and the selection of
+//! dead letters. The web UI's queries use it too.
 
 use serde::{Deserialize, Serialize};
 

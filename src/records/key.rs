@@ -1,6 +1,9 @@
 //! Writes the key of a record for a dedup or a repartition, as the compact JSON that is then
 //! hashed. A key of several fields is a JSON array. The hashes are stored and choose partitions, so
 //! these bytes must never change.
+//!
+//! `bolts::dedup` and `repartition::builder` call this. A key from field paths is written with
+//! sorted names. A key from a closure is written as serde serializes it.
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! Presents a record of any type as JSON text, so that sinks, keys and expressions need only one
-//! way to read fields. A [`FieldPath`](super::json::FieldPath) then finds a field in the view.
+//! way to read fields. A [`FieldPath`](super::json::FieldPath) then finds a field in the view. The
+//! text is an object for a `Json` or an `Avro`, but a user's type may serialize as any JSON value.
 
 use std::any::Any;
 

@@ -1,7 +1,8 @@
 //! The public API of repartitions: [`Repartition`], and the methods that add one to a topology.
 //!
 //! A tuple's partition is the 64-bit XXH3 hash of its key's JSON, modulo the number of partitions.
-//! Its record is sent as CBOR. Both are stored formats, and must not change.
+//! Its record is sent as CBOR, except that `repartition_messages` sends the original message's
+//! value. The hash and the encoding are stored formats, and must not change.
 
 use bytes::Bytes;
 use serde::Serialize;

@@ -1,8 +1,9 @@
 //! The operator of a repartition's sender, which encodes each tuple for the topic.
 //!
 //! Encoding happens while the tuple can still fail, so that a record which cannot be sent is
-//! rejected like any other. The partition task buffers the results, and later stamps and sends
-//! them.
+//! rejected like any other. The partition task buffers the results, and later has `sender` add a
+//! header (the stamp) to each and send it. `builder` supplies the function that encodes the record
+//! and chooses its partition.
 
 use std::marker::PhantomData;
 use std::sync::Arc;

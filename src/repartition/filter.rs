@@ -1,7 +1,9 @@
 //! The stateful node behind a repartition's spout, which drops tuples that were sent twice.
 //!
-//! The filter compares each message's stamp with [`LastSequences`]. It runs no user code, because a
-//! failure there would leave a hole in a producer's sequences.
+//! The filter compares each message's stamp, a header with its producer and sequence, with
+//! `LastSequences`. Tuples that are not numbered, such as those of a tick, always pass, and may so
+//! arrive twice. In a replay, duplicates pass too. The filter runs no user code, because a failure
+//! there would leave a hole in a producer's sequences.
 
 use std::sync::Arc;
 

@@ -2,7 +2,9 @@
 //!
 //! The feed of a repartition's topic calls [`StampDecoder`] for each block that it admits, so that
 //! the components behind the repartition see each message as the first spout read it. The
-//! dispatcher applies a sink's `topics` setting to that original topic.
+//! dispatcher applies a sink's `topics` setting to that original topic. The stamp is the header in
+//! which the sender has put these. If a bolt with keyed state follows the repartition, the write
+//! timestamps are not restored (see `TimestampMode`).
 
 use std::sync::Arc;
 
@@ -64,6 +66,7 @@ impl OriginDecoder for StampDecoder {
                     TimestampMode::Origin => Some(stamp.write_timestamp),
                     TimestampMode::Arrival => None,
                 };
+                // The 1 removes the last header, which is the stamp.
                 let without_stamp = message.moved_to(origin_offset, write_timestamp, 1);
                 (without_stamp, (last_topic.clone(), origin_partition))
             }

@@ -1,7 +1,8 @@
 //! Records which records were sent through a repartition, and where the arriving tuples came from.
 //!
-//! The checkpointer calls this for the roots that it makes ready to commit. The result goes into the
-//! commit, so that `trace` and `audit` can follow a record after the topic is trimmed.
+//! The checkpointer calls this for the roots (source messages) that it makes ready to commit. The
+//! result goes into the commit, so that `trace` and `audit` can follow a record after the topic is
+//! trimmed. Only a ledger stores that result, so this needs a file sink.
 
 use std::ops::Range;
 

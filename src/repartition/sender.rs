@@ -1,9 +1,11 @@
 //! The sending side of repartitions, for one source partition.
 //!
-//! A repartition buffers its tuples until their trees are *sealed*, so that no replay can change
-//! them. The checkpointer then has the [`RepartitionSender`] turn them into stamped messages, and
-//! [`send_all`] makes those durable before the roots can be committed. The stamps let the receiving
-//! side drop what was sent twice.
+//! A repartition buffers its tuples until their trees are *sealed*, which means that no retry can
+//! change them. The checkpointer then has the [`RepartitionSender`] turn them into stamped
+//! messages, and [`send_all`] makes those durable before the roots can be committed. A root is a
+//! source message, and a stamp is a header with the producer and the sequence. The stamps let the
+//! receiving side drop what was sent twice, except for tuples that are not numbered: those of a
+//! tick, or behind a queue or a bolt that joins messages.
 
 use std::collections::BTreeMap;
 
@@ -148,6 +150,7 @@ pub(crate) async fn send_all<Guard>(
 
         let send = || async {
             match log.send(&messages).await {
+                // Only tests turn a `SafetyRule` off. In a worker, no error is ignored here.
                 Err(_) if !SafetyRule::SendFirst.holds() => Ok(BTreeMap::new()),
                 result => result,
             }

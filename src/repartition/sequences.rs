@@ -1,7 +1,9 @@
-//! The state of a repartition's duplicate filter: the last sequence accepted from each producer.
+//! The state of a repartition's duplicate filter: the last sequence accepted from each producer. A
+//! producer is a source partition between two seeks, and a sequence is a source offset with the
+//! tuple's index. `filter` calls this for each message.
 //!
-//! Each partition of the repartition's topic has its own. It is stored in the changelog like any
-//! other state, so it is restored together with the committed offset.
+//! Each partition of the repartition's topic has its own `LastSequences`. That is stored in the
+//! changelog like any other state, so it is restored together with the committed offset.
 
 use std::collections::BTreeMap;
 
@@ -53,6 +55,7 @@ impl LastSequences {
         let producer = xxh3_64(stamp.producer.as_bytes());
         let last =
             self.0.entry(producer).or_insert(LastSequence { sequence: NO_SEQUENCE, seeks: 0 });
+        // `SafetyRule::holds` is always true, except in tests that turn a rule off.
         let has_predecessor =
             stamp.previous <= last.sequence || last.seeks != seeks || !SafetyRule::Gapless.holds();
         let is_next = stamp.is_numbered

@@ -1,8 +1,9 @@
 //! The stamp: a header on each message in a repartition's topic.
 //!
 //! The stamp names the message's producer and sequence, by which the receiver drops duplicates, and
-//! the original message that the tuple derives from. `sender` writes it, and the
-//! duplicate filter and the origin decoder read it. Its encoding is a stored format.
+//! the original message that the tuple derives from. `sender` writes it, and `filter`, `origins`
+//! and `receipts` read it. `audit` and `trace` parse the producer ids that a ledger has stored. Its
+//! encoding is a stored format.
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -16,7 +17,8 @@ const FIXED_BYTES: usize = 55;
 /// stamp is always the last header.
 pub(crate) const HEADER: &str = "rainband.repartition";
 
-/// An encoded tuple that waits at the sender until its tree is sealed.
+/// An encoded tuple that waits at the sender until its tree is sealed, when no retry can change the
+/// tuple.
 pub(crate) struct OutboundTuple {
     /// The partition of the repartition's topic that the tuple goes to.
     pub partition: i32,

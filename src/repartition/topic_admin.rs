@@ -1,7 +1,7 @@
 //! Creates a repartition's topic, and deletes the messages that the receiving side has committed.
 //!
 //! The worker and the coordinators call this for every spout. For a spout that reads an input
-//! topic, nothing happens.
+//! topic, nothing happens. A replay never trims.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! Relates a topology's repartitions to the names of topics.
 //!
-//! The worker and the `audit`, `trace`, `replay` and `seek` commands use these queries to tell
-//! internal topics from input topics, and to follow records from one to the other.
+//! The worker, the file sink, local mode and the commands in `ops` use these queries to tell
+//! internal topics from input topics, and to follow records from one to the other. `setup` calls
+//! `rename`, which is here because the name of such a topic includes the name of the topology.
 
 use crate::topology::{RepartitionSpec, Topology};
 

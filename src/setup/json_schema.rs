@@ -1,5 +1,6 @@
 //! Generates a JSON Schema of the settings file from the declared keys. Editors use the schema for
-//! completion and tooltips, and `topology completions editor` prints it.
+//! completion and tooltips, and `topology completions editor` prints it. The program does not check
+//! settings against this schema.
 
 use regex::Regex;
 use serde_json::{Map, Value, json};

@@ -1,8 +1,8 @@
 //! Turns a settings file into a topology and the options of its worker.
 //!
-//! The commands, local mode and the test driver all start from a [`Setup`]. It calls a function that
-//! defines the topology, which is either the user's or a built-in one, and then reads the settings that
-//! every topology has.
+//! The commands that need a topology, local mode and the test driver start from a [`Setup`].
+//! `Setup::new` calls a function that defines the topology, which is either the user's or a
+//! built-in one, and then reads the settings that every topology has.
 //!
 //! - [`toml_topology`] has the built-in topologies.
 //! - [`keys`] declares the settings that every topology has, and lists all built-in sections.

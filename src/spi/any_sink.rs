@@ -1,7 +1,11 @@
-//! [`AnySink`]: a sink whose record type is erased, so that the engine can store and call any sink.
+//! [`AnySink`]: an ordinary sink whose record type is erased, so that the engine can store and call
+//! it. A sink with two-phase commit, such as the file sink, is not an `AnySink`: see `two_phase`.
 //!
 //! The topology builder wraps each [`Sink`] with [`erase_sink`]. Async bolts and the dead letter
 //! writer are called through the same trait.
+//!
+//! `ErasedSink` turns a panic in `check`, `open` or `close` into an error. A panic in `write` or
+//! `delete` is caught by their caller, the runner in `engine::runners::sink`.
 
 use std::marker::PhantomData;
 use std::pin::pin;
@@ -58,6 +62,7 @@ impl<S: Sink<T>, T: Record> AnySink for ErasedSink<S, T> {
     }
 
     async fn write(&self, call: Arc<BatchCall>) {
+        // The runner catches a panic here, and in `delete`.
         self.0.write_batch(call.tuples()).await;
     }
 

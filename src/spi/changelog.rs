@@ -1,7 +1,9 @@
 //! [`Changelog`]: the durable logs that hold stateful bolts' state and dedup's keys.
 //!
 //! Each spout's connector provides one: Kafka topics, files under `worker.storage`, or memory in
-//! local mode. The `state` and `dedup` modules write the messages and read them back.
+//! local mode. The `state` and `dedup` modules write the messages and read them back. The engine
+//! prepares the logs and trims those of state, and `dedup` trims its own. A replay has its own
+//! changelog, in files.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -2,7 +2,9 @@
 //!
 //! The partition task sends a [`Rejection`] to the dead letter sink of the spout's connector. That
 //! sink writes the original message with the `rainband.*` headers that are defined here. The
-//! headers are a stored format, which the `dead-letters` and `replay` commands read.
+//! headers are a stored format, which the `dead-letters` and `replay` commands read. In a topology
+//! that masks or drops fields, the value may be redacted. A message that is too large for the topic
+//! is left out, and only the headers that point to it are stored.
 
 use std::sync::Arc;
 

@@ -3,7 +3,8 @@
 //! The engine passes a feed to [`Source::read`](super::source::Source::read). The source waits for
 //! [`Feed::room`], and calls [`Feed::admit`] with what it has fetched. The feed copies those
 //! messages into a block, charges the block to the partition's memory, and delivers it to the
-//! partition task.
+//! partition task. The commands read through feeds too (`ops::scan`), with no partition task.
+//! Blocks come in offset order, and no offset is delivered twice by one feed.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ use crate::tuple::memory::FeedControl;
 use crate::tuple::message::{RawMessage, copy_messages};
 use crate::tuple::write_clock::WriteClock;
 
-/// How many forwarded messages are examined for one block. No more than this fit into a block.
+/// How many forwarded messages, which are those of a repartition's topic, are examined for one
+/// block. No more than this fit into a block.
 const MAX_FORWARDED: usize = 2048;
 
 /// Returns what a message of `size` bytes is charged: its own bytes, one encoded copy, and the

@@ -1,4 +1,5 @@
-//! The internal topic through which a repartition sends tuples to other workers.
+//! The internal topic through which a repartition sends tuples to the worker that reads their key's
+//! partition, which may be the sender itself.
 //!
 //! The Kafka connector and local mode implement [`RepartitionLog`]. The partition task sends
 //! through it, and the topic is read back like any other. The `repartition` module defines the

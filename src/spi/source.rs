@@ -2,7 +2,8 @@
 //!
 //! A [`Connector`] holds a spout's settings. Connecting it returns a [`Connection`], whose
 //! [`Source`] reads partitions, commits offsets and takes part in a consumer group. The model is
-//! Kafka's. Users' spouts, local mode and replays implement the same traits.
+//! Kafka's. The adapter for users' spouts and local mode implement the same traits, and a replay
+//! implements `Source`. The commands in `ops` call them too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -231,7 +232,8 @@ pub(crate) struct PlanStatus {
     pub reason: String,
     /// The partitions that have a worker to themselves, as `TOPIC:PARTITION`.
     pub isolated: Vec<String>,
-    /// How many of the plan's slots the worker holds.
+    /// How many of the plan's slots the worker holds. The plan maps each partition to a slot, and
+    /// the consumer group assigns the slots to workers.
     pub slots: usize,
 }
 

@@ -1,9 +1,12 @@
 //! The traits of a sink with two-phase commit, whose output becomes visible exactly once. The
 //! engine's topic coordinator calls them, and the lake implements them for the file sink.
 //!
-//! Such a sink keeps a **commit log** for each topic (the lake's is its ledger). One entry of that
-//! log commits staged output together with the offsets that it came from, so the log, and not the
-//! consumer group, decides where a partition resumes. For each topic the engine goes through:
+//! A record is *settled* once no retry can change it and its changes to state are durable. To
+//! *fence* a writer is to make its later commits fail.
+//!
+//! A two-phase sink keeps a **commit log** for each topic (the lake's is its ledger). One entry of
+//! that log commits staged output together with the offsets that it came from, so the log, and not
+//! the consumer group, decides where a partition resumes. For each topic the engine goes through:
 //!
 //! 1. **Open.** [`TwoPhaseSink::open_topic`] reads the commit log, and returns a [`SinkCommitter`].
 //! 2. **Claim.** [`SinkCommitter::claim`] fences the earlier writers of the worker's partitions.
@@ -46,8 +49,9 @@ pub(crate) trait TwoPhaseConnector: Send {
 /// All two-phase sinks of one worker. They share one commit log for each topic.
 #[async_trait]
 pub(crate) trait TwoPhaseSink: Send + Sync {
-    /// The shortest time that a sink's settings allow between staging a record and committing it.
-    /// `None` if there is only a commit log, as in a replay into other kinds of sinks.
+    /// How long a staged record may wait for its commit. If the sinks' settings differ, this is the
+    /// shortest of their limits. `None` if there is only a commit log, as in a replay into other
+    /// kinds of sinks.
     fn commit_interval(&self) -> Option<Duration>;
 
     /// Reads a topic's commit log to its end, in order to write to it.

@@ -1,4 +1,5 @@
-//! [`StatefulBolt`], the trait that users implement for a bolt with keyed state.
+//! `StatefulBolt`, the trait that users and some built-in bolts implement for a bolt with keyed
+//! state.
 //!
 //! `topology::stateful` wraps each implementation, and calls it with the [`State`] of one
 //! partition.

@@ -1,6 +1,6 @@
 //! Buffers a bolt's encoded state changes until the partition task writes them to the changelog.
-//! Changes are grouped by root, which is the source message that caused them, because a write must
-//! contain all of a message's changes or none.
+//! Changes are grouped by root, which is the source message or the tick that caused them, because a
+//! write must contain all of a message's changes or none.
 
 use std::collections::VecDeque;
 
@@ -22,7 +22,8 @@ impl UnwrittenChanges {
         }
     }
 
-    /// Removes and returns the changes of the roots below `end`.
+    /// Removes and returns the changes of the roots below `end`. `end` is a root's number within
+    /// the partition task, not an offset.
     pub fn take_before(&mut self, end: u64) -> Vec<u8> {
         let count = self.roots.partition_point(|&(root, _)| root < end);
         let length: usize = self.roots.drain(..count).map(|(_, length)| length).sum();

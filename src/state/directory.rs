@@ -1,7 +1,8 @@
 //! Manages `worker.state_dir`, where stateful bolts and dedup cache what outgrows their memory.
 //!
 //! Each cache has a folder `NAME/SLOT` in the directory. Workers on one host share the directory,
-//! so a worker takes the first slot whose lock file is free.
+//! so a worker takes the first slot whose lock file is free. A slot is just a number, from 0. The
+//! folders are only caches of the changelogs, so losing them loses no data.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -23,7 +24,8 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 pub(crate) enum StateDir {
     /// The configured path.
     At(PathBuf),
-    /// A temporary directory, for local mode and tests, which must leave nothing behind.
+    /// A temporary directory, for local mode and tests, which must leave nothing behind, and for a
+    /// worker with no `state_dir` and no writable home folder.
     Temporary(Mutex<Option<Arc<TempDir>>>),
 }
 

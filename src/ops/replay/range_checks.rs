@@ -1,6 +1,7 @@
-//! The safety checks of a range replay. Each refuses a request that would duplicate records in
-//! files, or replace rows with older or different ones. `range` and `range_plan` call them before
-//! anything is written.
+//! The safety checks of a range replay, which runs a range of offsets or of time through the
+//! topology again. Each refuses a request that would duplicate records in files, or replace rows
+//! with older or different ones. `range` calls `check_sinks` and `refuse_live` on every run.
+//! `range_plan` calls the other two before it stores a new plan, so a resumed replay skips those.
 
 use std::collections::BTreeSet;
 
@@ -45,6 +46,7 @@ pub(super) fn check_sinks(
                 sink.name
             )));
         }
+        // `true` is `may_have_key`: the records are not read yet, so any of them may have a key.
         if let Some(why) = replaces_newer_rows(sink, true).filter(|_| !range.overwrites) {
             return Err(Error::fatal(format!("{why}, or name other sinks with --sink")));
         }
@@ -60,8 +62,9 @@ pub(super) fn check_sinks(
     Ok(())
 }
 
-/// Refuses a replay into rows after a dedup if the first decisions cannot be known. Without a
-/// ledger, dedup repeats its decisions only if it sees all records again.
+/// Refuses a replay into a sink that follows a dedup and is not a file sink, if it is unknown which
+/// records that dedup dropped in the first run. `--dedup-anew` overrides this. Without a ledger,
+/// dedup repeats its decisions only if it sees all records again.
 pub(super) fn refuse_unknown_decisions(
     admin: &AdminContext,
     bounds: &TopicBounds,
@@ -87,8 +90,8 @@ pub(super) fn refuse_unknown_decisions(
     }
 }
 
-/// Refuses a plan that overlaps an earlier replay into the same URL, which would then hold some
-/// records twice.
+/// Refuses a plan that overlaps an earlier replay into the same URL and the same file sink, whose
+/// files would then hold some records twice.
 pub(super) async fn refuse_overlap(
     admin: &AdminContext,
     store: &dyn Store,

@@ -1,5 +1,6 @@
 //! Turns the request for a range replay into a stored plan, or finds the plan that an earlier run
-//! of the same request stored. `range` calls this for each topic.
+//! of the same request stored. `range` calls this for each topic. A plan fixes the offsets to
+//! replay, so a resumed run reads the same records even if the topic has grown.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use crate::stores::Store;
 use crate::tracking::Offsets;
 
 /// Returns the name and the plan of the replay. The name is a hash of the request, so repeating a
-/// command finds the stored plan and resumes it.
+/// command finds the stored plan and resumes it. A finished replay that writes no files gets a new
+/// plan instead. A plan without offsets is returned but not stored.
 pub(super) async fn find_or_make_plan(
     admin: &AdminContext,
     topic: &str,

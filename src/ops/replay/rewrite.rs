@@ -1,9 +1,11 @@
 //! Prepares a range replay into a sink in which the highest write timestamp wins, such as
-//! Cassandra.
+//! Cassandra. `range` calls this before it runs the replay. With `--overwrite` the plan has no
+//! shift, and nothing happens here.
 //!
-//! The replayed rows get slightly higher timestamps than they first had, so that they replace the
-//! old rows. They must not replace what the records just after the range wrote. So those records
-//! are run first, only to note which cells they set. [`Rewrite`] has the details.
+//! The replayed rows get timestamps that are a few microseconds higher than they first had (the
+//! plan's `shift`), so that they replace the old rows. They must not replace what the records just
+//! after the range wrote. So those records are run first, only to note which cells (columns of a
+//! row) they set. [`Rewrite`] has the details.
 
 use std::sync::Arc;
 

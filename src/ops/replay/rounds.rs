@@ -1,6 +1,9 @@
 //! Splits a topic's open dead letters into rounds that fit in memory, and runs each round as a
 //! replay with its own plan and ledger. A dead letter is open until a replay or a dismissal closes
-//! its reject. `dead_letters` calls this for each topic.
+//! its reject. `replay::dead_letters` calls this for each topic.
+//!
+//! A round's plan is stored before the round runs, so that a later command can finish an
+//! interrupted round through `run_round`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,7 +41,8 @@ pub(super) struct RoundRunner<'a> {
     rejects: TopicRejects,
     /// The records that cannot be replayed, by reason.
     refused: BTreeMap<String, BTreeSet<PartitionOffset>>,
-    /// The corrections that have matched no open dead letter so far.
+    /// The corrections, which are the edited records from `--from`, that have matched no open dead
+    /// letter so far.
     unmatched: &'a mut BTreeSet<(String, PartitionOffset)>,
     next: PendingRound,
 }

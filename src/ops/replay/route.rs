@@ -1,7 +1,7 @@
 //! Decides which components each record of a replay goes to. A record of a range replay or of a
 //! lost file goes to the plan's sinks, and a dead letter goes only down the branches that it
-//! missed. `run` gives the routing to the engine, which also asks it for dedup's first decisions
-//! and for the timestamps of rows.
+//! missed. `run` gives the routing to the engine, which also asks it whether a dedup passed a
+//! record in the original run, and at which timestamp to write a row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -92,6 +92,8 @@ impl ReplayHooks for ReplayRouting {
     /// A rejected record goes towards the component that rejected it, and onwards from there. It
     /// skips the other branches, which got it the first time.
     fn routes(&self, from: NodeId, to: NodeId, partition_offset: PartitionOffset) -> bool {
+        // Only the plan of a round of dead letters has rejects. Any other plan takes every branch
+        // that leads to one of its sinks.
         let is_missed = || {
             self.rejecters(partition_offset)
                 .any(|rejecter| self.feeds(to, rejecter) || self.feeds(rejecter, from))

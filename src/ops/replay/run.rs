@@ -1,6 +1,7 @@
-//! Runs one replay plan to its end. Every kind of replay comes here. It turns the topology into a
-//! worker whose source delivers the plan's records, whose routing follows the plan, and whose
-//! ledger and changelog are separate from the live ones.
+//! Runs one replay plan to its end. `range`, `lost_file`, `rounds` (dead letters) and `rewrite` (a
+//! dry run) each build a `ReplayRun`. It turns the topology into a worker whose source delivers the
+//! plan's records, whose routing follows the plan, and whose ledger and changelog are separate from
+//! the live ones. Its new dead letters go to the live dead letter sink, except in a dry run.
 
 use std::sync::Arc;
 

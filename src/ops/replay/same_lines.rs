@@ -1,9 +1,10 @@
 //! Checks that a rebuilt file has the same lines as the lost one, of which only the ledger's
-//! checksum is left.
+//! checksum is left. `lost_file` accepts a replacement only if this check passes. For Parquet and
+//! Avro, the offsets and the sum of the rows' hashes are compared, and the file is not read.
 //!
-//! Partitions may interleave differently in the new file. So each new line is added to the CRC-32
-//! of the run of offsets that held it in the lost file. Combined in the lost file's order, those
-//! checksums must equal the lost file's.
+//! For JSON lines, the order matters to the checksum, and partitions may interleave differently in
+//! the new file. So each new line is added to the CRC-32 of the run of offsets that held it in the
+//! lost file. Combined in the lost file's order, those checksums must equal the lost file's.
 
 use std::collections::{BTreeMap, VecDeque};
 

@@ -1,6 +1,7 @@
-//! The source of a replay worker. It delivers only the records of a plan, with the write timestamps
-//! that they first had, from the live topic or from dead letters. It assigns all partitions to its
-//! one worker, and keeps its offsets in the replay's folder instead of in Kafka.
+//! The source of a replay worker, which `run` puts in place of each live source. It delivers only
+//! the records of a plan, with the write timestamps that they first had, from the live topic or
+//! from dead letters. It assigns all partitions to its one worker, and keeps its offsets in the
+//! replay's folder instead of in Kafka.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -215,7 +216,7 @@ impl Source for ReplaySource {
 struct TimedMessage<'a> {
     message: &'a Message,
     write_timestamp: i64,
-    /// Whether the message's Kafka timestamp counted.
+    /// Whether the message's Kafka timestamp may be used as its record time.
     is_valid: bool,
 }
 
@@ -269,9 +270,9 @@ impl RawMessage for &ParsedDeadLetter {
             .for_each(|(name, value)| visit(name.as_bytes(), value.as_deref()));
     }
 
-    /// A dead letter does not record whether its Kafka timestamp counted. A timestamp that was too
-    /// far ahead of the clock is equally far ahead of the write timestamp, and is recognized by
-    /// that.
+    /// A dead letter does not record whether its Kafka timestamp was usable as its record time. A
+    /// timestamp that was too far ahead of the clock is equally far ahead of the write timestamp,
+    /// and is recognized by that.
     fn original_timing(&self) -> Option<(i64, bool)> {
         let is_valid = self
             .message

@@ -1,6 +1,7 @@
 //! `seek --from-connect-dir`: finds where the files of Kafka Connect's HDFS sink end, so that a
 //! topology can take over from it. Connect keeps its offsets in the file names,
-//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and its uncommitted files under `+tmp`.
+//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and its uncommitted files under `+tmp`. `plan` calls
+//! this, and Connect's files are only listed, never read or changed.
 
 use std::collections::BTreeMap;
 

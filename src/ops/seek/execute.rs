@@ -1,5 +1,8 @@
 //! Stores the offsets of a planned seek, with the write timestamps from which the partitions
-//! continue.
+//! continue. `seek` calls this for each topic, only with `--execute`.
+//!
+//! With a ledger, workers may keep running, because the seek entry fences them. Without a ledger,
+//! `plan` has already checked that the consumer group has no members.
 
 use std::collections::BTreeMap;
 
@@ -103,7 +106,9 @@ async fn commit_to_group(
 
 /// Returns the write timestamp to continue from, for each partition whose checkpoint the seek
 /// empties. Rows that are written again must replace the old rows, and later rows must replace
-/// those in turn. So a seek back adds a shift that is higher than any used before.
+/// those in turn. So a seek back adds a shift: a number of microseconds that is higher than any
+/// used before. The result is empty for a custom spout, and if no sink orders its writes by
+/// timestamp.
 async fn write_timestamps(
     admin: &AdminContext,
     seek: &TopicSeek,

@@ -1,5 +1,7 @@
 //! The `seek` command, which moves committed offsets: in the ledger if the topology has one, and
-//! otherwise in the consumer group.
+//! otherwise in the consumer group. Only a topology with a file sink has a ledger. The command line
+//! and `adopt` call `seek`. All topics are planned before any is changed, but they are then changed
+//! one by one, not atomically.
 //!
 //! - `plan` resolves the target to offsets, and checks them. A preview ends there.
 //! - `execute` stores the new offsets.
@@ -77,8 +79,9 @@ struct TopicSeek {
     bounds: TopicBounds,
     identity: TopicIdentity,
     ledger: Option<Ledger>,
-    /// Stored offsets that are ahead of the ledger, because they were committed before the topology
-    /// had this ledger.
+    /// The consumer group's offsets that are ahead of the ledger, because they were committed while
+    /// the topology had no ledger. `execute` adopts them, which means that it copies them into the
+    /// ledger, before it appends the seek.
     unadopted: BTreeMap<i32, Position>,
     /// The committed offset and checkpoint of each partition when the seek was planned.
     before: BTreeMap<i32, Position>,

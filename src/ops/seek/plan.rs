@@ -1,5 +1,9 @@
 //! Plans the seek of one topic: reads its committed offsets, resolves the target to an offset for
-//! each partition, and refuses a seek that cannot work. Nothing is written here.
+//! each partition, and refuses a seek that cannot work. `seek` calls this for a preview too, so
+//! nothing is written here. `execute` stores the result.
+//!
+//! The *stored* offsets are those in the consumer group, or their backup. A topology with a file
+//! sink also has offsets in its ledger, and normally resumes from those.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +32,9 @@ pub(super) async fn plan(
         job_log.check(&admin.topology, &admin.options)?;
     }
     let ledger_state = ledger.as_ref().map(Ledger::state);
-    // The stored offsets of a deleted topic are meaningless, even if its ledger has lost entries.
+    // If the topic was deleted and created again, the stored offsets belong to the old topic. They
+    // are discarded here, so that the check below cannot refuse the seek because the ledger lacks
+    // them.
     let stored = match stored.identity() {
         Some(known) if ledger_state.is_some() && !known.matches(&bounds.id) => {
             StoredOffsets::default()
@@ -36,10 +42,15 @@ pub(super) async fn plan(
         _ => stored,
     };
     if let Some(ledger_state) = ledger_state {
+        // Fails if a stored offset is ahead of the ledger although it was committed with a ledger.
+        // `false` is `allows_new_url`: an offset that was committed with a ledger at another URL
+        // fails too.
         stored.check_known_to(ledger_state, &topic, admin.home(), false)?;
     }
 
-    // The current offsets are the ledger's, except where the stored offsets are ahead of it.
+    // The current offsets are the ledger's, except where the stored offsets are ahead of it. After
+    // the check above, such offsets were committed while the topology had no ledger. They are
+    // `unadopted` until `execute` copies them into the ledger with an adopt entry.
     let unadopted =
         ledger_state.map(|ledger_state| stored.ahead_of(ledger_state)).unwrap_or_default();
     let (known, mut before) = match ledger_state {
@@ -93,6 +104,7 @@ async fn check_no_worker_runs(
     request: &SeekRequest,
     report: &mut SeekReport,
 ) -> Result<()> {
+    // `None` means the topology's own consumer group.
     let members = admin.source(topic)?.members(None).await?;
     if members > 0 {
         let busy = format!(

@@ -1,6 +1,7 @@
 //! Builds the events of a trace, one for each time that the record was handled. They come from the
 //! entries of the live ledger and from the rounds of dead letters, and get their errors from the
-//! dead letters themselves.
+//! dead letters themselves. A round is one replay or one dismissal of dead letters. Only `trace`
+//! calls this, and nothing is written.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,8 @@
 //! The `trace` command, which reports what happened to one record: which files, sinks and dead
 //! letters it went to, or why it went nowhere. Without a file sink there is no ledger, so a trace
-//! shows only whether the record is committed or rejected. The command writes nothing. This file
-//! reads the ledger and follows the record across repartitions.
+//! shows only whether the record is committed or rejected. The command line and the web UI call
+//! `trace`, which writes nothing. This file reads the ledger and follows the record across
+//! repartitions.
 //!
 //! - `report` has the types of the result.
 //! - `events` turns ledger entries, replays and dead letters into the events of the result.

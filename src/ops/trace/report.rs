@@ -1,4 +1,5 @@
-//! The result of `trace`. The command line and the UI show it, and `--json` prints it as it is.
+//! The result of `trace`. The command line and the UI show it, and `--json` prints it as it is. The
+//! serialized names of these fields are therefore seen by users.
 
 use serde::Serialize;
 

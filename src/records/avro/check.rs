@@ -1,5 +1,7 @@
-//! Validates Avro bytes from outside, once, when a record is created. The other modules and the
-//! file encoders rely on it: bytes that pass can be decoded, and written to any file.
+//! Validates Avro bytes against their schema. `writer_schema` calls this once for each message, and
+//! `default` for each default that it encodes. The other modules and the file encoders rely on it:
+//! bytes that pass can be decoded, within fixed limits on depth, items and digits. Records that
+//! `Shape` derives from valid records are not checked again.
 
 use bigdecimal::num_bigint::BigInt;
 

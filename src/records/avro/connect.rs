@@ -1,6 +1,7 @@
 //! The dates and times that Kafka Connect and Debezium declare with the property `connect.name` and
-//! no logical type. The schema parser turns them into [`Type::Connect`], so that sinks can store
-//! them as times.
+//! no logical type. The schema parser turns them into [`Type::Connect`], so that Parquet files can
+//! store them as times, and so that their unit is known when a field is read as a time. In a
+//! record's JSON they stay numbers.
 
 use super::schema::{Schema, Type, Unit};
 

@@ -1,6 +1,6 @@
 //! A serde deserializer over Avro bytes, behind [`Avro::read`](super::Avro::read). The Rust type
-//! decides how a scalar is presented: a timestamp is text for a `String` or a time type, and its
-//! count for an `i64`.
+//! decides how a scalar is presented: a timestamp is text for a `String` or a time type, and the
+//! stored number of units since 1970 for an `i64`.
 
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};

@@ -1,6 +1,7 @@
 //! Drops, renames and masks the fields of Avro records, for the `Shape` bolt. A change has two
 //! halves that must agree: [`Edit::schema`] derives the new schema, once for each input schema, and
-//! [`Edit::apply`] rewrites the bytes of each record.
+//! [`Edit::apply`] rewrites the bytes of each record. `lake::table::ddl` uses the first half alone,
+//! to leave out a column that a folder provides.
 
 use std::sync::Arc;
 

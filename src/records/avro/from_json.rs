@@ -1,6 +1,7 @@
-//! Encodes a JSON record as Avro of a given schema. A file sink with a `schema` setting uses it for
-//! each row of a Parquet or Avro file. This module handles records, arrays, maps and unions, and
-//! `json_scalar` the other types.
+//! Encodes a JSON record as Avro of a given schema. A file sink with a `schema` setting uses it to
+//! make the rows of its Parquet or Avro files. This module handles records, arrays, maps and
+//! unions, and `json_scalar` the other types. After an error the output may end in a partial
+//! record, which the caller must discard.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};

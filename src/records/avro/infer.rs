@@ -1,5 +1,6 @@
-//! Proposes an Avro schema from a sample of JSON records, for the commands that suggest a schema or
-//! a table. Every field is nullable, since a sample cannot prove that a field is always present.
+//! Proposes an Avro schema from a sample of JSON records, for `lake::table`, which serves the
+//! commands that suggest a schema or a table. Every field is nullable, since a sample cannot prove
+//! that a field is always present.
 
 use std::collections::BTreeSet;
 

@@ -1,6 +1,7 @@
 //! Encodes one JSON value as an Avro scalar of a given type, for `from_json` and for the fields
 //! that `[shape]` adds. A value is refused if it would overflow, or if a whole number or a decimal
-//! would lose a digit.
+//! would lose a digit. A fraction is rounded to the nearest `float` or `double`, and a time is
+//! rounded down to its type's unit.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 

@@ -1,6 +1,6 @@
-//! Finds the type at a field path in a schema, by the same rule that finds a field in a record. It
-//! serves to check the paths in the settings against a schema, and to learn the unit of a time
-//! field.
+//! Finds the type at a field path in a schema, by the rule in `json::names` that finds a field in a
+//! record. Unlike there, the path may leave out the index of an array. It serves to check the paths
+//! in the settings against a schema, and to learn the unit of a time field.
 
 use super::schema::{Id, Schema, Type};
 use crate::records::json::names;
@@ -47,7 +47,8 @@ impl Schema {
         }
     }
 
-    /// Returns the dotted paths of the schema's fields.
+    /// Returns the dotted paths of the schema's fields, up to `MAX_DEPTH` levels and `MAX_PATHS`
+    /// paths.
     pub fn paths(&self) -> Vec<String> {
         let mut paths = Vec::new();
         self.list_paths(self.root, "", MAX_DEPTH, &mut paths);

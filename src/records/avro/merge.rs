@@ -1,6 +1,7 @@
 //! Merges two versions of a schema into one that can hold the records of both, so that they can
-//! share a file or a table. The result is only a proposal: a [`Translation`](super::Translation)
-//! decides whether a version really fits it.
+//! share a file or a table. `lake::encoders::rows::file_schema` and `lake::table` call this. The
+//! result is only a proposal: a [`Translation`](super::Translation) decides whether a version
+//! really fits it.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,8 @@ use super::translate::{Absent, counterpart};
 
 impl Schema {
     /// Returns the merged schema, or `None` if a field has changed to a type that is not simply
-    /// wider.
+    /// wider, if a record has another name, or if two field names differ only in letter case.
+    /// `absent` says what fills a field that only one version has.
     pub fn merge(&self, other: &Self, absent: Absent) -> Option<Self> {
         let mut merger =
             Merger { sides: [self, other], absent, types: Vec::new(), done: BTreeMap::new() };

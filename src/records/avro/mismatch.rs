@@ -1,5 +1,6 @@
 //! The error for a value that does not fit its schema. It collects the path of the field as it is
-//! passed up, and prints as "the field `user.id` is missing".
+//! passed up, and prints as "the field `user.id` is missing". The Avro modules and the file
+//! encoders return it, and the caller decides whether it rejects the record.
 
 use std::fmt::{self, Display};
 

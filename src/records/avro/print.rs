@@ -1,5 +1,7 @@
 //! Prints a schema as JSON in one fixed spelling, for file headers and fingerprints. A fingerprint
-//! is the hash of this text and is stored, so the output must never change.
+//! is the hash of this text and is stored, so the output must never change. `Schema::new` is the
+//! only caller. A schema that keeps the text it was parsed from puts that text into file headers
+//! instead, but still has the fingerprint of the printed text.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;

@@ -1,5 +1,7 @@
 //! The public [`Avro`] record: validated bytes and their schema. A
-//! [`WriterSchema`](super::WriterSchema) creates it from a message.
+//! [`WriterSchema`](super::WriterSchema) creates it from a message, and the `Shape` bolt derives
+//! changed records from that. Whoever creates a record must make sure that its bytes fit its
+//! schema.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Removes masked or dropped values from an Avro record, for dead letters and `$value`. Unlike
 //! `edit`, it keeps the schema, so that the message can still be decoded with its schema id and
-//! replayed.
+//! replayed. The Avro input format calls this, as the `ValueCodec` of `fields::redaction`.
 
 use super::binary::{AvroReader, write_bytes, write_long};
 use super::mismatch::AvroResult;
@@ -10,7 +10,8 @@ use crate::records::json::{MASK, RedactionPaths, Treatment};
 
 impl Avro {
     /// Appends the record with a blank in place of each masked or dropped value: `***`, zero, or an
-    /// empty value.
+    /// empty value. A dropped entry of a map is left out, and the values at `paths.kept` stay as
+    /// they are.
     pub(crate) fn redact(&self, paths: &RedactionPaths<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
         let mut redactor = Redactor { schema: &self.schema, out };
         redactor.write(self.schema.root, paths, &mut AvroReader(&self.bytes))

@@ -1,6 +1,6 @@
 //! An Avro schema in memory. Its types are in one list and refer to one another by index, which
-//! allows recursive schemas. `parse` builds it, and the other modules here walk it together with a
-//! record's bytes.
+//! allows recursive schemas. `parse` builds it from JSON, `infer`, `merge` and `edit` derive new
+//! schemas, and the other modules here walk it together with a record's bytes.
 
 use std::collections::BTreeSet;
 use std::ops::Index;
@@ -24,8 +24,9 @@ pub(crate) struct Schema {
     pub root: Id,
     /// The schema's JSON, which refers to no other schema.
     pub text: String,
-    /// A hash of everything that affects values, and so not of documentation. The ledger's
-    /// checksums of rows include it.
+    /// A hash of everything that affects values, and so not of documentation. It is the hash of
+    /// what `print` returns, which `text` may differ from. The ledger's checksums of rows include
+    /// it.
     pub fingerprint: u64,
 }
 

@@ -1,6 +1,7 @@
-//! Writes Avro as plain JSON, for the view through which sinks and keys read a record. This differs
-//! from Avro's own JSON encoding: a union is written as its value alone, and a logical type as
-//! text, such as `"2031-03-09"` for a date.
+//! Writes Avro as plain JSON, for the view through which sinks and keys read a record, and for the
+//! file encoders that store a row or a column as JSON. This differs from Avro's own JSON encoding:
+//! a union is written as its value alone, and a logical type as text, such as `"2031-03-09"` for a
+//! date.
 
 use std::io::Write;
 

@@ -1,6 +1,6 @@
 //! Decodes scalar Avro values, which are all but records, arrays, maps and unions, and prints them
-//! as text. The conversions to JSON, to users' types and to Parquet columns all read scalars
-//! through it.
+//! as text. The conversions to JSON, to users' types and to Parquet columns use it, and so does
+//! `check`.
 
 use std::fmt::{self, Display};
 

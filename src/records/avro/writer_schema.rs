@@ -1,6 +1,8 @@
 //! Turns the bytes of a message into an [`Avro`] record, given the schema that they were written
 //! with. The Avro input format gets that schema from the settings or a registry. Since a record's
-//! root must be a record type, other top-level types are wrapped, and a top-level union is split.
+//! root must be a record type, any other top-level type is wrapped as `{"value": ...}`, and each
+//! branch of a top-level union becomes a schema of its own. Each record is validated here, so that
+//! its readers need not check it again.
 
 use std::sync::Arc;
 

@@ -1,6 +1,10 @@
 //! Prepares records, messages and errors for display, by removing their [masked or dropped
-//! values](super::hidden_paths). Samples in the UI, listings of dead letters and logged errors use
-//! it.
+//! values](super::hidden_paths). Samples in the UI, the commands on dead letters, and the errors of
+//! failed records use it.
+//!
+//! A record or a value that cannot be parsed is not shown at all. Errors and keys are free text, in
+//! which `scrub` replaces only the hidden values that it recognizes. If the topology hides nothing,
+//! everything is returned unchanged.
 
 use bytes::Bytes;
 
@@ -72,9 +76,9 @@ impl FieldRules {
     /// Returns the text of an error about a message, without that message's hidden values.
     pub fn scrub_error(&self, error: &str, topic: &str, message: &OwnedMessage) -> String {
         let mut texts = self.hidden_in_message(topic, message, &self.hidden_paths());
-        // Built-in steps quote no hidden field, but may quote the key or a header. So only the
-        // hidden values that occur in those are removed. Removing all would garble errors, since a
-        // dropped envelope may hold the names of fields and types.
+        // In a TOML topology all steps are built in. They quote no hidden field, but may quote the
+        // key or a header. So only the hidden values that occur in those are removed. Removing all
+        // would garble errors, since a dropped envelope may hold the names of fields and types.
         if self.has_only_builtin_steps() {
             let quotable = self.key_and_header_texts(topic, message);
             texts.retain(|text| quotable.iter().any(|part| part.contains(text)));

@@ -2,7 +2,9 @@
 //! this module and its users, a masked or dropped value is called hidden.
 //!
 //! `Shape` and the setup of a TOML topology register the paths. `display` and `redaction` use them
-//! to keep hidden values out of errors, samples and dead letters.
+//! to keep hidden values out of errors, samples, `$value` and dead letters. A dead letter still
+//! keeps the hidden values that a step reads, because a replay needs them. In a Rust topology the
+//! whole record counts as read, so its dead letters keep all values.
 
 use std::collections::BTreeSet;
 

@@ -1,6 +1,8 @@
 //! Reads the parts of a message that are not fields of its record: the key, the headers and the
-//! whole value. Sinks use it for paths such as `$key`, and expressions for `message.key`. The main
-//! job is to decide whether such bytes are text, Avro or other binary data.
+//! whole value. Sinks and folder templates use it for paths such as `$key`, expressions for
+//! `message.key`, and the Cassandra sink for the keys of tombstones. The main job is to decide
+//! whether such bytes are text, Avro or other binary data. Masked and dropped values are removed
+//! from `$value` here, but not from the key or the headers.
 
 use super::FieldRules;
 use crate::base::{Error, ErrorKind, Result};

@@ -2,6 +2,10 @@
 //! stored, either as a dead letter or through the path `$value`. The value keeps its format, so
 //! that a replay can parse it again. JSON and text are handled here, and other formats by their
 //! [`ValueCodec`].
+//!
+//! `$value` loses all hidden values, or else the record is rejected. A dead letter keeps those that
+//! a replay needs, and its key and headers, and is marked if any hidden value may remain. The
+//! partition task skips this module with `dead_letters.originals`, and behind a repartition.
 
 use bytes::Bytes;
 

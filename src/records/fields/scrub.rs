@@ -1,5 +1,7 @@
 //! Replaces given values within free text, such as an error or a key. `display` and `redaction` use
-//! it where a masked or dropped value may be repeated outside its field.
+//! it where a masked or dropped value may be repeated outside its field. This is a best effort: a
+//! value is not found if it is under three bytes long or is spelt differently, for example with
+//! escapes.
 
 use crate::records::json::MASK;
 

@@ -1,6 +1,7 @@
 //! Drops, renames and masks the members of JSON objects, for the `Shape` bolt. Values that no
 //! change reaches are copied as they are. The editing of Avro records uses [`FieldChange::effects`]
-//! too, so both formats follow the same rules.
+//! too, so both formats follow the same rules. A mask or a drop reaches every spelling of its path,
+//! and returns an error if a value on that path cannot be read.
 
 use super::field::{JsonField, JsonMember};
 use super::names::{self, Case};

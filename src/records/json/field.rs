@@ -1,6 +1,7 @@
 //! A JSON value as borrowed text, which is split into members or elements only on demand. Field
 //! paths, sinks and conversions walk through records with it. Objects are split by [`skim`], or by
-//! serde_json where `skim` declines.
+//! serde_json where `skim` declines. Creating a `JsonField` directly checks nothing, so the text
+//! must be known to be valid JSON.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

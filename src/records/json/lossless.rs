@@ -1,6 +1,7 @@
 //! Serializes users' types to JSON without losing NaN and infinity. JSON has neither, and
 //! `serde_json` writes them as null. [`Lossless`] writes the strings `"NaN"`, `"Infinity"` and
-//! `"-Infinity"`, which Cassandra and Spark read as those numbers. Views and keys use it.
+//! `"-Infinity"`, which Cassandra and Spark read as those numbers. Views, keys and the results of
+//! expressions use it.
 
 use serde::ser::{self, Serialize, Serializer};
 

@@ -2,8 +2,9 @@
 //! a flat dotted name, then another letter case. So `user.id` finds `{"user":{"id":1}}`,
 //! `{"user.id":1}` and `{"User":{"ID":1}}`.
 //!
-//! JSON records, Avro schemas, masks and time formats all use this rule. The module also finds
-//! similar names, for "did you mean" hints.
+//! Lookups in JSON records and Avro schemas take the first match in that order (`search`). Masks
+//! and drops must leave no copy of a value behind, so they apply to all matches, and to some more
+//! (`rest_covered`). The module also finds similar names, for "did you mean" hints.
 
 /// Whether a comparison of names requires the same letter case.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,12 +54,17 @@ pub(crate) fn is_within(path: &[String], outer: &[String]) -> bool {
 
 /// How a member's name, which may have dots, matches a path.
 enum Overlap<'p> {
-    /// The name matches the start of the path. The variant holds the rest of the path.
+    /// The name matches the start of the path, or all of it. The variant holds the rest of the
+    /// path: the name `user` leaves `id` of the path `user.id`.
     Start(&'p [String]),
-    /// The name is longer than the path, as `user.id` is for the path `user`.
+    /// The path ends before the name does, so the member is a flattened part of the field that the
+    /// path names. For example, the member `"user.id"` lies below the path `user`. A lookup of
+    /// `user` does not find such a member, but a mask of `user` covers it.
     Below,
 }
 
+/// Compares a member's name with `path`, one dotted part at a time. Returns `None` if a part
+/// differs.
 fn overlap<'p>(mut name: &str, path: &'p [String], case: Case) -> Option<Overlap<'p>> {
     for (index, part) in path.iter().enumerate() {
         name = case.strip_prefix(name, part)?;
@@ -79,8 +85,12 @@ pub(crate) fn rest_after<'p>(name: &str, path: &'p [String], case: Case) -> Opti
     }
 }
 
-/// Like [`rest_after`], for a mask or a drop, which must cover every spelling. The path `user` also
-/// covers the flat member `user.id`, and `items.pin` covers `items.0.pin`.
+/// Returns what a mask or a drop of `path` does to the member `name`. `None` means that the member
+/// is unaffected. An empty path means that the whole member is masked or dropped. Any other path is
+/// what to mask or drop within the member.
+///
+/// This matches more than `rest_after` does. Letter case is always ignored, the path `user` covers
+/// the flat member `user.id`, and the path `items.pin` covers the flat member `items.0.pin`.
 pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [String]> {
     let without_indexes = || {
         let parts = name.contains('.').then(|| name.split('.').filter(|part| !is_index(part)))?;

@@ -1,5 +1,5 @@
 //! Parses the text of numbers for sinks, Avro and expressions. Each function returns `None` if the
-//! number does not fit its type, and never wraps or truncates it.
+//! number does not fit its type, and never wraps or truncates it. Only `float` rounds.
 
 use std::fmt::Display;
 use std::str::FromStr;

@@ -118,7 +118,7 @@ impl FieldPath {
         }
     }
 
-    /// Makes the path and its clones record whether they match a record.
+    /// Makes the path, and the clones made from it afterwards, record whether they match a record.
     pub(crate) fn with_usage(self, setting: &str) -> Self {
         Self { usage: Some(Arc::new(PathUsage::new(setting))), ..self }
     }

@@ -1,5 +1,6 @@
-//! The public [`Json`] record: text that has been validated as one JSON object. The JSON input
-//! format creates it, and sinks and bolts read it through a [`View`].
+//! The public [`Json`] record: text that has been validated as one JSON object. The JSON and text
+//! input formats, the `Shape` bolt and users' code create it, always through `parse_finding`, and
+//! sinks and bolts read it through a [`View`].
 
 use std::ops::Range;
 

@@ -1,6 +1,7 @@
 //! Removes the values that `[shape]` masks or drops (the hidden values) from a record that has not
-//! passed `[shape]` yet. Errors, samples and dead letters need this, since they hold the original
-//! record. The redaction of Avro uses [`RedactionPaths`] too.
+//! passed `[shape]` yet. `fields::display` and `fields::redaction` call this for errors, samples,
+//! `$value` and dead letters, which hold the original record. Hidden values at the `kept` paths
+//! stay. Expressions and the redaction of Avro use `RedactionPaths` too.
 
 use super::change::{write_masked, write_name};
 use super::field::JsonField;
@@ -58,8 +59,9 @@ impl<'p> RedactionPaths<'p> {
         has_empty_path(&self.masked) || has_empty_path(&self.dropped)
     }
 
-    /// Returns the paths relative to the member `name`. The members of a hidden object count as
-    /// dropped, since their names can be data too.
+    /// Returns the paths relative to the member `name`. An empty path, which names the enclosing
+    /// value, applies to each member too. The members of a hidden object count as dropped, since
+    /// their names can be data too.
     pub fn enter(&self, name: &str) -> Self {
         let enter = |paths: &[&'p [String]]| {
             let rest = |path: &&'p [String]| {

@@ -1,6 +1,7 @@
 //! Records whether a field path from the settings has ever matched a record. A misspelt mask,
 //! folder field or column fails no record, so the worker reports such paths and suggests a similar
-//! name. `FieldRules` collects the reports.
+//! name. `FieldPath` records each lookup here, and `FieldRules` collects the reports. Nothing is
+//! stored, so "ever" means since this process started.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};

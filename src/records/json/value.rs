@@ -1,5 +1,6 @@
 //! The value that a field path finds: a field of the record, or a part of its message. Sinks and
-//! keys convert it to text or bytes, and errors quote it.
+//! keys convert it to text or bytes, and errors quote it. Despite the name `JsonValue`, only one of
+//! its variants holds JSON.
 
 use std::borrow::Cow;
 use std::fmt;

@@ -1,4 +1,6 @@
-//! The built-in topology that writes to Kafka what listeners receive. `topology listen` runs it.
+//! The built-in topology that writes to Kafka what listeners receive. `topology listen` runs it,
+//! and `ingest` returns it for a file that has listeners but no step and no sink. A listener is a
+//! built-in spout for HTTP requests, logs or uploaded files.
 //!
 //! Each `[[listen]]` section becomes one spout from the connector catalog and one Kafka sink.
 

@@ -1,5 +1,6 @@
-//! Reads the sinks of the [ingest](mod@super::ingest) topology. For each sink in the connector catalog,
-//! it reads the keys that all sinks share, and lets the catalog's entry build the sink from the rest.
+//! Reads the sinks of the [ingest](mod@super::ingest) topology. For each sink in the connector
+//! catalog, it reads the keys that all sinks share, and lets the catalog's entry build the sink.
+//! The entry sees the whole section except `when`. A file without any sink is refused.
 
 use super::steps::RecordSteps;
 use crate::base::Result;

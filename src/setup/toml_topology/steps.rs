@@ -1,5 +1,7 @@
 //! Reads the optional steps of the [ingest](mod@super::ingest) topology from their sections:
-//! `[expire]`, `[filter]`, `[dedup]` and `[shape]`. Their keys are declared in `bolts::keys`.
+//! `[expire]`, `[filter]`, `[dedup]` and `[shape]`. Their keys are declared in `bolts::keys`. This
+//! file only builds the steps, and `ingest` connects them. It also registers the fields that the
+//! steps read, so that dead letters keep those values even if `[shape]` masks or drops them.
 
 use std::time::Duration;
 

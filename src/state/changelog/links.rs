@@ -29,6 +29,7 @@ struct LinkedRun {
 impl MessageLinks {
     /// Records a message's predecessor. Messages must be added in offset order.
     pub fn add(&mut self, offset: i64, predecessor: Option<i64>) {
+        // `holds` is always true, except in tests that turn this rule off.
         let predecessor = match SafetyRule::Chain.holds() {
             true => predecessor,
             false => predecessor.and(self.runs.last().map(|run| *run.offsets.end())),

@@ -1,4 +1,6 @@
-//! The stored format of a changelog message: a header, followed by a part of one write.
+//! The stored format of a changelog message: a header, followed by a part of one write. A write is
+//! what `PartitionChangelog::write` appends in one call, and may take several messages. This is the
+//! changelog of bolts' state; dedup's key logs have another format.
 //!
 //! The header has the version, a byte of flags, the predecessor's offset (or -1), the source offset
 //! and the write timestamp. A write is a list of sections. Each section is a bolt's name and its

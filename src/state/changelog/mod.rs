@@ -1,5 +1,7 @@
-//! Writes a partition's state to its changelog, and loads it again. The partition task calls
-//! [`PartitionChangelog`], which stores messages through the connector's [`Changelog`].
+//! Writes a partition's state to its changelog, and loads it again. The topic's coordinator finds
+//! the state to resume from, and the partition task loads it and writes the changes.
+//! `engine::key_logs::imports` reads old dedup keys from it. All use `PartitionChangelog`, which
+//! stores messages through the connector's `Changelog`.
 //!
 //! - A **write** holds the changes that many source messages made. It is a list of **sections**,
 //!   each with a bolt's name and that bolt's changes. A large write is split over several
@@ -88,6 +90,7 @@ impl PartitionChangelog {
                 put_section(&mut content, &bolt, &changes);
                 while content.len() > self.part_size {
                     let part = content.split_to(self.part_size).freeze();
+                    // The last argument is `ends_write`, which only the final message sets.
                     chain = Some(self.append(position, chain, part, false).await?);
                 }
             }
@@ -144,7 +147,8 @@ impl PartitionChangelog {
     /// that its first offset is `earliest`. Returns that state's position and chain.
     ///
     /// The state is the first snapshot, unless the source has been trimmed past that snapshot's
-    /// offset.
+    /// offset. The coordinator falls back on this when a checkpoint's state is lost, and only if
+    /// the topology has no ledger.
     pub async fn find_first(&self, earliest: i64) -> Result<Option<(Position, WholeChain)>> {
         let is_end = |links: &MessageLinks, offset, part: &ChangelogMessage| {
             part.ends_write && part.source_offset >= earliest && links.follow(offset).is_some()

@@ -1,7 +1,7 @@
 //! The fast path for JSON: validates an ordinary object and locates its top-level members, with the
 //! widest vector instructions that the processor has. `Json::parse` and `JsonField` call it first.
 //! It reports no errors: text that it declines goes to serde_json, which accepts it or says what is
-//! wrong.
+//! wrong. So it may decline valid JSON, but must never accept text that serde_json refuses.
 
 #[cfg(test)]
 pub(crate) mod tests;

@@ -1,6 +1,8 @@
-//! Interprets a number as a time, in a field without a declared format. The number's size gives its
-//! unit: 1715012889 is seconds, and 1715012889000 is milliseconds. A number with several likely
-//! meanings, such as 2024050613, is refused, and the user is asked to declare the format.
+//! Interprets a number as a time, for `TimeReader`, in a field without a declared format. The
+//! number's size gives its unit: 1715012889 is seconds, and 1715012889000 is milliseconds. A number
+//! with several likely meanings, such as 2024050613, is refused, and the user is asked to declare
+//! the format. The unit in a sink's schema, or a message timestamp close to the result, can settle
+//! such a doubt.
 
 use std::ops::Range;
 

@@ -1,5 +1,6 @@
 //! The unit or pattern that is declared for a field's times, in `times.formats` or by an Avro
-//! schema, and the parsing of times in that format.
+//! schema, and the parsing of times in that format. `TimeReader` tries the format before any other
+//! reading. A tick here is the 100 ns unit of .NET and Windows.
 
 use std::str::FromStr;
 

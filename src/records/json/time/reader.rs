@@ -2,7 +2,8 @@
 //! expressions get a [`TimeReader`] from the topology's `FieldRules`.
 //!
 //! A format in `times.formats` is tried first, then the unit in the record's own schema. Without
-//! either, a number goes to `digits` and other text to `spellings`.
+//! either, a number goes to `digits` and other text to `spellings`. Text that does not fit its
+//! declared format still goes to `spellings`, but a number that does not fit is refused.
 
 use std::fmt::Display;
 
