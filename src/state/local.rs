@@ -1,6 +1,7 @@
 //! Divides `worker.state_memory` and the state directory among their users.
 //!
 //! A worker has one [`LocalState`], which all of its stateful bolts and dedups share.
+//! `WorkerOptions::local_state` creates it.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -21,8 +22,8 @@ pub(crate) struct LocalState {
     pub filters: Arc<MemoryPool>,
     /// The memory for the entries of stateful bolts that have changed since they were last spilled.
     pub entries: Arc<MemoryPool>,
-    /// Lets only one merge of dedup's runs proceed at a time, because each merge needs memory for a
-    /// new filter.
+    /// Lets only one merge of dedup's runs (its sorted files of keys) proceed at a time, because each
+    /// merge needs memory for a new filter.
     pub merges: futures::lock::Mutex<()>,
     /// The size in bytes of the cache of blocks that stateful bolts have read from disk.
     pub(super) block_cache: usize,
@@ -34,7 +35,8 @@ pub(crate) struct LocalState {
 
 impl LocalState {
     /// Creates the pools. Dedup gets seven eighths of `memory`, and stateful bolts get five eighths
-    /// of it in addition, so a topology that has both can use more than `memory` bytes.
+    /// of it in addition. That is more than `memory`, so for a topology that has both, the caller
+    /// passes half of `worker.state_memory`.
     pub fn new(directory: Option<PathBuf>, memory: usize) -> Arc<Self> {
         Arc::new(Self {
             directory: StateDir::new(directory),

@@ -1,5 +1,9 @@
 //! A memory limit that the partitions of a worker share. Each user reports its size through a
-//! [`PoolShare`], and frees memory itself when [`must_shrink`](PoolShare::must_shrink) says so.
+//! [`PoolShare`], and frees memory itself when [`must_shrink`](PoolShare::must_shrink) says so. The
+//! pool only counts, and never refuses memory.
+//!
+//! `LocalState` has the pools: for the entries of stateful bolts, for dedup's newest keys, and for
+//! dedup's Bloom filters.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

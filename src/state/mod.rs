@@ -40,6 +40,8 @@ pub(crate) fn one_chunk(changes: impl Into<Bytes>) -> Chunks {
 }
 
 /// One stateful node's state in one partition, as the engine sees it: without key and value types.
+/// `State` implements it for stateful bolts, and `LastSequences` for a repartition's duplicate
+/// filter.
 pub(crate) trait PartitionState: Any + Send {
     /// Returns the changes that rebuild the current state from empty. Later changes to the state do
     /// not affect the result.
@@ -64,7 +66,8 @@ pub(crate) trait PartitionState: Any + Send {
     }
 }
 
-/// The state of a node that keeps nothing in its partition's changelog.
+/// The state of a node that keeps nothing in its partition's changelog: a `gather`, or a dedup, whose
+/// keys are in key logs.
 pub(crate) struct NoState;
 
 impl PartitionState for NoState {

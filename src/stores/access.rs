@@ -1,5 +1,6 @@
 //! The settings with which a store's client reaches its server: `properties`, `principal` and
-//! `keytab`. The file sink and the uploads source read them, and pass them to `location::open`.
+//! `keytab`. The file sink and the uploads source read them, and `location` opens stores with them. A
+//! store on a local disk ignores them.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,5 +1,8 @@
-//! A store on a local or mounted file system. Every write is synced before it is reported as done.
-//! A file is published by a rename that fails if the target exists.
+//! A store on a local or mounted file system. `location` opens it for `file://` URLs, and local mode
+//! uses it in place of the sinks' own stores.
+//!
+//! `create`, `publish` and an upload's `finish` sync before they return. An upload's `write` and
+//! `delete` do not. A file is published by a rename that fails if the target exists.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -29,8 +32,9 @@ impl Disk {
     }
 }
 
-/// Runs `work` on a blocking thread, with a deadline. Errors that a person has to fix are fatal, and
-/// all others count as an outage.
+/// Runs `work` on a blocking thread, with a deadline. Work that misses the deadline is not cancelled,
+/// and may still take effect. Errors that a person has to fix are fatal, and all others count as an
+/// outage.
 async fn run_blocking<T: Send + 'static>(
     path: PathBuf,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,

@@ -1,5 +1,6 @@
-//! Parses the URL of a store, and opens the store. Settings and commands normalize their URLs here,
-//! so that equal places have equal URLs. A new kind of store is added to [`Location`] and [`open`].
+//! Parses the URL of a store (`file://`, `hdfs://` or `s3://`), and opens the store. Settings and
+//! commands normalize their URLs here, so that different spellings of a path give one URL. Host names
+//! and symbolic links are not resolved. A new kind of store is added to [`Location`] and [`open`].
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

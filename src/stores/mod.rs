@@ -31,7 +31,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::access::StoreAccess;
 use crate::base::Result;
 
-/// The suffix of every staged file, and of no other file.
+/// The suffix of a data file's staged name. An object store recognizes the markers of its uploads by
+/// this suffix.
 pub(crate) const STAGED: &str = ".staged";
 
 /// The files under one URL. Paths are relative to that URL, and every call has a deadline.
@@ -77,7 +78,8 @@ pub(crate) trait Store: Send + Sync {
     /// was created. A crash may leave a temporary file `.NAME.SUFFIX` in the same folder.
     async fn create(&self, path: &str, content: Bytes) -> Result<bool>;
 
-    /// Starts a new file, which is found at `path` until it is published as `name`.
+    /// Starts a new file, which is found at `path` until it is published as `name`. In an object
+    /// store, `path` holds only a marker, and not the content.
     async fn stage(&self, path: &str, name: &str) -> Result<Box<dyn Upload>>;
 
     /// Atomically makes a finished, staged file visible as `name`. Never replaces another file.

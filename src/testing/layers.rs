@@ -1,4 +1,6 @@
-//! Tests that each top-level module imports only from the modules before it in [`LAYERS`].
+//! Tests that each top-level module imports only from the modules before it in [`LAYERS`]. The layers
+//! in `INDEPENDENT_OF_ENGINE` may not import `engine` either. The test searches the source text, and
+//! exempts test code, `src/bin` and the files directly in `src`.
 //!
 //! The order keeps the parts apart: for example, the engine cannot come to depend on files, and a
 //! sink cannot come to depend on an input format. `docs/architecture.md` has a picture of it.

@@ -1,7 +1,11 @@
 //! Runs an [`AsyncBolt`] with its record types erased.
 //!
-//! The engine calls an async bolt through the same trait as a sink. But each call has only one
-//! tuple, so that a slow tuple delays no other.
+//! The engine calls an async bolt through the same trait as a sink. But the sink runner gives each
+//! call only one tuple, so that a slow tuple delays no other. `write` relies on that, since a call
+//! has room for one tuple's output.
+//!
+//! `Stream::async_bolt` creates the wrapper. All partitions of a worker share one instance of the
+//! bolt. A panic fails its own tuple, and the next call builds a new instance.
 
 use std::marker::PhantomData;
 use std::pin::pin;
@@ -58,6 +62,7 @@ impl<In: Record, B: AsyncBolt<In>> SharedAsyncBolt<B, In> {
         let bolt = self.bolt().await?;
         let mut out = Emitter::with_capacity(0);
         let work = async { Ok(bolt.process(input.tuple(), &mut out).await) };
+        // `track_polls` catches a panic, and returns it as the outer error.
         let polled = call_tracker::track_polls(input.tuple().root_offset(), pin!(work)).await;
         match polled {
             Ok(result) => result.map(|()| out),
@@ -93,6 +98,7 @@ impl<In: Record, B: AsyncBolt<In>> AnySink for SharedAsyncBolt<B, In> {
         let step = self.context.as_ref().map(|context| context.step(call.batch.stage));
         for input in call.clone().tuples() {
             let result = self.process(&input).await.map(|mut out| {
+                // Anchors the output to the call's only tuple, whose index is 0.
                 out.keep(0);
                 *call.emitted.lock() =
                     Some(out.into_batches(&call.batch, step.unwrap_or_default()));

@@ -65,7 +65,8 @@ pub(crate) struct Draft {
     pub repartitions: Vec<RepartitionSpec>,
     /// The definition of each [`Stream`], which holds only its index here.
     streams: Vec<StreamSpec>,
-    /// How many stateful nodes there are. Each starts a stage.
+    /// How many stateful nodes there are. The output of each starts new tuple trees, which form a
+    /// *stage*. Stages are numbered from 1 here, since stage 0 starts at the spouts.
     stages: usize,
     first_error: Option<Error>,
 }
@@ -113,6 +114,7 @@ impl Builder {
             draft.spouts.push((draft.nodes.len(), spec));
             NodeKind::Spout.into()
         });
+        // `is_end` is false, because a spout's output needs a subscriber.
         Stream::new(self, self.add(name, StreamSpec::default(), node_spec, false))
     }
 

@@ -1,7 +1,11 @@
 //! Finds the wiring mistakes that the type system cannot catch.
 //!
 //! [`Builder::build`](super::Builder::build) runs the checks, and reports the first mistake as a
-//! settings error. `Topology::warn` reports wiring that is allowed but may surprise.
+//! settings error. The topics of a spout with a pattern are not known by then, so `validate` and each
+//! topic's coordinator call `check_taken` again.
+//!
+//! `Topology::warn` reports wiring that is allowed but may surprise. A starting worker and `validate`
+//! call it.
 
 use std::time::Duration;
 
@@ -142,7 +146,8 @@ impl Topology {
     ///
     /// - No other spout may read it, because a topic has only one commit log and one changelog.
     /// - A sink may not exclude it if a bolt before that sink mixes records of several topics.
-    /// - Some sink must take it, or its offsets would be committed with nothing written.
+    /// - If the spout feeds any sinks, one of them must take it, or its offsets would be committed
+    ///   with nothing written.
     pub(crate) fn check_taken(&self, spout: SpoutId, topic: &str) -> Result<(), String> {
         let spout_node = self.spout_node(spout);
         let mut others = self.spouts.iter().filter(|(node, _)| *node != spout_node);

@@ -1,7 +1,8 @@
 //! The methods of [`Stream`] that make a basic bolt from a closure, such as `map` and `filter`.
 //!
-//! Most wrap the closure in a [`Bolt`]. Filters use an operator of their own, which does not copy
-//! records.
+//! Most wrap the closure in a [`Bolt`]. `filter` and `expire` use an operator of their own, which
+//! does not copy records. Either way the operator catches a panic of the closure, and fails that
+//! tuple. All instances of a bolt share its one closure.
 
 use std::marker::PhantomData;
 use std::sync::Arc;

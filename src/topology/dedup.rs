@@ -1,8 +1,8 @@
 //! A dedup as a node of the graph: its settings, and which key logs its partitions use.
 //!
 //! A key log is one partition of an internal topic. Each source partition appends a *claim* there for
-//! every record: the hash of the record's key. The log's order decides which copy is kept. The
-//! `dedup` module implements that protocol.
+//! each record that reaches the dedup: the hash of the record's key. The log's order decides which
+//! copy is kept. The `dedup` module implements that protocol.
 
 use std::sync::Arc;
 
@@ -66,7 +66,8 @@ pub(crate) trait KeyHasher: Send {
     ) -> Option<(u32, Error)>;
 }
 
-/// Identifies one key log.
+/// Identifies one key log. In a topic of key logs, partition 0 is the shared log, and partition `n +
+/// 1` is source partition `n`'s own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KeyLogId {
     pub changelog: ChangelogId,

@@ -1,7 +1,9 @@
 //! [`Stream::gather`]: a bolt that receives all tuples of a message at once.
 //!
-//! The bolt is a stateful node without state. The engine buffers tuples for a stateful node until
-//! no other tuple of their message is in flight, and at that point all of them have arrived.
+//! The bolt is a stateful node without state. The engine buffers tuples for a stateful node until no
+//! other tuple of their message is in flight, and at that point all of them have arrived. The
+//! partition task does that buffering, and leaves out tombstones and rejected messages. This file
+//! only groups the tuples by message, and calls the closure.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -72,7 +74,8 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
     ///
     /// `gather` is called once the preceding bolts have finished with the message. It receives each
     /// record once, in the order in which they were emitted. It is called even if there are no
-    /// records, but not if one of the preceding bolts has rejected the message.
+    /// records, but not if one of the preceding bolts has rejected the message, and not for a
+    /// tombstone.
     ///
     /// ```
     /// fn longest(words: rainband::Stream<String>) -> rainband::Stream<usize> {

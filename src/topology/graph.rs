@@ -1,9 +1,9 @@
 //! [`Topology`]: the finished graph, and the questions that the engine and the commands ask about
 //! it.
 //!
-//! Nodes are identified by their index. A repartition splits the graph, because its topic is read
-//! by a spout of its own. So "downstream" in this file never crosses a repartition, and
-//! `repartitions` has the queries that do.
+//! Nodes are identified by their index. A repartition splits the graph, because its topic is read by
+//! a spout of its own. So "downstream" in this file never crosses a repartition, and `repartitions`
+//! has the queries that do. Here, only `repeats` looks across.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -97,7 +97,8 @@ impl Topology {
         })
     }
 
-    /// Returns the stages in which tuples from a spout reach a node.
+    /// Returns the stages in which tuples from a spout reach a node. A stage is the tuple trees that
+    /// start at the spout (stage 0), or at one stateful node's output.
     pub(crate) fn stages_at(&self, node: NodeId, spout: SpoutId) -> BTreeSet<usize> {
         let origins = self.nodes[node].origins.iter();
         let reached = origins.filter(|&&origin| self.is_downstream(origin, self.spout_node(spout)));
@@ -175,7 +176,8 @@ impl Topology {
         })
     }
 
-    /// Returns the slot count of the spout that balances by load. At most one spout does.
+    /// Returns the slot count of the spout that balances by load. At most one spout does. A slot is a
+    /// group of input partitions that the consumer group assigns as one.
     pub(crate) fn slots(&self) -> Option<u32> {
         self.spouts.iter().find_map(|(_, spout)| spout.connector.slots())
     }
@@ -222,8 +224,9 @@ impl Topology {
         self.shown_name() != self.name
     }
 
-    /// Returns the reason why a node may receive a record twice, even if it waits for sealed trees
-    /// as file sinks and stateful bolts do. `None` means exactly once.
+    /// Returns the reason why a node may receive a record twice, even if it waits for sealed trees as
+    /// file sinks and stateful bolts do. `None` means exactly once for such a node. A sink without
+    /// two-phase commit may repeat writes in any case.
     pub(crate) fn repeats(&self, node: NodeId) -> Option<String> {
         let mut queues = self.spouts.iter().filter(|(_, spout)| !spout.has_positions);
         if let Some((queue, _)) = queues.find(|(id, _)| self.is_downstream(node, *id)) {

@@ -36,6 +36,8 @@ pub trait KeepsPartitions: sealed::Sealed {}
 
 impl KeepsPartitions for Ungrouped {}
 
+// Rust's sealed-trait pattern, which keeps users from implementing `KeepsPartitions`. It has nothing
+// to do with sealed tuple trees.
 mod sealed {
     pub trait Sealed {}
 

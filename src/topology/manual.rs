@@ -1,8 +1,9 @@
 //! Runs a [`ManualBolt`] with its record types erased.
 //!
-//! The engine makes one [`ManualBoltCall`] at a time, and gets back what the bolt emitted
-//! and which calls failed. Acks are not part of that result: they can happen at any time, and go
-//! through the [`AckNotifier`].
+//! A manual bolt acks and anchors its tuples itself. Its runner, in `engine::runners::manual`, makes
+//! one [`ManualBoltCall`] at a time, and gets back what the bolt emitted and which calls failed. Acks
+//! are not part of that result: they can happen at any time, and go through the [`AckNotifier`].
+//! `RestartableBolt` catches panics, which come back as failed calls.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -46,6 +47,7 @@ pub(crate) struct FailedCall {
     /// The entries that the call added to the notifier's queue: the tuples that it acked, failed or
     /// dropped.
     pub notifications: Range<usize>,
+    /// Whether the bolt is gone after the call: it panicked, or could not be opened.
     pub panicked: bool,
 }
 

@@ -1,7 +1,7 @@
 //! Builds a topology: a typed builder for users, and the untyped graph that the engine runs.
 //!
-//! Each method of [`Stream`] adds a node, and wraps the user's component in an operator that erases
-//! its record types. [`Builder::build`] checks the wiring and returns the [`Topology`].
+//! A method of [`Stream`] that adds a node wraps the user's component in an operator that erases its
+//! record types. [`Builder::build`] checks the wiring and returns the [`Topology`].
 //!
 //! - The builder: `builder`, `stream`, `closures` (`map`, `filter` and the like) and `grouping`.
 //! - The graph: `graph`, `node`, and `check` for wiring mistakes. `dedup`, `repartitions` and

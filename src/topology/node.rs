@@ -32,7 +32,7 @@ pub(crate) struct Node {
     /// own instance of the bolt.
     pub grouping: Option<Grouping>,
     pub outputs: Vec<NodeOutput>,
-    /// The nearest spouts and stateful bolts before this node. They start the tuple trees that its
+    /// The nearest spouts and stateful nodes before this node. They start the tuple trees that its
     /// inputs belong to.
     pub origins: BTreeSet<NodeId>,
     /// The node itself and every node that feeds it, with no repartition in between.
@@ -74,7 +74,8 @@ pub(crate) struct ManualNode {
 }
 
 /// A node that buffers tuples until their tree is sealed, which means that nothing else in the tree
-/// can still fail. It therefore sees each record once, in offset order.
+/// can still fail. Failures elsewhere therefore never repeat its input, which comes in offset order.
+/// `Topology::repeats` lists the exceptions. Not all such nodes have state: see `NodeRole`.
 pub(crate) struct StatefulNode {
     pub logic: StatefulLogic,
     /// The [stage](crate::tuple::batch::Batch::stage) that the node's output starts. The builder

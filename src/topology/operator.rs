@@ -3,6 +3,10 @@
 //! The engine makes one dynamic call of an [`Operator`] for a whole batch. The loop over the tuples
 //! is compiled for each bolt's own types. The encoders of file sinks and repartitions are operators
 //! too, and reuse [`run_each`].
+//!
+//! The partition task calls operators, and so do the tasks behind a grouping. User code runs inside
+//! `RestartableBolt::call`, which turns a panic into that tuple's error. Operators retry nothing, and
+//! only report what happened.
 
 use std::any::{Any, TypeId};
 use std::marker::PhantomData;
@@ -26,7 +30,7 @@ pub(crate) trait Operator: Send {
     fn run(&mut self, input: &Batch, max_bytes: usize) -> BatchOutcome;
     fn lifecycle(&mut self) -> &mut dyn Lifecycle;
 
-    /// Checks servers for the `validate` command.
+    /// Runs the bolt's own `check` on a temporary instance, for the `validate` command.
     fn check(&self) -> Result<()> {
         Ok(())
     }

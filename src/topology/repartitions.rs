@@ -69,7 +69,8 @@ impl Topology {
         format!("exactly once if the bolts before it are deterministic{exception}")
     }
 
-    /// Refuses a component that cannot work behind a repartition.
+    /// Refuses a component that cannot work behind a repartition. `Topology::check` calls this for
+    /// each node.
     pub(super) fn check_behind_repartition(&self, node: NodeId) -> Result<(), String> {
         let Some(repartition) = self.repartitions_before(node).next() else { return Ok(()) };
         let is_retired = repartition.is_retired;

@@ -1,7 +1,8 @@
 //! The lifecycle of one instance of a bolt: it is built, opened, rebuilt after a panic, and closed.
 //!
 //! Every synchronous operator holds its bolt in a [`RestartableBolt`], and makes all calls through
-//! it.
+//! it. So does dedup for its key function. This is where their panics are caught and become errors.
+//! Async bolts have their own lifecycle, in `asynchronous`.
 
 use std::sync::Arc;
 
@@ -78,7 +79,7 @@ impl<B> RestartableBolt<B> {
     }
 
     /// Calls the bolt, and builds it first if necessary. A panic becomes an error and discards the
-    /// bolt, whose state may be broken.
+    /// bolt without closing it, since its fields may be broken.
     #[inline]
     pub fn call<T>(&mut self, call: impl FnOnce(&mut B) -> Result<T>) -> Result<T> {
         let bolt = match &mut self.bolt {

@@ -2,7 +2,11 @@
 //!
 //! The partition task calls the operator with the tuples of sealed trees, in which nothing else can
 //! still fail. Each root is a transaction: either all of its changes to state and all of its output
-//! take effect, or none do.
+//! take effect, or none do. A root is one source message or tick, with the tuples that derive from
+//! it. `State::commit` here only keeps the root's changes in memory, and the engine writes them to
+//! the changelog later.
+//!
+//! `gather` and a repartition's duplicate filter implement `StatefulOperator` too. Dedup does not.
 
 use std::any::Any;
 use std::marker::PhantomData;

@@ -1,7 +1,11 @@
 //! [`Stream`]: the typed handle with which users connect components.
 //!
-//! Its type parameter lets the compiler check that each bolt and sink accepts the records before
-//! it. `closures`, `grouping` and the modules of the built-in bolts add further methods.
+//! Its type parameter `T` lets the compiler check that each bolt and sink accepts the records before
+//! it. `G` is `Grouped` right after a grouping such as `shuffle`, and otherwise `Ungrouped`. Only
+//! `Ungrouped` implements `KeepsPartitions`, so a method with that bound cannot follow a grouping.
+//!
+//! The methods only add to the builder. They run no tuples, and `Builder::build` reports their
+//! errors. `closures`, `grouping` and the modules of the built-in bolts add further methods.
 
 use std::any::TypeId;
 use std::marker::PhantomData;
@@ -16,12 +20,13 @@ use crate::state::StatefulBolt;
 use crate::tuple::Record;
 
 /// The output of a component. A stream is `Copy`: if you use it twice, both branches receive every
-/// record.
+/// record. `T` is the record type, and `G` says whether a grouping applies to the next bolt.
 ///
-/// Bolts are passed as factories, such as `|| Split` or `Count::default`. Each partition gets its
-/// own instance of a bolt, unless a grouping such as [`shuffle`](Self::shuffle) comes first. The
-/// factory is also called after a panic, and once while building to read options such as
-/// `tick_every`. So leave costly work to the bolt's `open`.
+/// Bolts are passed as factories, such as `|| Split` or `Count::default`. Each partition gets its own
+/// instance of a bolt, unless a grouping such as [`shuffle`](Self::shuffle) comes first. Async bolts
+/// are the exception, with one instance in each worker. The factory is also called after a panic, and
+/// once while building to read options such as `tick_every`. So leave costly work to the bolt's
+/// `open`.
 ///
 /// ```
 /// use rainband::Stream;
@@ -210,7 +215,8 @@ pub trait IntoSink<T, Which> {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal);
 }
 
-/// An argument that users cannot name, which keeps them from implementing [`IntoSink`].
+/// An argument that users cannot name, which keeps them from implementing [`IntoSink`]. The name
+/// comes from Rust's sealed traits, and has nothing to do with sealed tuple trees.
 pub struct Seal;
 
 /// The `Which` of every type that implements [`Sink`].

@@ -1,4 +1,5 @@
-//! Converts records to JSON for the `tap` command and the web UI.
+//! Converts records to JSON for the `tap` command and the web UI. The engine also uses it to quote a
+//! rejected tuple in its dead letter, if the tuple derives from a bolt's state.
 //!
 //! A batch's record type is erased, so only registered types can be shown. The built-in record
 //! types are always registered, and [`Stream::tappable`] adds others.

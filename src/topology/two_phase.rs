@@ -2,7 +2,8 @@
 //!
 //! The graph holds the sink's encoder, which runs like a bolt, and its settings behind
 //! [`TwoPhaseSpec`]. The encoded records are staged and committed through the traits in
-//! `spi::two_phase`.
+//! `spi::two_phase`. `TwoPhaseSpec` lets the graph check and describe the sink without importing
+//! `lake`, where the file sink implements it.
 
 use std::any::Any;
 
@@ -19,7 +20,7 @@ pub(crate) struct TwoPhaseNode {
     pub encoder: Factory<dyn Operator>,
     pub spec: Box<dyn TwoPhaseSpec>,
     /// Why the sink cannot run. The topology still builds, so that the `schema` command can propose
-    /// what is missing.
+    /// what is missing. `Setup::new` returns this error.
     pub flaw: Option<Error>,
 }
 

@@ -12,7 +12,8 @@ use super::{NodeId, Offsets, RepartitionArrivals, Retimed};
 /// was sent there.
 pub(crate) type SentOffsets = BTreeMap<(NodeId, i32), i64>;
 
-/// What became of a range of settled roots of one partition.
+/// What became of a range of settled roots of one partition. The sets are not disjoint: one branch of
+/// the topology may store a record that another drops or rejects.
 #[derive(Debug, Default)]
 pub(crate) struct OffsetAccount {
     /// How many messages were read, including tombstones.
@@ -28,7 +29,8 @@ pub(crate) struct OffsetAccount {
     pub absent: Offsets,
     /// The offset after the last message that has been added.
     pub next: i64,
-    /// The records that each repartition has sent, and each sink without two-phase commit has acked.
+    /// By node, the records that a repartition has sent, or that a sink without two-phase commit has
+    /// acked. Sinks with two-phase commit are not listed.
     pub stored: BTreeMap<NodeId, Offsets>,
     /// The records that each node has dropped on purpose.
     pub dropped: BTreeMap<NodeId, Offsets>,

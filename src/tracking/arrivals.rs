@@ -1,4 +1,5 @@
-//! Lists, for each tuple in a repartition's topic, the offset of the record that it came from.
+//! Lists, for each tuple that has come through a repartition and was not a duplicate, the offset of
+//! the record that it came from.
 //!
 //! The `repartition` module fills these lists, and a file sink behind the repartition stores them
 //! with each commit. `trace` and `audit` read them, and so can follow a record across the
@@ -20,7 +21,8 @@ pub(crate) struct ArrivedTuple {
     pub is_first_of_root: bool,
 }
 
-/// The tuples that arrived from one producer, in about two bytes each. Stored as Base64.
+/// The tuples that arrived from one producer, in about two bytes each. Stored as Base64. A producer
+/// is one sending partition, between two seeks.
 ///
 /// Each tuple is two zigzag varints: the differences of `offset` and of `from` to the previous tuple.
 /// The first is shifted left by one bit, and its lowest bit is `is_first_of_root`.

@@ -1,8 +1,9 @@
-//! The blocks that a partition has in flight, with what their tuples have left at each node: buffered
-//! tuples, drops, rejects and counts of failures.
+//! The blocks of consecutive messages that a partition has in flight, with what their tuples have
+//! left at each node: buffered tuples, drops, rejects and counts of failures.
 //!
 //! The [`TupleTracker`](super::TupleTracker) owns the blocks. A failed attempt is forgotten here, so
-//! that a buffering node sees each record once. [`crate::tracking`] explains the terms.
+//! that a buffering node sees each record once. Only its counts of failures and its durable dead
+//! letters are kept. [`crate::tracking`] explains the terms.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -137,8 +138,9 @@ impl InFlightBlock {
 
     /// Returns the tuples of `roots` that wait at a buffering node, in order.
     ///
-    /// A tuple is left out if it has passed through a node that rejected its root. Without a lineage,
-    /// a tuple is taken to have passed through every node that `is_upstream`.
+    /// A tuple is left out if it has passed through a node that rejected its root, unless
+    /// `RejectedRoot::discards_tuples` is false. Without a lineage, a tuple is taken to have passed
+    /// through every node that `is_upstream`.
     pub fn buffered(
         &self,
         node: NodeId,

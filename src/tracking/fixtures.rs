@@ -1,4 +1,5 @@
-//! Builds blocks and batches for the unit tests of the tracker and of a partition task's parts.
+//! Builds blocks and batches for the unit tests of the tracker, of a partition task's parts and of a
+//! repartition's sender.
 
 use std::sync::Arc;
 

@@ -1,7 +1,10 @@
-//! Delays a tuple for a sink until all earlier messages with the same Kafka key are done.
+//! Delays a tuple for a sink until all earlier messages of its partition with the same Kafka key are
+//! done. A message whose key is missing or empty never waits.
 //!
 //! A message is done only when every sink has finished with it, because a failure anywhere replays
-//! the message to all sinks. A partition task uses this for sinks that ask for order by message key.
+//! the message to all sinks. A partition task's `SinkOrder` has one `KeyOrder`, for all sinks that
+//! ask for `DeliveryOrder::ByMessageKey`. A *root* here is a message's number within that task, and
+//! `stages` are the tuple trees of all roots.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 

@@ -6,7 +6,7 @@
 //! until the tree is *sealed*, that is, until no tuple of it or of an earlier root can fail. The
 //! output of a stateful bolt starts a new tree, so a root has one tree for each *stage*: stage 0 is
 //! the spout's, and each stateful bolt starts another. A root is *settled* when all its trees are
-//! sealed and its changes to state are durable.
+//! sealed and its changes to state and its repartitioned tuples are durable.
 //!
 //! - `tracker` joins the open trees (`trees`) and what their tuples left behind (`blocks`).
 //! - `key_order` and `partition_order` delay tuples for sinks that need them in order.

@@ -1,7 +1,8 @@
 //! A compact set of offsets in one partition.
 //!
 //! Commits use it to list the records that were stored, dropped or rejected, and audits and replays
-//! compute with those lists. Consecutive offsets form one run, so a set is usually tiny.
+//! compute with those lists. Consecutive offsets form one run, so a set is usually tiny. The runs are
+//! sorted, and never overlap or touch.
 
 use std::ops::Range;
 

@@ -1,8 +1,11 @@
-//! Delays tuples for a sink until they can go in offset order, and only the sinks that need that
-//! order can still fail their roots.
+//! Delays tuples for a sink, and releases them in the offset order of their partition.
 //!
-//! A partition task has one [`PartitionOrder`] for each sink that must write a partition in order,
-//! such as the SQL and Kafka sinks.
+//! A tuple waits until its root (its source message) and all earlier roots are *ready*: nothing of
+//! them is pending, except at sinks that need this order. So no other component can fail such a root,
+//! and have it replayed behind later tuples.
+//!
+//! A partition task's `SinkOrder` has one [`PartitionOrder`] for each sink that must write a
+//! partition in order, such as the SQL and Kafka sinks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,8 +1,9 @@
 //! A partition's committed offset, with the checkpoint that must be restored along with it.
 //!
 //! A partition task computes a new [`Position`] whenever roots settle. The coordinator stores it in
-//! the consumer group's offset metadata, and in the commit log of a sink with two-phase commit if
-//! the topic feeds one. So these types are stored formats.
+//! the consumer group's offset metadata, and in the commit log of a sink with two-phase commit if the
+//! topic feeds one. So these types are stored formats. Commands such as `seek` and `adopt` make
+//! positions too.
 
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +39,8 @@ pub(crate) struct Checkpoint {
     pub write_timestamp: i64,
     /// How many seeks the partition has had.
     pub seeks: u32,
-    /// The level of the [`RejectLimit`](super::RejectLimit).
+    /// How full the leaky bucket of the [`RejectLimit`](super::RejectLimit) is, in millionths of a
+    /// record. This is not a count of rejects.
     #[serde(default)]
     pub rejects: u64,
     /// The partition's time, if it feeds a dedup. The dedup's keys expire by this time.
@@ -58,7 +60,8 @@ impl Checkpoint {
     }
 }
 
-/// Tells which of a partition's keys in the key logs are those of committed records.
+/// Tells which of a partition's keys in the key logs are those of committed records. A session is one
+/// stretch in which one worker reads the partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct KeyMark {
     /// The token of the session that has read up to the committed offset.

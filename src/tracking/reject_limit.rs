@@ -1,7 +1,8 @@
 //! The limit on the share of a partition's records that may be rejected: `dead_letters.max_share`.
 //!
 //! A partition task checks the limit before it passes records on to be committed, and stops if the
-//! limit is exceeded.
+//! limit is exceeded. The limit is optional, and does not count ticks. This file only does the
+//! arithmetic: the task keeps the *level*, which says how far rejects have run ahead of their share.
 
 /// The level of one reject. Levels are in millionths of a record, so that they are stored exactly.
 const RECORD: u64 = 1_000_000;

@@ -1,4 +1,5 @@
-//! Lists the records whose timestamps were too far ahead to serve as write timestamps.
+//! Lists the records whose timestamps were too far ahead to serve as write timestamps. A write
+//! timestamp versions the rows of a sink such as Cassandra; see `tuple::write_clock`.
 //!
 //! Such a record gets its partition's time instead, which a replay could not work out again. So a
 //! sink with two-phase commit stores the list in its commit log, from which a replay reads it.

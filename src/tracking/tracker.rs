@@ -1,4 +1,6 @@
-//! Tracks the tuple trees of one partition, as Storm's acker does.
+//! Tracks the tuple trees of one partition, as Storm's acker does, but by counting tuples inside the
+//! partition task. A tree is all tuples that derive from one message, its *root*. It is *sealed* once
+//! neither it nor an earlier tree can fail.
 //!
 //! The partition task admits blocks here. Its dispatcher anchors each tuple that leaves the task and
 //! acks the tuple when it is back. Its checkpointer settles the roots whose trees are sealed.
@@ -23,7 +25,7 @@ pub(crate) struct TupleTracker {
 }
 
 impl TupleTracker {
-    /// `stages` is one more than the number of stateful bolts in the topology.
+    /// `stages` is one more than the number of stateful nodes in the topology, including dedups.
     pub fn new(stages: usize) -> Self {
         Self {
             blocks: InFlightBlocks::default(),
@@ -121,8 +123,9 @@ impl TupleTracker {
         self.blocks.ranges(self.settled..end)
     }
 
-    /// Settles the roots below `end`. `visit` sees each of their blocks with a range of indexes. A
-    /// block whose roots are all settled is then dropped, which frees its memory.
+    /// Settles the roots below `end`. The caller must have checked that they are sealed and that
+    /// their state is durable. `visit` sees each of their blocks with a range of indexes. A block
+    /// whose roots are all settled is then dropped, which frees its memory.
     pub fn settle(&mut self, end: u64, visit: impl FnMut(&mut InFlightBlock, Range<u32>)) {
         self.blocks.settle(self.settled..end, visit);
         self.settled = end;

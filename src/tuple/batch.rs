@@ -1,8 +1,8 @@
 //! Blocks of messages and batches of tuples: the units in which data moves through the engine.
 //!
-//! A feed copies messages into a [`Block`]. The partition task then passes a [`Batch`] over that
-//! block from bolt to bolt. Working on whole batches means that no tuple needs an allocation, a
-//! lock or a dynamic call of its own.
+//! A feed copies messages into a [`Block`], and a partition task makes a block of its own for each
+//! tick. The partition task then passes a [`Batch`] over that block from bolt to bolt. Working on
+//! whole batches means that no tuple needs an allocation, a lock or a dynamic call of its own.
 
 use std::any::Any;
 use std::collections::BTreeMap;

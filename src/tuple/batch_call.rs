@@ -1,9 +1,10 @@
 //! Tracks the acks of a batch that a sink, an async bolt or a manual bolt is working on.
 //!
-//! The engine wraps the batch in a [`BatchCall`] and hands each tuple to the component as an
-//! [`Unacked`](crate::Unacked). A tuple is resolved when the component acks, fails or drops it, on
-//! any thread. For a sink, the engine waits until the whole call is resolved. A manual bolt may
-//! keep tuples for long, so an [`AckNotifier`] reports each tuple separately.
+//! The component's runner, in `engine::runners`, wraps the batch in a [`BatchCall`] and hands each
+//! tuple to the component as an [`Unacked`](crate::Unacked). A tuple is resolved when the component
+//! acks, fails or drops it, on any thread. For a sink or an async bolt, the runner waits until the
+//! whole call is resolved, or times out. A manual bolt may keep tuples for long, so an
+//! [`AckNotifier`] reports each tuple separately.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, Range};

@@ -2,7 +2,8 @@
 //!
 //! An [`Emitter`](crate::Emitter) collects records for each of the bolt's outputs. Each new tuple
 //! inherits the root and the attempt of the input that it was emitted for, which anchors it in that
-//! input's tuple tree.
+//! input's tuple tree. A manual bolt chooses its anchors itself, so the engine makes its batches from
+//! `Anchoring` instead.
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -30,7 +31,8 @@ pub(crate) struct OutputRecords {
     pub port: Port,
     /// Becomes [`Batch::records`].
     pub records: Arc<dyn Any + Send + Sync>,
-    /// For each record, the index of the input tuple that it was emitted for.
+    /// For each record, the index of the input tuple that it was emitted for. For a manual bolt, the
+    /// index of its set of anchors.
     pub sources: Vec<u32>,
     /// The records sent with `emit_direct`, as pairs of record index and task.
     pub targets: Arc<[(u32, usize)]>,

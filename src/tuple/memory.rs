@@ -1,9 +1,11 @@
 //! Limits the memory that tuples take, which is how back-pressure reaches a source.
 //!
-//! A worker has one [`MemoryBudget`], divided among its partitions. Each block of messages holds a
-//! [`MemoryCharge`] against its partition's share until the block's last tuple is gone. A partition
-//! whose share is full pauses alone. [`FeedControl`] keeps that account, and is shared by the
-//! source's feed and the engine's partition task.
+//! A worker has one [`MemoryBudget`], divided among its partitions. The budget is a quarter of the
+//! worker's `memory`. Commands that read a topic make budgets of their own. Each block of messages
+//! holds a [`MemoryCharge`] against its partition's share until the block's last tuple is gone. A
+//! partition whose share is full pauses alone. [`FeedControl`] keeps that account, and is shared by
+//! the source's feed and the engine's partition task. A charge never fails or waits, so a large
+//! message can exceed the share.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};

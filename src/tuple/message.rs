@@ -1,8 +1,9 @@
 //! The forms of a message on its way into the engine.
 //!
-//! A source presents its own messages through [`RawMessage`]. [`copy_messages`] copies a run of
-//! them into one shared buffer, and returns the [`Message`]s that components see. [`OwnedMessage`]
-//! is a standalone message, for producing to a topic and for local mode.
+//! A source presents its own messages through [`RawMessage`]. [`copy_messages`] copies a run of them
+//! into one shared buffer, and returns the [`Message`]s that components see. [`OwnedMessage`] is a
+//! standalone message, for producing to a topic, for local mode, and for a copy that outlives its
+//! block.
 
 use std::fmt;
 use std::ops::Range;

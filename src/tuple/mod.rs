@@ -8,7 +8,8 @@
 //! - `batch`: blocks and batches.
 //! - `emitted`: turns what a bolt emitted into batches.
 //! - `lineage`: the path that a record took, for restoring the order of tuples.
-//! - `batch_call`: collects the acks of a batch that a sink or a manual bolt is working on.
+//! - `batch_call`: collects the acks of a batch that a sink, an async bolt or a manual bolt is
+//!   working on.
 //! - `memory` and `rate_limiter`: limit how much and how fast the partitions are read.
 //! - `write_clock`: assigns write timestamps.
 

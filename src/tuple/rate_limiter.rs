@@ -1,7 +1,8 @@
 //! Slows down a worker's sources, to enforce a rate limit or to let more urgent topics go first.
 //!
-//! The engine refills the allowance on a timer and chooses which topics may be read. Each
-//! partition's [`FeedControl`] consults the limiter before its feed admits messages.
+//! The engine refills the allowance on a timer and chooses which topics may be read. Each partition's
+//! [`FeedControl`] consults the limiter before its feed admits messages. A worker has a limiter only
+//! if a rate or priorities are set, and the rate applies to that worker alone.
 
 use std::collections::VecDeque;
 use std::sync::Weak;
@@ -22,6 +23,7 @@ pub(crate) struct RateLimiter {
 }
 
 impl RateLimiter {
+    /// Without `is_limited` the allowance is endless, and only priorities apply.
     pub fn new(is_limited: bool) -> Self {
         Self {
             allowance: if is_limited { 0 } else { i64::MAX }.into(),

@@ -1,6 +1,7 @@
-//! Assigns each message of a partition a write timestamp, which rises with the offset. Sinks such
-//! as Cassandra store it, so that the latest update of a row wins. A feed calls this as it admits
-//! messages.
+//! Assigns each message of a partition a write timestamp, which rises with the offset. Sinks such as
+//! Cassandra store it, so that the latest update of a row wins. A feed calls this as it admits
+//! messages. A message that `replay` reads again brings its write timestamp with it, and skips the
+//! rules below.
 //!
 //! The write timestamp is normally the message's own timestamp in microseconds, or one more than
 //! its predecessor's if that is higher. A single timestamp in the future would then raise all that
@@ -14,6 +15,7 @@
 //! before, or rows from the first reading would beat later ones. The test against the clock always
 //! applies, because a message can only stop being ahead of the clock. The successors may not have
 //! existed at the first reading, so that test applies only to messages that no worker has read yet.
+//! It never applies in a repartition's topic, where the times of many partitions interleave.
 
 use super::message::RawMessage;
 

@@ -1,5 +1,5 @@
-//! Stores the entries that a state has spilled to the local disk, in a keyspace of a fjall
-//! database.
+//! Stores the entries that a state has spilled to the local disk, in a keyspace of a fjall database.
+//! `entries` decides when to spill, and is the only reader and writer.
 //!
 //! The database is only a cache, and is never reopened: after a restart, state is loaded from the
 //! changelog. An entry is stored under its [`DiskKey`], as the CBOR of its key and value. The
@@ -149,7 +149,8 @@ impl DiskEntries {
         self.database.is_usable()
     }
 
-    /// Stops all further writes to this database. New states will get a new database.
+    /// Marks the database as unusable. `write` does not test the mark: its caller asks `is_usable`
+    /// first. New states will get a new database.
     pub fn retire_database(&self) {
         self.database.is_retired.store(true, Relaxed);
     }

@@ -1,9 +1,11 @@
 //! The sorted map behind a `State`. Recent changes are kept in memory, and are spilled to disk when
-//! they outgrow their share of memory.
+//! they outgrow their share of memory. A bolt whose keys would sort or be looked up wrongly on disk
+//! never spills, and keeps all of its state in memory.
 //!
 //! The public read methods cannot return errors. A failed read finds nothing and records the
-//! [damage](Entries::damage). The engine checks for damage after each call of the bolt, before any
-//! result of that call takes effect.
+//! [damage](Entries::damage). The engine checks for damage after the bolt has processed the roots of
+//! a block, and before it passes on their output. After damage, the state is loaded from the
+//! changelog again.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -225,8 +227,9 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Entries<K, V> {
         old
     }
 
-    /// Spills the recent changes to disk if they exceed their share of memory. Must not be called
-    /// while a change could still be undone.
+    /// Spills the recent changes to disk if they exceed their share of memory. A failed write is
+    /// recorded as damage and returns `Ok`, unless the disk is full. Must not be called while a
+    /// change could still be undone.
     pub fn make_room(&mut self) -> Result<()> {
         self.memory.set(self.recent_bytes);
         if !self.memory.must_shrink() || self.local.memory_only.lock().contains(&self.bolt) {

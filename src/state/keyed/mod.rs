@@ -77,7 +77,8 @@ impl<K: Ord + Clone + Serialize, V: Serialize> State<K, V> {
         self.entries.get(key).map(|(_, value)| value)
     }
 
-    /// Sets the value of a key. A key of over 64 KiB is a `reject` error.
+    /// Sets the value of a key. A key of over 64 KiB is a `reject` error. A new key beyond the bolt's
+    /// `max_keys` is a `fatal` error.
     pub fn put(&mut self, key: K, value: V) -> Result<()> {
         let exists = self.entries.get(&key).is_some();
         self.set(key, value, exists)

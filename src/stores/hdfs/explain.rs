@@ -1,5 +1,10 @@
-//! Turns an error of the HDFS client into one of ours: fatal or an outage, with a message that names
-//! the fix. The NameNode's errors are told apart by their Java exception class.
+//! Turns an error of the HDFS client into one of ours: fatal or an outage (`unavailable`). Where a
+//! fix is known, the message names it. The NameNode's errors are told apart by their Java exception
+//! class.
+//!
+//! `Hdfs::explain` is the caller. It tries `authentication_failure` first, and decides itself whether
+//! such a failure is fatal. Calls that expect a missing file or a taken name handle those before they
+//! get here.
 
 use std::io::ErrorKind;
 

@@ -1,4 +1,5 @@
-//! A store on HDFS, which publishes a file by renaming it. `explain` turns the client's errors into ours.
+//! A store on HDFS, which publishes a file by renaming it. `location` opens it for `hdfs://` URLs.
+//! `explain` turns the client's errors into ours.
 //!
 //! The HDFS client waits minutes for a hung call, and all other calls wait behind that one. So each
 //! call gets a deadline here, and the client is replaced when a call misses its deadline.
@@ -200,6 +201,7 @@ fn if_found<T>(result: hdfs_native::Result<T>) -> hdfs_native::Result<Option<T>>
 /// Renames a file, unless the target exists. HDFS reports a missing source and a missing folder of the
 /// target in the same way, so both come back as `SourceMissing`.
 async fn rename(client: &Client, from: &str, to: &str) -> hdfs_native::Result<PublishOutcome> {
+    // `false` forbids overwriting the target.
     match if_found(client.rename(from, to, false).await) {
         Err(HdfsError::AlreadyExists(_)) => Ok(PublishOutcome::TargetExists),
         result => {
@@ -239,6 +241,7 @@ impl Store for Hdfs {
 
     async fn entries(&self, folder: &str) -> Result<Vec<FolderEntry>> {
         let path = self.path(folder);
+        // `false` leaves out the content of subfolders.
         let files =
             self.call(&path, async |client| if_found(client.list_status(&path, false).await));
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
@@ -300,7 +303,8 @@ impl Store for Hdfs {
             }
             // The source exists, so the target's folder is what is missing.
             let folder = to.rsplit_once('/').map_or("/", |(folder, _)| folder);
-            // The client applies Hadoop's umask, which by default leaves 755.
+            // The client applies Hadoop's umask, which by default leaves 755. `true` creates missing
+            // parents too.
             client.mkdirs(folder, 0o777, true).await?;
             rename(client, &from, &to).await
         })
@@ -309,6 +313,7 @@ impl Store for Hdfs {
 
     async fn delete(&self, path: &str) -> Result<()> {
         let path = self.path(path);
+        // `true` deletes a folder with its content.
         self.call(&path, async |client| client.delete(&path, true).await).await.map(drop)
     }
 }

@@ -1,7 +1,10 @@
-//! A [`Store`] over the traits of the `object_store` crate, for services that have no rename.
+//! A [`Store`] over the traits of the `object_store` crate, for services that have no rename. S3 is
+//! the only such service, and `s3::open` creates the store.
 //!
 //! A small file is put on the condition that its key is free. A data file is a multipart upload to
-//! its final key, and is published by completing that upload.
+//! its final key, and is published by completing that upload. Until then its staged name holds a
+//! *marker*: a small object that names the upload, so that deleting the staged file can abort the
+//! upload.
 //!
 //! - `provider`: the trait that each service implements. See `stores::s3` for an example.
 //! - `upload`: writes a staged file, and aborts one that is deleted.

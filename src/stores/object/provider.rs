@@ -1,5 +1,5 @@
 //! What [`ObjectStorage`](super::ObjectStorage) needs from one cloud service, such as S3: its
-//! clients, and the meaning of its errors.
+//! clients, and the meaning of its errors. `stores::s3` has the only implementation.
 
 use object_store::ObjectStore;
 use object_store::multipart::MultipartStore;

@@ -1,5 +1,8 @@
 //! A staged file in an object store. The file is a multipart upload to its final key, which nobody
 //! sees until the upload is completed. A marker at the staged name lets clean-up find the upload.
+//!
+//! `ObjectStorage::stage` begins the upload, and `finish` only sends its last part.
+//! `ObjectStorage::publish` completes it, and `ObjectStorage::delete` aborts it.
 
 use std::sync::Arc;
 
@@ -40,7 +43,8 @@ pub(super) struct ObjectUpload<P> {
 }
 
 impl<P: ObjectProvider> ObjectUpload<P> {
-    /// Starts an upload to `key`, and then writes its marker at `marker_key`.
+    /// Starts an upload to `key`, and then writes its marker at `marker_key`. A crash in between
+    /// leaves an upload without parts, which clean-up cannot find.
     pub async fn begin(provider: Arc<P>, marker_key: &Path, key: Path) -> Result<Self> {
         let created = provider.client().create_multipart(&key).await;
         let id = explain(&*provider, &key, created)?;

@@ -1,5 +1,8 @@
 //! Builds the S3 clients from a store's `properties` and the `AWS_*` environment variables.
 //! Properties take precedence. Values are validated first, since the client panics on some bad ones.
+//!
+//! `s3::open` builds the clients. `s3::check_sink_limits` validates a file sink's `properties`
+//! earlier, when the settings are read.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

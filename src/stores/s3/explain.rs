@@ -1,5 +1,9 @@
-//! Turns an error of the S3 client into one of ours: fatal or an outage, with a message that names the
-//! fix. S3's XML response may quote the request with its token, so only its code and message are shown.
+//! Turns an error of the S3 client into one of ours: fatal or an outage (`unavailable`). Where a fix
+//! is known, the message names it. S3's XML response may quote the request with its token, so only
+//! its code and message are shown.
+//!
+//! `stores::object` calls this through `ObjectProvider`, after it has handled the errors that it
+//! expects, such as a missing object or a key that is taken.
 
 use std::error::Error as _;
 

@@ -1,7 +1,9 @@
-//! Amazon S3 and compatible services, as a provider for the store in `stores::object`.
+//! Amazon S3 and compatible services, as a provider for the store in `stores::object`. `location`
+//! calls this module to open an `s3://` URL, and to check a file sink's settings against the limits
+//! of S3.
 //!
 //! - `client`: builds the clients from `properties` and the `AWS_*` variables.
-//! - `explain`: reads S3's error codes, and names the fix for each.
+//! - `explain`: reads S3's error codes, and names the fix for those that a person has to fix.
 
 mod client;
 mod explain;

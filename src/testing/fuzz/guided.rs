@@ -1,5 +1,7 @@
 //! Runs one fuzz target under libFuzzer, which uses coverage to guide its inputs. `scripts/fuzz`
 //! builds the tests with the `libfuzzer` feature, and calls the test below for each target.
+//!
+//! A target reports a broken property by panicking, which libFuzzer records as a crash.
 
 use std::ffi::{CString, c_char, c_int};
 use std::sync::LazyLock;
@@ -15,6 +17,8 @@ static CHOSEN: LazyLock<Option<&FuzzTarget>> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    // `check` returns only whether the parser accepted the input. Refusing an input is no failure, so
+    // the result is discarded.
     CHOSEN.map(|target| (target.check)(input));
 });
 

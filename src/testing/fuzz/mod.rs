@@ -1,5 +1,6 @@
-//! Fuzzing of the crate's own parsers. Each has a [`FuzzTarget`]: a property that must hold for any
-//! input. The test in this file checks the properties on seeded mutations of valid samples.
+//! Fuzzing of the crate's own parsers. A [`FuzzTarget`] is a parser's property that must hold for any
+//! input. A parser may refuse an input: only a panic is a failure. The test in this file checks the
+//! properties on seeded mutations of valid samples.
 //!
 //! - `targets` has most of the targets. The Cassandra sink and the file sink keep theirs in their
 //!   own folders.

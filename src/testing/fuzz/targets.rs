@@ -1,5 +1,9 @@
-//! The fuzz targets for JSON, Avro, settings, arguments and the stored formats. Each function
-//! checks one property, which its comment states, and returns whether its input was accepted.
+//! The fuzz targets for JSON, Avro, settings, arguments and the stored formats. Each function checks
+//! one property, which its comment states, and returns whether its input was accepted. A broken
+//! property panics, so `false` is no failure.
+//!
+//! The parent module runs `TARGETS`. The checks of key logs and changelogs are listed here, but are
+//! defined beside their formats.
 
 use std::path::Path;
 

@@ -1,6 +1,9 @@
 //! Tests of tuple trees: what acks, failures, rejects, panics, timeouts and outages do to replays,
 //! dead letters, memory and commits. Each test scripts one situation, and runs it under several
 //! seeds.
+//!
+//! A tuple tree is all tuples that derive from one message, its root. A replay here is the retry of a
+//! failed root from memory, and not the `replay` command.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

@@ -1,5 +1,6 @@
-//! Tests of `audit`. Each damages the files or the ledger of a finished run, and checks which
-//! faults the audit reports.
+//! Tests of `audit`. Each damages the files, the ledger or the source topic of a finished run, and
+//! checks which faults the audit reports. The last test is about another thing: a long ledger must
+//! not slow down a worker's start.
 
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
-//! Tests of `_SUCCESS` markers. The guarantee is that once a time folder has its marker, every
-//! record that Kafka had for that folder can be read in it. A reader checks that while workers
-//! crash and rebalance.
+//! Tests of `_SUCCESS` markers. The guarantee is that once a time folder has its marker, every record
+//! that Kafka had for that folder can be read in it. A reader checks that while workers crash and
+//! rebalance. The test sends no late records: each has the time at which it is sent.
 
 use std::collections::BTreeSet;
 
@@ -41,8 +41,8 @@ fn check(world: &SimWorld, sent: &NumbersByFolder) -> usize {
     marked.len()
 }
 
-/// Sends numbers while workers start, crash, pause and rebalance, and checks the markers after
-/// each.
+/// Sends numbers while workers start, crash, pause and rebalance, and checks the markers after each
+/// number.
 async fn run_with_faults(world: SimWorld) {
     let random = world.scheduler.clone();
     let mut sent = NumbersByFolder::new();

@@ -1,6 +1,7 @@
-//! The main simulation test. Several workers run the topology of `job` through crashes, pauses,
-//! lost replies and overlapping assignments, with an audit running beside them. The output must
-//! always be that of a run without faults. `scripts/simulate` runs this with many more seeds.
+//! The main simulation test. Several workers run the topology of `job` through crashes, pauses, lost
+//! replies and overlapping assignments, with an audit running beside them. The output must be that of
+//! a run without faults: the files have each line once, and the table may get a row again, but never
+//! a different one. `scripts/simulate` runs this with many more seeds.
 
 use std::panic::AssertUnwindSafe;
 
@@ -129,6 +130,7 @@ fn a_run_with_faults_fails_without_any_one_safety_rule() {
 fn a_crash_before_any_step_of_a_run_changes_nothing() {
     let run = |seed, crash_step| {
         simulate(seed, async move |world| {
+            // The job has file sinks, and its bolts fail no records.
             let mut job = ModelJob::new(&world, true, false).with_dedup();
             let process = SimulatedProcess::new(&world.scheduler);
             process.kill_after(crash_step);

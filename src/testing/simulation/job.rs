@@ -1,6 +1,10 @@
 //! The topology that `faults` and `resuming` run, and a reference model of its output. The topology
 //! parses numbers, fans them out, optionally deduplicates them, counts them in a stateful bolt, and
-//! writes to a table and two file sinks. [`expected`] computes the same with a plain loop.
+//! writes to a table and, optionally, to two file sinks. [`expected`] computes the same with a plain
+//! loop.
+//!
+//! Other simulation tests borrow `FaultInjector`, `DigitCounter` and `PARTITIONS` for topologies of
+//! their own.
 
 use std::collections::BTreeSet;
 
@@ -57,8 +61,8 @@ impl Bolt<u32> for FanOut {
     }
 }
 
-/// Counts numbers by their last digit, and resets a count when it reaches 9. It may fail after it
-/// has changed its state, so the engine must undo the change.
+/// Counts numbers by their last digit, and starts again at 1 after it has emitted a 9. It may fail
+/// after it has changed its state, so the engine must undo the change.
 pub(super) struct DigitCounter(pub FaultInjector);
 
 impl StatefulBolt<u32> for DigitCounter {

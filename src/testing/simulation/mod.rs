@@ -2,8 +2,12 @@
 //! against in-memory servers that can fail. A seed decides the order of tasks and every fault, so
 //! `RAINBAND_SEEDS` repeats any failure.
 //!
-//! This file has the harness: [`SimWorld`] holds the servers and starts each [`SimWorker`]. The
-//! other modules are tests:
+//! This file has the harness: [`SimWorld`] holds the servers and starts each [`SimWorker`]. No
+//! consumer group assigns partitions: the tests do, and their assignments may overlap. A *step* is
+//! one poll of a task of a simulated process. Tests call `broker.with(topic, partition, |_| ())` to
+//! create the partitions up to that one.
+//!
+//! The other modules are tests:
 //!
 //! - `faults` checks the guarantees under random faults, against the model in `job`.
 //! - `completeness`, `dedup`, `order`, `repartitions`, `replays` and `resuming` do so for one
@@ -95,8 +99,9 @@ struct SimWorld {
 }
 
 /// Disables a safety rule of the engine, and asserts that `run` then fails for some seed below
-/// `seeds`. This proves that the simulation can detect the bug. Most seeds pass, so the search
-/// begins at `likely_seed`, which has failed before.
+/// `seeds`. This proves that the simulation can detect the bug. Most seeds pass, so the search begins
+/// at `likely_seed`, which has failed before. The rule stays disabled on the test's thread
+/// afterwards.
 fn assert_fails_without(
     rule: SafetyRule,
     likely_seed: u64,

@@ -1,6 +1,7 @@
-//! Tests the delivery orders of sinks. Updates of a few keys pass a shuffle and a failing bolt.
-//! With each ordered delivery every key must end at its last value, and without one some key must
-//! not.
+//! Tests the delivery orders of sinks, within one partition. Updates of a few keys pass a shuffle and
+//! a failing bolt. With each ordered delivery every key must end at its last value, under every seed.
+//! With `DeliveryOrder::Any`, some seed must leave a key at an older value, which shows that the test
+//! does reorder tuples.
 
 use super::job::FaultInjector;
 use super::*;

@@ -1,5 +1,6 @@
-//! Tests of rolling files, and of what a worker does when its ledger, its changelog or its source
-//! topic is damaged. Each test scripts one situation.
+//! Tests of rolling (closing and committing) files, and of what a worker does when its ledger, its
+//! changelog or its source topic is damaged. Each test scripts one situation. `audits` and `resuming`
+//! borrow the topology `copy`.
 
 use super::job::{DigitCounter, FaultInjector};
 use super::*;

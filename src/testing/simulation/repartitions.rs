@@ -1,7 +1,8 @@
 //! Simulation tests of repartitions. Under faults, both sides get overlapping assignments, and any
-//! part of a write to the repartition topic may be lost or arrive long after it failed. Each tuple
-//! must still cross exactly once. Scripted tests cover `trace`, `replay`, `seek` and `audit` across
-//! a repartition.
+//! part of a write to the repartition topic may be lost or arrive long after it failed. The topic may
+//! then hold a tuple twice, but the bolts behind the repartition must get it exactly once. Runs
+//! without a ledger have only one worker at a time. Scripted tests cover `trace`, `replay`, `seek`
+//! and `audit` across a repartition.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

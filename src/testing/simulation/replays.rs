@@ -1,6 +1,7 @@
-//! Simulation tests of `replay`. Each kind of replay is killed repeatedly and raced against itself,
-//! under network faults and beside a live worker. It must still write each record once, with its
-//! original timestamp.
+//! Simulation tests of `replay`. Each kind of replay (a range of offsets, missing files, dead
+//! letters) is killed repeatedly and raced against itself, under network faults and beside a live
+//! worker. The files must still get each record once, with its original write timestamp. The table
+//! may get a row again, but never a different one.
 
 use std::collections::BTreeSet;
 
@@ -290,8 +291,8 @@ fn a_dead_letter_is_replayed_or_dismissed_and_never_both() {
                         reason: "junk".to_owned(),
                         at_ms: 0,
                     };
-                    // The dismissal is refused while a replay is unfinished, and may lose a race
-                    // with a replay.
+                    // The dismissal is refused while a replay is unfinished, and may lose a race with
+                    // a replay. `true` executes the dismissal, instead of only counting.
                     _ = dead_letters::dismiss(&reopen()?, &filter, &dismissal, true).await;
                 }
                 replay::replay_dead_letters(reopen, &Default::default()).await

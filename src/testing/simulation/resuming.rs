@@ -1,6 +1,6 @@
 //! Tests that a topology resumes correctly, or refuses to start, when its surroundings change:
-//! committed offsets expire, topic ids appear or change, its folder is emptied, or another job
-//! takes its name.
+//! committed offsets expire, topic ids appear or change, its folder is emptied, or another job takes
+//! its name. The last test replays a dead letter that only points to its record.
 
 use super::job::{ModelJob, PARTITIONS};
 use super::*;
@@ -32,6 +32,8 @@ impl SimWorld {
         ended.expect("the worker was not refused").unwrap_err().to_string()
     }
 
+    /// Executes the `adopt` command, and asserts that it was needed. With `starts_again`, the topics
+    /// are read from their beginning again.
     async fn adopt(&self, topology: Topology, starts_again: bool) {
         let request = adopt::AdoptRequest { starts_again, executes: true, ..Default::default() };
         assert!(adopt::adopt(&self.admin(topology), &request).await.unwrap().was_needed);

@@ -1,5 +1,5 @@
-//! Tests of `seek`, with and without a ledger and beside running workers, and of the limit on
-//! rejects across restarts.
+//! Tests of the `seek` command, which moves a topology's committed offsets, with and without a ledger
+//! and beside running workers, and of the limit on rejects across restarts.
 
 use std::time::Duration;
 

@@ -1,5 +1,6 @@
 //! Tests of scale: that one worker spreads out the rolls (the closing and committing of files) of
-//! many topics and isolates their failures, and how many workers one ledger can take.
+//! many topics and isolates their failures. An ignored benchmark, which sets no limit, prints how
+//! commits slow down as more workers share one ledger.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,9 @@
 //! Tests of dedup that each script one situation in which it could lose a record, let a duplicate
 //! through, or wait for ever.
+//!
+//! A *key* is the dedup key, unless it is called a Kafka key. A *key log* is the internal topic
+//! partition in which partitions *claim* their records' keys. A claim is *resolved* once its record
+//! has been through the sinks.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

@@ -59,7 +59,7 @@ fn assignment_where(is_held: impl Fn(usize) -> bool) -> Assignment {
     assignment
 }
 
-/// Starts a worker. Half of the workers have a clock that is three hours wrong.
+/// Starts a worker. On average, half of the workers have a clock that is three hours wrong.
 async fn start(world: &SimWorld, job: DedupJob, assignment: Assignment) -> SimWorker {
     let mut process = SimulatedProcess::new(&world.scheduler);
     process.clock_error_ms = [0, 0, 10_800_000, -10_800_000][world.scheduler.below(4) as usize];

@@ -1,5 +1,6 @@
-//! A reference model of dedup. It generates input with duplicates, wrong timestamps and bad
-//! records, and checks the output against these rules:
+//! A reference model of dedup, for the runs with faults in the parent module. It does not predict
+//! which copy is kept, since that depends on timing. It generates input with duplicates, wrong
+//! timestamps and bad records, and checks the output against these rules:
 //!
 //! 1. Two records are duplicates if they have the same key, and timestamps less than a window
 //!    apart.
@@ -35,7 +36,6 @@ pub(super) struct DedupEvent {
 struct SentEvent {
     event: DedupEvent,
     /// The index in `TOPIC_PARTITIONS` of the event's topic and partition.
-    /// The index in [`TOPIC_PARTITIONS`].
     partition_index: usize,
     /// Whether the message has a Kafka key.
     has_key: bool,
