@@ -51,7 +51,7 @@ pub(super) fn holds_secret(key: &str) -> bool {
     let is_location =
         ["file", "path", "location", "url", "provider"].iter().any(|ending| key.ends_with(ending));
     // The keys of these tables are names of columns or fields.
-    let is_field_name = key.starts_with("columns.") || key.starts_with("formats.");
+    let is_field_name = key.starts_with("columns.") || key.starts_with("times.formats.");
     looks_secret && !is_location && !is_field_name
 }
 
@@ -181,4 +181,15 @@ impl Config {
         resolve_schemas(&mut root, "", &path_of);
         Self::new(file.into(), root)
     }
+}
+
+#[test]
+fn a_field_that_is_named_like_a_secret_is_not_one() {
+    let is_secret = |path: &[&str]| {
+        holds_secret(&path.iter().fold(String::new(), |outer, name| inner_key(&outer, name)))
+    };
+    assert!(!is_secret(&["times", "formats", "password_changed_at"]));
+    assert!(!is_secret(&["sql", "columns", "password_hash"]));
+    assert!(is_secret(&["sql", "password"]));
+    assert!(is_secret(&["formats", "password"]));
 }

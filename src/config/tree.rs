@@ -212,7 +212,7 @@ fn name_of(node: &SettingNode) -> Option<&str> {
 /// That is normally `name` alone. Inside a table whose keys the user chooses, it is the whole path,
 /// so `properties.sasl.password` has the same name whether or not `sasl.password` is quoted.
 pub(super) fn inner_key(outer: &str, name: &str) -> String {
-    if matches!(outer.split('.').next(), Some("properties" | "headers" | "columns")) {
+    if matches!(outer.split('.').next(), Some("properties" | "headers" | "columns" | "times")) {
         format!("{outer}.{name}")
     } else {
         name.to_owned()
