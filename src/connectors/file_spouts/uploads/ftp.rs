@@ -111,11 +111,12 @@ impl UploadFolder for Ftp {
                     )))
                 })?;
                 let name = file.name().to_owned();
-                let full_path = format!("{}/{name}", path.trim_end_matches('/'));
-                let modified = file.is_file().then(|| modified_ms(ftp, &full_path));
+                // A name goes into FTP commands, where a control character could start another command.
                 if name.contains(char::is_control) || name.contains('/') || file.is_symlink() {
                     continue;
                 }
+                let full_path = format!("{}/{name}", path.trim_end_matches('/'));
+                let modified = file.is_file().then(|| modified_ms(ftp, &full_path));
                 match modified {
                     None => listed.push(FolderEntry { name, size: None, modified_ms: 0 }),
                     Some(Err(error)) if is_missing(&error) => {}
