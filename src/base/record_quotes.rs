@@ -7,6 +7,8 @@
 //!
 //! Nothing enforces that rule: a message without a phrase is shown whole. The phrases are written
 //! by `engine::partition::failures` and the REST sink.
+//!
+//! The phrases must never be reworded, because the web UI may be of an older version than the workers.
 
 use std::fmt::Display;
 use std::sync::LazyLock;
@@ -23,16 +25,16 @@ pub(crate) fn rejected_by(component: &str) -> String {
     format!("by `{component}`")
 }
 
-/// Introduces the body of an HTTP response, which may repeat the request.
+/// Introduces the body of an HTTP response, which may repeat the request. It follows the server's URL.
 pub(crate) fn server_answers(status: impl Display) -> String {
-    format!("the server answers {status}")
+    format!("it answers {status}")
 }
 
 /// Returns the index from which `message` may quote a record, or `None` if it has none of the
 /// phrases.
 pub(crate) fn find_quote(message: &str) -> Option<usize> {
     static PHRASES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:| answers \d{3}").expect("it is valid")
+        Regex::new(r"` failed on \S+:\d+:\d+:|, by `[^`]*`:|it answers \d{3}").expect("it is valid")
     });
     PHRASES.find(message).map(|phrase| phrase.end())
 }
@@ -40,6 +42,13 @@ pub(crate) fn find_quote(message: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_phrases_are_those_that_older_versions_look_for() {
+        assert_eq!(failed_on("parse", "clicks", 0, 5), "`parse` failed on clicks:0:5");
+        assert_eq!(rejected_by("parse"), "by `parse`");
+        assert_eq!(server_answers(503), "it answers 503");
+    }
 
     #[test]
     fn each_phrase_is_found_before_what_it_quotes() {
