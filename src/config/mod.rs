@@ -68,8 +68,9 @@ impl Config {
         for setting in overrides {
             tree::set(&mut root, setting)?;
         }
-        // `false` is `lacks_secrets`: a secret that cannot be looked up is an error.
-        expand::expand_all(&mut root, "", &file, false)?;
+        // The secrets must exist on this machine, so one that cannot be looked up is an error.
+        let lacks_secrets = false;
+        expand::expand_all(&mut root, "", &file, lacks_secrets)?;
         Self::new(file, root)
     }
 
@@ -170,7 +171,10 @@ impl Config {
     }
 
     /// Returns a hash of the settings that affect the output. Secrets are left out, and so are the
-    /// keys and sections in `IGNORED`, at any depth, which are addresses and tuning.
+    /// keys and sections in `IGNORED`, which are addresses and tuning.
+    ///
+    /// Names are compared at any depth, so a user's field that has such a name, as in
+    /// `columns.token_count`, is left out too. Equal hashes therefore do not prove equal output.
     ///
     /// Ledgers store the hash, so the same settings must always have the same hash.
     pub(crate) fn fingerprint(&self) -> String {

@@ -27,8 +27,9 @@ pub(crate) struct StoredSettings {
     pub schemas: BTreeMap<String, String>,
 }
 
-/// Whether a key is for a secret, which `submit` refuses to store. This test is narrower than
-/// [`is_secret`](super::is_secret), because a false match here refuses a harmless value.
+/// Whether a key is for a secret, which `submit` refuses to store. This test has its own list,
+/// with more exceptions than [`is_secret`](super::is_secret), because a false match here refuses a
+/// harmless value.
 pub(super) fn holds_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase().replace('-', "_");
     let words = [

@@ -9,8 +9,9 @@
 //! - [`fixed_fields`] checks the field paths in the settings, for formats whose fields are known in
 //!   advance.
 //!
-//! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`]. [`text`]
-//! is the smallest example.
+//! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`]. [`json`]
+//! is the smallest example. A new format also needs the `ValueCodec` that only [`avro`] shows, because
+//! `records::fields` has the masking of JSON and text built in.
 
 pub(crate) mod avro;
 pub(crate) mod fixed_fields;

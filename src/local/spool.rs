@@ -1,6 +1,6 @@
 //! Holds the input of local mode or of the `schema` command in a temporary file, sorted into
-//! partitions, so that the input need not fit in memory. The broker reads each partition from it in
-//! chunks.
+//! partitions, so that the input need not fit in memory. The in-memory broker reads each
+//! partition from it in chunks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ struct Spooled {
 #[derive(Default)]
 struct SpooledPartition {
     /// The index of each chunk in the spill file, by the offset of its first message.
-    runs: BTreeMap<i64, usize>,
+    chunks: BTreeMap<i64, usize>,
     end: i64,
     /// The newest messages, which are not in the file yet.
     unwritten: Vec<Spooled>,
@@ -42,7 +42,7 @@ impl SpooledPartition {
     fn write(&mut self, spill: &mut Spill<Spooled>) -> Result<usize> {
         if !self.unwritten.is_empty() {
             let first = self.end - self.unwritten.len() as i64;
-            self.runs.insert(first, spill.push_run(std::mem::take(&mut self.unwritten))?);
+            self.chunks.insert(first, spill.push_run(std::mem::take(&mut self.unwritten))?);
         }
         Ok(std::mem::take(&mut self.unwritten_bytes))
     }
@@ -116,7 +116,7 @@ impl Spool {
         let partition =
             self.partitions.get(&(topic.clone(), partition)).filter(|spooled| offset < spooled.end);
         let Some((&first, &run)) =
-            partition.and_then(|spooled| spooled.runs.range(..=offset).next_back())
+            partition.and_then(|spooled| spooled.chunks.range(..=offset).next_back())
         else {
             return Ok(Vec::new());
         };

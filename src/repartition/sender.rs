@@ -77,7 +77,7 @@ impl RepartitionSender {
         topology: &Topology,
     ) -> Vec<OwnedMessage> {
         // A sequence identifies a tuple only if a replay of its root would emit the same tuples.
-        let is_deterministic = topology.repeats(node).is_none();
+        let is_deterministic = topology.why_repeats(node).is_none();
         // For each partition of the repartition's topic, the last sequence of this write.
         let mut last_sequences = BTreeMap::new();
         let mut messages = Vec::new();

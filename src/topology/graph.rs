@@ -22,7 +22,8 @@ pub(crate) type SpoutId = usize;
 
 /// A checked graph of spouts, bolts and sinks, ready to run. Create one with [`Topology::builder`].
 pub struct Topology {
-    /// The name from which the consumer group, the ledger and the internal topics are named.
+    /// The name from which the consumer group, the ledger and the internal topics are named. For a
+    /// renamed job, this is its original name.
     pub(crate) name: String,
     /// The name to show, if the setting `renamed_from` has put an earlier name into `name`.
     pub(crate) new_name: Option<String>,
@@ -167,8 +168,8 @@ impl Topology {
         self.nodes[node].upstream.iter().map(|&id| &self.nodes[id])
     }
 
-    /// Returns whether the tuples of one root can reach a node in a different order than they were
-    /// emitted in.
+    /// Returns whether the tuples of one root can reach any node of this topology in a different
+    /// order than they were emitted in.
     pub(crate) fn can_reorder(&self) -> bool {
         self.nodes.iter().any(|node| {
             let waits = matches!(node.kind, NodeKind::Async(_) | NodeKind::Manual(_));
@@ -227,13 +228,13 @@ impl Topology {
     /// Returns the reason why a node may receive a record twice, even if it waits for sealed trees as
     /// file sinks and stateful bolts do. `None` means exactly once for such a node. A sink without
     /// two-phase commit may repeat writes in any case.
-    pub(crate) fn repeats(&self, node: NodeId) -> Option<String> {
+    pub(crate) fn why_repeats(&self, node: NodeId) -> Option<String> {
         let mut queues = self.spouts.iter().filter(|(_, spout)| !spout.has_positions);
         if let Some((queue, _)) = queues.find(|(id, _)| self.is_downstream(node, *id)) {
             return Some(format!("`{}` has no positions", self.nodes[*queue].name));
         }
         for repartition in self.repartitions_before(node) {
-            if let Some(why) = self.repeats(repartition.sender) {
+            if let Some(why) = self.why_repeats(repartition.sender) {
                 return Some(why);
             }
         }

@@ -27,7 +27,8 @@ pub(crate) struct OffsetAccount {
     pub retimed: Retimed,
     /// Offsets without a message, as in a compacted topic.
     pub absent: Offsets,
-    /// The offset after the last message that has been added.
+    /// While a partition task fills the account, the offset after the last message that it has added.
+    /// `append` does not maintain this field.
     pub next: i64,
     /// By node, the records that a repartition has sent, or that a sink without two-phase commit has
     /// acked. Sinks with two-phase commit are not listed.
@@ -40,6 +41,7 @@ pub(crate) struct OffsetAccount {
     pub rejected_ticks: u64,
     /// How many tuples each sink and repartition has taken.
     pub written: BTreeMap<NodeId, u64>,
+    /// How far the tuples that were sent to repartitions reach in those repartitions' topics.
     pub sent: SentOffsets,
     /// For a repartition's topic, where its tuples came from, by producer id.
     pub arrivals: BTreeMap<String, RepartitionArrivals>,

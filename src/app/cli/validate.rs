@@ -344,7 +344,7 @@ fn guarantee(topology: &Topology, id: usize) -> Option<String> {
     };
 
     // A node that may receive a record twice cannot promise more than at least once.
-    match topology.repeats(id) {
+    match topology.why_repeats(id) {
         Some(why) => Some(format!("at least once: {why}")),
         None => guarantee,
     }

@@ -117,6 +117,7 @@ impl Replica {
             KeyLogEntry::Claims { session, first, arrival_ms, claims }
                 if *first >= state.claimed =>
             {
+                // Both are claim numbers. They are equal if the session has no unresolved claim.
                 if state.resolved == state.claimed {
                     state.resolved = *first;
                 }
@@ -137,8 +138,8 @@ impl Replica {
                     while not_kept.next_if(|&&other| other < claim).is_some() {}
                     not_kept.peek() != Some(&&claim)
                 });
-                // A marker's arrival is the current time, so that it never expires before the dead
-                // letter's key.
+                // A marker lets the replay of a dead letter recognize that letter's key as its own. The
+                // marker's arrival is the current time, so that it never expires before that key.
                 self.memtable.add_kept(state.id, extent(clock_ms), markers.iter().copied());
             }
             KeyLogEntry::Evicted { .. } if state.has_unresolved_claims() => {

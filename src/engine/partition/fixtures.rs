@@ -67,7 +67,9 @@ impl FakeWorker {
     /// Returns a policy that retries a root once.
     pub fn failure_policy(&self, reject_limit: Option<RejectLimit>) -> FailurePolicy {
         let settings = FailureSettings { max_retries: 1, reject_limit };
-        FailurePolicy::new(self.handle.clone(), "a1".into(), settings, 0)
+        let topic_id = "a1".into();
+        let reject_level = 0;
+        FailurePolicy::new(self.handle.clone(), topic_id, settings, reject_level)
     }
 }
 

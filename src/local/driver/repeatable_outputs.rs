@@ -27,7 +27,7 @@ pub(super) fn may_differ(topology: &Topology, node: NodeId) -> Option<String> {
     };
     ticker
         .map(|bolt| format!("`{}` ticks", bolt.name))
-        .or_else(|| topology.repeats(node))
+        .or_else(|| topology.why_repeats(node))
         .or_else(|| topology.repartitions_before(node).next().map(mixes))
 }
 

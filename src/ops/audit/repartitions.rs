@@ -66,7 +66,7 @@ pub(super) async fn compare_sides(
     let history = admin.history(repartition_topic)?;
     let (Some(receiver), Some(history)) = (receiver, history) else { return Ok(()) };
 
-    let mut why_not_comparable = topology.repeats(repartition.sender);
+    let mut why_not_comparable = topology.why_repeats(repartition.sender);
     if receiver.partitions.values().any(|counts| counts.start > Some(0)) {
         why_not_comparable = Some("the repartition's topic is older than its ledger".to_owned());
     }

@@ -1,6 +1,6 @@
 //! `seek --from-connect-dir`: finds where the files of Kafka Connect's HDFS sink end, so that a
 //! topology can take over from it. Connect keeps its offsets in the file names,
-//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and its uncommitted files under `+tmp`. `plan` calls
+//! `TOPIC+PARTITION+FIRST+LAST.EXTENSION`, and its uncommitted files under `+tmp`. `seek::plan` calls
 //! this, and Connect's files are only listed, never read or changed.
 
 use std::collections::BTreeMap;
@@ -32,7 +32,7 @@ pub(super) async fn positions(
     let mut positions = BTreeMap::new();
     for (path, _) in store.walk(topic, |_| true).await? {
         if let Some((partition, last)) =
-            committed_range(path.rsplit('/').next().unwrap_or(&path), topic)
+            partition_and_last_offset(path.rsplit('/').next().unwrap_or(&path), topic)
         {
             let next: &mut i64 = positions.entry(partition).or_default();
             *next = last.saturating_add(1).max(*next);
@@ -42,7 +42,7 @@ pub(super) async fn positions(
 }
 
 /// Returns the partition and the last offset from the name of one of Connect's files.
-pub(crate) fn committed_range(name: &str, topic: &str) -> Option<(i32, i64)> {
+pub(crate) fn partition_and_last_offset(name: &str, topic: &str) -> Option<(i32, i64)> {
     let numbers = name.strip_prefix(topic)?.strip_prefix('+')?.split('.').next()?;
     let numbers: Vec<u64> =
         numbers.split('+').map(|number| number.parse().ok()).collect::<Option<_>>()?;

@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 
 use super::skim::skim;
 
-/// The text of one valid JSON value, with no white space around it.
+/// The text of one valid JSON value, with no white space around it. The value may be one field or a
+/// whole record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct JsonField<'a>(pub &'a str);
 
@@ -79,7 +80,7 @@ impl<'a> JsonField<'a> {
     }
 
     /// Appends the value with no white space, sorted names and only the escapes that JSON needs, so
-    /// that equal values have equal bytes. Numbers stay as they are written. Returns `None` if the
+    /// that layout does not affect the bytes. Numbers stay as written, so `1` and `1.0` differ. Returns `None` if the
     /// value nests more than `depth` deep, or has an unpaired surrogate escape.
     pub fn write_canonical(self, out: &mut Vec<u8>, depth: usize) -> Option<()> {
         let depth = depth.checked_sub(1)?;

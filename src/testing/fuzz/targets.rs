@@ -142,7 +142,7 @@ fn words(input: &[u8]) -> bool {
                 assert_eq!(again, Ok((topic.clone(), *partition, range.clone())));
             })
             .is_ok(),
-        crate::ops::seek::connect::committed_range(text, "in")
+        crate::ops::seek::connect::partition_and_last_offset(text, "in")
             .inspect(|&(partition, last)| assert!(partition >= 0 && last >= 0))
             .is_some(),
     ];

@@ -34,7 +34,7 @@ const REISOLATION_PERIOD: Duration = Duration::from_secs(600);
 const REPUBLISH_EVERY: Duration = Duration::from_secs(600);
 /// Rates are averaged over about this many seconds.
 const RATE_WINDOW_SECONDS: f64 = 30.0;
-/// The fixed cost of having a partition, in bytes per second.
+/// The load that is added for each partition, in bytes per second, so that idle partitions are spread too.
 const BASE_WEIGHT: u64 = 100;
 
 /// What the leader knows about workers and partitions.

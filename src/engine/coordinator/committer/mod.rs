@@ -109,7 +109,7 @@ impl Committer {
         let commit = self.pre_commit(pending).await?;
         self.check_topic_was_not_recreated().await?;
         self.commit_to_sink(&commit).await?;
-        self.record_progress(&commit);
+        self.count_and_queue_offsets(&commit);
         self.publish(&commit).await?;
         if let Some(waiting_topics) = waiting_topics {
             // The waiting topics may have started again meanwhile.
@@ -169,7 +169,7 @@ impl Committer {
     }
 
     /// Counts the records of the commit, and queues their offsets for the consumer group.
-    fn record_progress(&mut self, commit: &ClosedCommit) {
+    fn count_and_queue_offsets(&mut self, commit: &ClosedCommit) {
         for (&partition, advance) in &commit.partitions {
             self.observer.observe(CommitEvent::Records(&advance.account));
             self.group.queue(partition, advance.to);
