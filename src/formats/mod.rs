@@ -9,9 +9,9 @@
 //! - [`fixed_fields`] checks the field paths in the settings, for formats whose fields are known in
 //!   advance.
 //!
-//! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`]. [`json`]
-//! is the smallest example. A new format also needs the `ValueCodec` that only [`avro`] shows, because
-//! `records::fields` has the masking of JSON and text built in.
+//! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`].
+//! CONTRIBUTING.md has a complete example. A new format needs a `ValueCodec`, as [`avro`] has. JSON and
+//! text have none, because `records::fields` has their masking built in.
 
 pub(crate) mod avro;
 pub(crate) mod fixed_fields;

@@ -1,9 +1,9 @@
-//! The routes under `/api/topologies`, which the page and relays call. docs/reference/monitoring.md
-//! describes them.
+//! The routes under `/api/topologies`, which docs/reference/monitoring.md describes. Both a worker
+//! and `topology ui` serve them. The page calls them, and `topology ui` calls those of the workers.
 //!
 //! The handlers check access, and leave the work to an `ApiBackend`, which checks none. Taps,
 //! audits, traces and dead letters are refused to a caller that `access` does not admit. That
-//! caller gets overviews with redacted errors, and series and files in full.
+//! caller gets overviews with redacted errors, and the unredacted time series and list of files.
 
 use std::sync::Arc;
 

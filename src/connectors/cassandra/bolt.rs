@@ -47,7 +47,8 @@ impl CassandraBolt {
     }
 }
 
-/// Selects the `IntoSink` implementation for [`CassandraBolt`].
+/// A marker type. It keeps [`CassandraBolt`]'s `IntoSink` implementation from overlapping with the
+/// implementation for every `Sink`.
 pub enum Cassandra {}
 
 impl<T: Serialize + Record> IntoSink<T, Cassandra> for CassandraBolt {

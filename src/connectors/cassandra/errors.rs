@@ -1,5 +1,5 @@
-//! Inspects the driver's errors, so that `server` can tell refused credentials, a bad row, a bad
-//! setting and an outage apart.
+//! Inspects the driver's errors, so that `server` can tell refused credentials, a bad setting and an
+//! outage apart. `server` blames an invalid request on the row if none of the causes here matches.
 
 use scylla::errors::{
     ConnectionError, ConnectionPoolError, ConnectionSetupRequestErrorKind, DbError, ExecutionError,
@@ -38,7 +38,7 @@ pub(super) enum InvalidRequest {
 
 impl InvalidRequest {
     /// Returns whether the server's message has this cause. The protocol has one code for all of
-    /// these causes, so only the text tells them apart.
+    /// these causes, so only the text tells them apart. One message may match several causes.
     pub(super) fn matches(self, message: &str) -> bool {
         let phrases: &[&str] = match self {
             Self::AlreadyExists => &["already exists"],

@@ -5,6 +5,8 @@
 //!
 //! `live_table` prepares the query, and `batches` runs it before it writes the rows. This happens
 //! only in a TOML topology, where `toml_sink` names the fields, and never for a counter table.
+//!
+//! Only a replay of a range without `--overwrite` rewrites rows. Other replays leave the old values.
 
 use futures::future::try_join_all;
 use scylla::statement::prepared::PreparedStatement;
@@ -107,7 +109,9 @@ impl RemovedFields {
         for (index, cell) in row.cells.iter_mut().enumerate().skip(key_length) {
             *cell = if stale.contains(&index) { Cell::Set(None) } else { Cell::Unset };
         }
-        let Some(row) = prepared.mapping.rewritten(tuple, row, false).filter(|_| !stale.is_empty())
+        let is_delete = false;
+        let Some(row) =
+            prepared.mapping.rewritten(tuple, row, is_delete).filter(|_| !stale.is_empty())
         else {
             return Ok(());
         };

@@ -1,5 +1,5 @@
-//! The coordinator's inner loop: it collects settled records, starts rolls (commits), and gives up
-//! partitions.
+//! The coordinator's inner loop: it collects settled records, starts rolls, and gives up partitions.
+//! A roll commits what is pending. With nothing pending, it does only an idle topic's periodic work.
 //!
 //! A **writer session** lasts from opening the topic's committer until no partition is left, or until
 //! a failure: a refused commit, a failed write, a lost assignment, or a task that must restart.
@@ -124,7 +124,7 @@ impl TopicCoordinator {
         }
     }
 
-    /// Starts a roll if one is due. Otherwise returns when the pending commit will be.
+    /// Starts a roll if one is due. Otherwise returns the time at which the pending commit is due.
     async fn roll_if_due(&mut self, session: &mut WriterSession) -> Result<Option<Duration>> {
         let engine = self.engine().clone();
         if session.pending.is_full() {
@@ -236,8 +236,8 @@ impl TopicCoordinator {
     }
 
     /// Releases the trees of other partitions that were waiting for tuples which are now staged.
-    /// A tree of this topic comes into the same commit or a later one. Another topic has to be
-    /// told to wait for this commit.
+    /// A waiting tree must not be committed before those tuples. Within this topic it cannot be, since
+    /// it settles later. Another topic has to be told to wait for this commit.
     fn release_trees(&self, links: Vec<AnchorLink>, pending: &mut PendingCommit) {
         for link in links {
             if link.anchor.block.topic != self.topic {
@@ -290,7 +290,7 @@ impl TopicCoordinator {
     }
 
     /// Drains and commits the partitions that were revoked or interrupted, and closes their tasks.
-    /// The other partitions keep theirs.
+    /// The other partitions keep theirs. Every rebalance calls this, even if it revokes nothing.
     pub(super) async fn revoke(
         &mut self,
         session: &mut WriterSession,

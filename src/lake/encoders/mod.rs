@@ -1,6 +1,8 @@
 //! The output formats of the file sink. [`FORMATS`] lists them. The sink chooses one through
-//! `configure`, and an audit finds a file's format through `format_of_file`. Other code mostly tells
-//! only JSON lines from formats with a schema, by `FileFormat`.
+//! `configure`, and an audit finds a file's format through `format_of_file`.
+//!
+//! An `OutputFormat` is a kind of file, such as Parquet. A `RowFormat` is one whose files have a
+//! schema. A `FileFormat` is an output format together with one sink's settings for it.
 //!
 //! - `format`: the [`OutputFormat`] trait, and the [`FileEncoder`](format::FileEncoder) that the
 //!   writer gets for each file.

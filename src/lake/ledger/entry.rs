@@ -131,11 +131,12 @@ pub(crate) struct PartitionSpan {
     /// folders get a `_SUCCESS`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached_ms: Option<i64>,
-    /// The records whose timestamp was missing or far ahead, and so counted as their predecessor's.
+    /// The records whose timestamp was missing or far ahead. Their record time, which chooses
+    /// folders and windows, is that of the record before them.
     #[serde(default, skip_serializing_if = "Offsets::is_empty")]
     pub untimed: Offsets,
     /// The records whose timestamp was far ahead of their partition, with the write timestamps that
-    /// they got instead.
+    /// they got instead. Unlike `untimed`, this concerns only the order of writes to a database.
     #[serde(default, skip_serializing_if = "Retimed::is_empty")]
     pub retimed: Retimed,
     /// Offsets that held no message.

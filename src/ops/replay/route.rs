@@ -1,7 +1,7 @@
 //! Decides which components each record of a replay goes to. A record of a range replay or of a
 //! lost file goes to the plan's sinks, and a dead letter goes only down the branches that it
 //! missed. `run` gives the routing to the engine, which also asks it whether a dedup passed a
-//! record in the original run, and at which timestamp to write a row.
+//! record in the original run. The Cassandra sink asks it at which timestamp to write a row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl ReplayRouting {
         let leads_to_sink =
             |node| sinks.is_empty() || sinks.iter().any(|&sink| topology.is_downstream(sink, node));
         // The receiving side of a repartition is live, and already has all records except the
-        // rejected ones.
+        // rejected ones. So only a replay of dead letters, whose plan has rejects, may send to it.
         let may_repartition = !plan.rejects.has_no_partitions();
         let mut nodes = Vec::new();
         for (id, node) in topology.nodes.iter().enumerate() {

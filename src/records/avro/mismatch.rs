@@ -1,6 +1,7 @@
 //! The error for a value that does not fit its schema. It collects the path of the field as it is
-//! passed up, and prints as "the field `user.id` is missing". The Avro modules and the file
-//! encoders return it, and the caller decides whether it rejects the record.
+//! passed up, and prints as "the field `user.id` is missing". The Avro modules, `[shape]` and the
+//! file encoders return it, also for Avro data that is damaged or too large. The caller decides whether
+//! it rejects the record.
 
 use std::fmt::{self, Display};
 
@@ -28,7 +29,8 @@ impl SchemaMismatch {
         Self(Box::new(MismatchDetails { path: Vec::new(), why: why.to_string() }))
     }
 
-    /// Adds the name of the enclosing field, or an array's index, to the front of the path.
+    /// Adds the name of the enclosing field, or an array's index, to the path. The path is stored
+    /// innermost name first.
     #[cold]
     pub fn within(mut self, name: impl Display) -> Self {
         self.0.path.push(format!("{name:.60}"));

@@ -67,8 +67,8 @@ pub(super) async fn serve(runner: &SinkRunner<'_>, mut mailbox: Mailbox<Delivery
     }
 }
 
-/// Takes the next call. For a pipelined sink, also takes later calls while the round has no more
-/// tuples than one full call.
+/// Takes the next call. For a pipelined sink, also takes later calls, as long as their tuples
+/// together would fit into one call.
 fn next_round(waiting: &mut VecDeque<PlannedCall>, runner: &SinkRunner<'_>) -> Vec<PlannedCall> {
     let is_pipelined = runner.options.order == DeliveryOrder::Pipelined;
     let mut round = Vec::new();
@@ -90,6 +90,7 @@ async fn write_round(runner: &SinkRunner<'_>, mut round: Vec<PlannedCall>) {
     let _permits = runner.permits.acquire_many(tuples as u32).await;
     let mut failures = 0u32;
     while !round[0].delivery.partition.is_closed() {
+        // Only the test driver sets `is_down`. A real outage shows as an error of the round.
         if !runner.is_down() {
             round = try_round(runner, round).await;
         }
