@@ -42,7 +42,7 @@ pub struct Config {
     root: Section,
     /// The names of the sections that components have requested, whether or not the file has them.
     requested: Mutex<BTreeSet<String>>,
-    /// Whether Kafka still has the repartition topic that a global dedup used in stored format 1.
+    /// Whether Kafka still has the repartition topic that a global dedup used in the first release.
     /// The command line sets this flag after it has asked the brokers. See
     /// `setup::toml_topology::retired`.
     pub(crate) has_retired_repartition: bool,

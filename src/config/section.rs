@@ -28,7 +28,8 @@ pub struct Section {
     /// The dotted path of the section, such as `sql.tls`. It is empty for the top level.
     name: String,
     node: SettingNode,
-    /// The field rules that all sections of the file share.
+    /// How records' fields are read and masked. All sections of the file share it, and components add
+    /// their masks and codecs to it as they are built.
     pub(crate) rules: Arc<FieldRules>,
 }
 

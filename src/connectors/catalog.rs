@@ -12,6 +12,8 @@
 //!    [`SectionSpec::sink`]. `validate` calls the sink's `check`, and prints the guarantee from its `options`.
 //! 2. Add one line to [`sinks`].
 //! 3. Add the folder's `mod` line to `connectors/mod.rs`, and the type's `pub use` to `lib.rs`.
+//!
+//! CONTRIBUTING.md has a complete example, and the tests and docs that a sink needs.
 
 use super::file_spouts::{LogSpout, UploadSpout};
 use super::http::{HttpSpout, LiveBolt, RestBolt};

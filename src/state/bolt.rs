@@ -88,8 +88,8 @@ pub trait StatefulBolt<In>: Send + 'static {
         Ok(())
     }
 
-    /// Called instead of [`tick`](Self::tick) while the partition has been read to its end. A
-    /// partition that is paused, or whose source is down, is not idle.
+    /// Called instead of [`tick`](Self::tick) while the partition has no lag and waits for new
+    /// messages. A partition that is paused, or whose source is down, is not idle.
     fn idle(
         &mut self,
         state: &mut State<Self::Key, Self::Value>,

@@ -1,5 +1,5 @@
-//! Declares the settings keys `properties`, `principal` and `keytab`, whose values `access` reads.
-//! The sections of the file sink and of the uploads listener include this table.
+//! Declares the settings keys `properties`, `principal` and `keytab`, whose values `access.rs` reads.
+//! The sections of the file sink and of the uploads listener include these keys.
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, key};

@@ -1,10 +1,10 @@
-//! Parses the CQL file of the `schema` setting, and the name in the `table` setting. `server` runs
+//! Parses the CQL file of the `schema` setting, and the name in the `table` setting. `server.rs` runs
 //! the file's statements to create a missing table, so a file with any statement but `CREATE` and
 //! `USE` is refused.
 //!
 //! The sink's `check` and local mode take the table's columns from the file. Only `USE`, and the
-//! parts of `CREATE TYPE` and of the wanted `CREATE TABLE` that define columns, are parsed. The
-//! server checks the rest.
+//! parts of `CREATE TYPE` and of the wanted `CREATE TABLE` that define columns, are parsed.
+//! Cassandra checks the rest.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -198,6 +198,7 @@ impl CqlParser<'_> {
         } else if self.accept("create table") || self.accept("create columnfamily") {
             self.accept("if not exists");
             if is_wanted(self.qualified_name()?) {
+                // The types of the table's columns are looked up in the table's own keyspace.
                 wanted.keyspace.clone_into(self.keyspace);
                 found.get_or_insert(self.table()?);
             }

@@ -1,4 +1,5 @@
-//! Notices that the `seek` command has moved a claimed partition in the two-phase sink's commit log.
+//! Notices that the `seek` command has moved a partition in the two-phase sink's commit log, while
+//! this worker was that partition's writer.
 //! A seek is recognized by the count of seeks in the partition's checkpoint, not by its offset. A
 //! topic without a commit log is not checked.
 //!
@@ -34,7 +35,8 @@ impl SeekDetector {
         self.seeks_at_claim.retain(|partition, _| !partitions.contains(partition));
     }
 
-    /// Fails as an outage if a partition was moved, so that the topic is claimed again.
+    /// Returns an `unavailable` error if a partition was moved or has left the log. The coordinator
+    /// then claims its partitions again, and resumes from the new offsets.
     pub fn check(&self, positions: &BTreeMap<i32, Position>) -> Result<()> {
         for (partition, &seeks) in &self.seeks_at_claim {
             if positions.get(partition).is_none_or(|now| now.checkpoint.seeks != seeks) {

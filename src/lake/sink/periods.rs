@@ -1,8 +1,8 @@
 //! Finds when the period of a time folder ends, such as midnight for `dt={time:%F}`. The `_SUCCESS`
 //! marker waits for that time. The end is found by search, since the time formats may be anything.
 //!
-//! `FileBolt` calls `completeness` if `success_after` is set. A `path` is refused if it has no time, or
-//! if its folder names come back, as those of `{time:%H}` do each day.
+//! `FileBolt` calls `completeness` if `success_after` is set. That setting is refused if the `path` has
+//! no time, or if its folder names come back, as those of `{time:%H}` do each day.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,8 @@ use crate::lake::spec::Completeness;
 /// If the name of a folder stays the same over a step this long, its period is taken to be endless.
 const MAX_STEP_SECONDS: i64 = 800 * 86_400;
 
-/// Returns the rule for `success_after = grace`. The error is a clause that follows that setting's name.
+/// Returns the rule for `success_after = grace`. An error is the rest of a sentence that the caller
+/// begins with "`success_after`".
 pub(super) fn completeness(
     folders: &FolderTemplate,
     grace: Duration,

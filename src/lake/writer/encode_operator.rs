@@ -1,4 +1,5 @@
-//! The operator of a file sink's node: it encodes a batch of tuples into [`EncodedLines`].
+//! The operator of a file sink's node: it encodes a batch of tuples into [`EncodedLines`], which
+//! are lines of JSON or, for Parquet and Avro files, Avro rows.
 //!
 //! A partition task runs the operator like a bolt, with one dynamic call for each batch. The
 //! operator is generic over the encoder, so the call for each record is static.
@@ -37,15 +38,16 @@ pub(crate) fn encode_operator<In: Record, E: Encode<In>>(
 }
 
 impl<In: Record, E: Encode<In>> Operator for EncodeOperator<E, In> {
-    fn run(&mut self, input: &Batch, most_bytes: usize) -> BatchOutcome {
+    fn run(&mut self, input: &Batch, max_bytes: usize) -> BatchOutcome {
         let tuple = input.tuples::<In>();
         let count = input.items.len();
+        // A sixteenth extra avoids regrowing the buffer when lines are a little longer than before.
         let expected_bytes = count * self.line_length * 17 / 16;
-        let reserved_bytes = expected_bytes.min(most_bytes).min(MAX_RESERVED_BYTES);
+        let reserved_bytes = expected_bytes.min(max_bytes).min(MAX_RESERVED_BYTES);
         let mut lines = EncodedLines::with_capacity(count, reserved_bytes);
         let mut sources = Vec::with_capacity(count);
 
-        let outcome = run_each(input, most_bytes, |index, item, output_bytes| {
+        let outcome = run_each(input, max_bytes, |index, item, output_bytes| {
             // `call` turns a panic into an error, and `run_each` records an error against this tuple.
             self.encoder.call(|encoder| lines.push(encoder, tuple(item)))?;
             *output_bytes = lines.bytes();

@@ -1,5 +1,5 @@
-//! Validates Avro bytes against their schema. `writer_schema` calls this once for each message, and
-//! `default` for each default that it encodes. The other modules and the file encoders rely on it:
+//! Validates Avro bytes against their schema. `writer_schema.rs` calls this once for each message,
+//! and `default.rs` for each default value that it encodes. The other modules and the file encoders rely on it:
 //! bytes that pass can be decoded, within fixed limits on depth, items and digits. Records that
 //! `Shape` derives from valid records are not checked again.
 

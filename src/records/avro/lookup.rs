@@ -1,5 +1,5 @@
 //! Finds the type at a field path in a schema, by the rule in `json::names` that finds a field in a
-//! record. Unlike there, the path may leave out the index of an array. It serves to check the paths
+//! record. In a schema, the path may also omit an array's index. It serves to check the paths
 //! in the settings against a schema, and to learn the unit of a time field.
 
 use super::schema::{Id, Schema, Type};

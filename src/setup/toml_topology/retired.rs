@@ -1,4 +1,4 @@
-//! Migrates a dedup with global scope from stored format 1, which sent its records through the
+//! Migrates a dedup with global scope from the first release, which sent its records through the
 //! repartition `by-key`.
 //!
 //! While that repartition's topic exists, the topology keeps the repartition but sends nothing to it.
@@ -31,7 +31,7 @@ pub(super) fn attach<'a, T: Record>(
     remaining
 }
 
-/// Whether this topology would have had the repartition in stored format 1.
+/// Whether this topology would have had the repartition in the first release.
 pub(crate) fn may_exist(topology: &Topology) -> bool {
     let is_global = topology.dedups().any(|(_, spec)| spec.scope == DedupScope::Global);
     is_global && topology.find(NAME).is_none() && !topology.spouts[0].1.connector.is_user_code()
