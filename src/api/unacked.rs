@@ -2,7 +2,7 @@
 //!
 //! The handle records its outcome in the shared [`BatchCall`] when it is dropped, and the engine
 //! reads it from there. `ack` and `fail` consume the handle, so each tuple gets one outcome, and a
-//! handle that is merely dropped counts as a failure.
+//! handle that is merely dropped counts as a `retry` error.
 
 use std::marker::PhantomData;
 use std::ops::Deref;

@@ -15,7 +15,7 @@ use super::tree::{SettingNode, SettingValue, inner_key};
 use super::{error_at, is_secret, text};
 use crate::base::Result;
 
-/// Whether `text` is exactly one reference, with no other text and no default value. Such a text
+/// Whether `text` is exactly one reference, with no other text and at most an empty default. Such a text
 /// cannot contain a secret.
 pub(super) fn is_bare_reference(text: &str) -> bool {
     let Some((reference, "")) = text.strip_prefix("${").and_then(split_at_close) else {

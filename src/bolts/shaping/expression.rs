@@ -16,7 +16,7 @@ use super::functions::{ENV, FUNCTIONS};
 use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
 use super::origins::Origins;
 use super::timestamp::TimeContext;
-use super::{failure, rewrite, values};
+use super::{error_messages, rewrite, values};
 use crate::base::{Error, Result};
 use crate::records::View;
 use crate::records::avro::{Avro, BytesAs};
@@ -150,10 +150,10 @@ impl Expression {
             scope.add_variable_from_value(TIMES, Value::Opaque(Arc::new(context)));
         }
         let value = scope.resolve(&self.tree).map_err(|error| {
-            self.reject(failure::explain(&error, &self.inputs, &found, &self.rules))
+            self.reject(error_messages::explain(&error, &self.inputs, &found, &self.rules))
         })?;
         take(value).map_err(|why| {
-            self.reject(failure::with_fields(why, &self.inputs, &found, &self.rules))
+            self.reject(error_messages::with_fields(why, &self.inputs, &found, &self.rules))
         })
     }
 

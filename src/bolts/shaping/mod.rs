@@ -7,15 +7,15 @@
 //! - Compiling: `expression` is the entry point. `rewrite` checks and rewrites the syntax tree,
 //!   with `origins`, and lists its `inputs`.
 //! - Evaluating: `values` converts to and from CEL's values. `functions`, `numbers` and `timestamp`
-//!   are what expressions call, and `failure` words their errors.
+//!   are what expressions call, and `error_messages` words their errors.
 //!
 //! The TOML topology builds both from its sections, and a Rust topology may use them too. `Condition`
 //! also filters the samples of records in `app::ui`.
 
 mod addition;
 mod condition;
+mod error_messages;
 mod expression;
-mod failure;
 mod functions;
 mod inputs;
 mod numbers;

@@ -2,7 +2,8 @@
 //!
 //! The [`Committer`](super::committer::Committer) calls a [`CommitObserver`] after each step of a
 //! commit, and when it records a gap. The trait lets the committer's tests run without a worker. An
-//! observer only reports, and cannot fail a commit.
+//! observer cannot fail a commit. The events are more than metrics: with `--until-end`, the worker
+//! decides from [`CommitEvent::GroupCommitted`] when it has finished.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +21,8 @@ pub(super) trait CommitObserver: Send + Sync {
 
 /// The result of one step of a commit.
 pub(super) enum CommitEvent<'a> {
-    /// The sink has committed this many records into periods that the topic had already passed.
+    /// The sink has committed this many records late: into time folders, say, that were already
+    /// complete.
     LateRecords(u64),
     /// What became of one partition's records. The two-phase sink, if there is one, has committed
     /// them, and the consumer group does not have their offsets yet.

@@ -1,4 +1,5 @@
-//! Decides what follows a failure in one partition: a replay, a dead letter, or stopping.
+//! Decides what follows a failure in one partition: a retry, a dead letter, or stopping. A retry
+//! replays the *root*, which is the source message that the failed tuple derives from.
 //!
 //! The dispatcher and the stateful stages bring their errors here, and carry out the answer. They
 //! handle outages (`unavailable` errors) themselves first, so an outage never counts as a retry.
@@ -97,8 +98,8 @@ impl FailurePolicy {
         self.is_halted
     }
 
-    /// Halts the task, and has the coordinator stop or restart the partition. Only the first error
-    /// is reported.
+    /// Halts the task, and tells the coordinator. That either stops this partition, or starts all
+    /// partitions of the topic again from their committed offsets. Only the first error is reported.
     pub fn halt(&mut self, error: Error) {
         if !self.is_halted {
             self.is_halted = true;

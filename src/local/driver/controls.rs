@@ -175,6 +175,7 @@ impl Driver {
     #[track_caller]
     pub fn stop(&mut self) {
         self.catch_up();
+        // Dropping the sender asks the worker to stop.
         self.worker.stop = None;
         let has_ended = self.run_until(|driver| Ok(driver.worker.task.is_none()));
         assert!(or_panic(has_ended.map_err(stopped)), "the worker does not stop");

@@ -175,8 +175,8 @@ pub(super) async fn add_replays(
     Ok(())
 }
 
-/// Copies the errors from the record's dead letters into its rejects. The first event gets the
-/// oldest error, and replays get the newest. Without a ledger, the dead letters are the only
+/// Copies the errors from the record's dead letters into its rejects. Replays get the newest
+/// error, and other events the oldest. Without a ledger, the dead letters are the only
 /// evidence of a reject, so they add the rejects too.
 pub(super) async fn add_errors(
     admin: &AdminContext,
