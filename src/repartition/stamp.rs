@@ -31,7 +31,8 @@ pub(crate) type Sequence = (i64, u32);
 pub(crate) const NO_SEQUENCE: Sequence = (-1, 0);
 
 /// Identifies a source partition between two seeks, or during one replay. A producer's sequences
-/// only rise. A seek or a replay reads offsets again, and so counts as a new producer.
+/// rise with the offset, and repeat only when tuples are sent again, which `sequences.rs` detects. A
+/// seek or a replay reads offsets again on purpose, and so counts as a new producer.
 pub(crate) struct ProducerId<'a> {
     pub topic: &'a str,
     pub topic_id: &'a str,

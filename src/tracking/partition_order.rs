@@ -42,6 +42,7 @@ impl PartitionOrder {
         }
         let first_unready =
             self.input_stages.iter().map(|&stage| stages[stage].first_unready()).min();
+        // A *stage* is the part of the graph from the spout or a stateful bolt to the next stateful bolts.
         // A root's later stages begin only after its tuples of this stage are acked. So a tuple waits
         // for earlier roots in all stages, but for its own root only in its own stage.
         let end_in_all_stages = first_unready.map_or(u64::MAX, |root| root + 1);

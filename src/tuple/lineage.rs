@@ -1,9 +1,9 @@
 //! Records which bolts a batch's records passed, and which input each was derived from.
 //!
-//! Behind parallel bolts and merges, tuples arrive in any order. File sinks, stateful bolts and
-//! repartitions buffer the tuples of a root, and sort them by [`Lineage::path`] to get the same order
-//! in every run. A reject uses [`Lineage::has_passed`] to discard only the affected tuples. The
-//! `direct` grouping finds the task of each record here too.
+//! Behind parallel bolts and merges, tuples arrive in any order. File sinks, stateful bolts,
+//! repartitions and ordered sinks buffer the tuples of a root, and sort them by [`Lineage::path`]
+//! to get the same order in every run. A reject uses [`Lineage::has_passed`] to discard only the
+//! affected tuples. The `direct` grouping finds the task of each record here too.
 //!
 //! Batches have a lineage only if `Topology::can_reorder` is true.
 

@@ -26,8 +26,8 @@ use crate::tuple::{Record, Tuple};
 /// A bolt that masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that
 /// order.
 ///
-/// All its paths and expressions refer to the record as it arrived. A mask also covers a field that a
-/// rename or an addition creates, so such masks are applied again at the end.
+/// All its paths and expressions refer to the record as it arrived. A mask or a drop may also cover a
+/// field that a rename or an addition creates, and is then applied again at the end.
 ///
 /// Masked and dropped values are kept out of the topology's errors and samples too.
 #[derive(Clone)]

@@ -163,8 +163,8 @@ impl Memtable {
         self.add_batch(batch, claims.iter().map(slot), false);
     }
 
-    /// Adds keys that are kept without a verdict, each with its root. These are the markers of dead
-    /// letters.
+    /// Adds keys that are kept without a verdict, each with its root. These are the markers by
+    /// which the replay of a dead letter recognizes the key that the letter has kept.
     pub fn add_kept(
         &mut self,
         session: SessionId,

@@ -1,11 +1,13 @@
-//! Delays the end of the process when a thread crashes or calls `exit` inside a user's code.
+//! Delays the end of the process when a thread crashes or calls `exit` inside a call of a
+//! component, whether a user's or a built-in one.
 //!
 //! The signal and exit handlers here set a flag in the thread's `CallTracker`, and sleep. The
-//! watchdog sees the flag, stores the record as a suspect, and clears the flag. The process then ends
-//! as it would have without the handlers. It also ends if the flag is not cleared within about 5 s.
+//! watchdog sees the flag, tries to store the record as a suspect, and clears the flag. The process
+//! then ends as it would have without the handlers. It also ends if the flag is not cleared within
+//! about 5 s.
 //!
-//! `Watchdog::start` installs the handlers. They do not wait outside a tracked call, or for a signal
-//! that another process has sent.
+//! `Watchdog::start` installs the handlers. They do not wait outside a tracked call, or for a
+//! signal that another process has sent.
 
 use std::mem::MaybeUninit;
 use std::ptr;

@@ -10,8 +10,9 @@
 //! - `rows`: what the formats with a schema (Parquet and Avro) share.
 //! - `contents`: reads a file back, for audits and repairs.
 //!
-//! To add a format, implement [`OutputFormat`] in a new module and add it to [`FORMATS`]. A format
-//! with a schema also implements [`RowFormat`](rows::RowFormat).
+//! To add a format, implement [`OutputFormat`] in a new module and add it to [`FORMATS`]. The sink
+//! encodes a record either as a line of JSON or as an Avro row, so any format other than JSON lines
+//! also implements [`RowFormat`](rows::RowFormat), and builds its files from those rows.
 
 mod avro;
 pub(crate) mod contents;

@@ -1,8 +1,10 @@
-//! What the live ledger records about the first run of a replay's records: their write timestamps, and
-//! which of them were dropped by dedup, or by an expiry, which is a node that drops records by their
-//! age. `source` restores the timestamps from this, and `route` the decisions, so that a replay writes
-//! what the first run wrote. Without a file sink there is no ledger, so no decisions are known, and the
-//! timestamps are computed again.
+//! What the live ledger records about the original run of a replay's records. If a seek has made
+//! the topology read them twice, the later reading counts.
+//!
+//! The ledger has their write timestamps, and which of them were dropped by dedup, or by an expiry,
+//! which is a node that drops records by their age. `source` restores the timestamps from this, and
+//! `route` the decisions, so that a replay writes what that run wrote. Without a file sink there is
+//! no ledger, so no decisions are known, and the timestamps are computed again.
 
 use std::collections::BTreeMap;
 

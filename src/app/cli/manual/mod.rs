@@ -1,6 +1,6 @@
 //! Tests that the manual, meaning the repository's Markdown pages, agrees with the program: its
-//! links resolve, its command lines parse, and its settings are valid. The Rust examples are
-//! compiled separately, as doctests.
+//! links resolve, its command lines parse, and its settings are valid. The Rust examples of the
+//! guides are compiled separately, as doctests. Those of CONTRIBUTING.md are not compiled.
 //!
 //! [`mod@reference`] generates the reference pages from the code.
 //!
