@@ -24,7 +24,7 @@ pub(crate) struct RepartitionSpec {
 }
 
 impl RepartitionSpec {
-    /// What the duplicate filter guarantees, as `validate` prints it.
+    /// The guarantee of the node that drops tuples which were sent twice, as `validate` prints it.
     pub const FILTER_GUARANTEE: &str = "drops records that were sent twice";
 }
 

@@ -1,4 +1,4 @@
-//! Words the error of a CEL expression that has failed on a record. `Expression::evaluate` is the
+//! Builds the message for a CEL expression that has failed on a record. `Expression::evaluate` is the
 //! caller, and rejects the record with this message.
 //!
 //! CEL's own errors quote their operands, which may be secrets from the settings or derive from

@@ -349,6 +349,7 @@ impl BatchWriter for RestWriter {
         self.batch
     }
 
+    /// Batches may be sent concurrently. The engine keeps the order of each key, by this sink's options.
     fn keeps_order(&self) -> bool {
         false
     }

@@ -15,7 +15,7 @@ const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 /// How long a highly compressible sample keeps fetches small, and a backlog keeps them large.
 const HOLD_TIME: Duration = Duration::from_secs(30);
-/// A backlog is assumed when one second brings as many bytes as this many of the smallest fetches.
+/// A backlog is assumed when the bytes fetched in a second reach this multiple of the smallest fetch size.
 const FETCHES_OF_A_BACKLOG: usize = 32;
 
 /// The current `fetch.max.bytes`, and the measurements from which it is chosen.

@@ -1,7 +1,8 @@
 //! The safety checks of a range replay, which runs a range of offsets or of time through the
 //! topology again. Each refuses a request that would duplicate records in files, or replace rows
-//! with older or different ones. `range` calls `check_sinks` and `refuse_live` on every run.
-//! `range_plan` calls the other two before it stores a new plan, so a resumed replay skips those.
+//! with older or different ones. `range` always calls `check_sinks`, and with `--into` also
+//! `refuse_live`, which refuses the URL of the live files. `range_plan` calls the other two before
+//! it stores a new plan, so a resumed replay skips those.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,7 @@
 //! Decides which components each record of a replay goes to. A record of a range replay or of a
 //! lost file goes to the plan's sinks, and a dead letter goes only down the branches that it
-//! missed. `run` gives the routing to the engine, which also asks it whether a dedup passed a
-//! record in the original run. The Cassandra sink asks it at which timestamp to write a row.
+//! missed. `run` gives the routing to the engine, which also asks it whether a dedup or an expiry
+//! passed a record in the original run. The Cassandra sink asks it at which timestamp to write a row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

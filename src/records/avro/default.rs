@@ -1,8 +1,8 @@
-//! Encodes the default values of fields, for records that lack a field. `from_json`, `merge` and
-//! `translate` fill such fields with them, `print` omits the defaults that do not fit, and `edit`
-//! encodes a mask in the same way. A schema writes a default in JSON by Avro's own rules, which
-//! differ from those of `from_json`: for example, bytes are a string with one character for each
-//! byte.
+//! Encodes the default values of fields, for records that lack a field. `from_json` and `translate`
+//! fill such fields with them, `merge` asks whether a field has one, `print` omits the defaults
+//! that do not fit, and `edit` encodes a mask in the same way. A schema writes a default in JSON by
+//! Avro's own rules, which differ from those of `from_json`: for example, bytes are a string with
+//! one character for each byte.
 
 use serde_json::Value;
 

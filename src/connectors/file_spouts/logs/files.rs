@@ -1,6 +1,6 @@
-//! The two views of a log file. [`FileOnDisk`] is what a search, which is one poll of the log spout,
-//! sees at the moment, and [`FollowedFile`] is what the spout's journal remembers. `identify` matches
-//! one with the other. The serialized types are stored, so their field names must not change.
+//! The two views of a log file. [`FileOnDisk`] is what the log spout's current search of the disk
+//! sees, and [`FollowedFile`] is what the spout's journal remembers. `identify` matches one with
+//! the other. The serialized types are stored, so their field names must not change.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -29,7 +29,8 @@ pub(super) struct LogMemory {
 /// A file that has been read, at least in part.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct FollowedFile {
-    /// The path at which the file was first found. It is the `file` header of the messages.
+    /// The `file` header of the messages: the path at which the file was first found or, if it was
+    /// already rotated then, the path of its live log.
     pub file: String,
     pub inode: u64,
     /// The number of bytes read so far.
