@@ -1,6 +1,8 @@
 //! The keys that every topology has, whatever its components, and the list of all built-in
-//! sections. `Setup` reads these keys. The JSON Schema and the settings reference are generated
-//! from [`sections`].
+//! sections. The JSON Schema and the settings reference are generated from [`sections`].
+//!
+//! These declarations only describe the keys. `Setup` and `config::field_rules` read them and apply
+//! their defaults, and `toml_topology` has its own list of the keys allowed outside a section.
 
 use crate::bolts::keys::{DEDUP_SECTION, EXPIRE_SECTION, FILTER_SECTION, SHAPE_SECTION};
 use crate::config::keys::ValueKind::*;

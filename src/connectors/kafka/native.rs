@@ -2,6 +2,9 @@
 //! a group's members, and consuming in batches, which also reports the partition of an error.
 //! `cluster`, `source`, `fetch` and `log_client` call them. Each C object that a call hands over is
 //! owned by a Rust value, which frees it when dropped.
+//!
+//! One function, `is_surely_without_headers`, relies on the layout of librdkafka's buffers.
+//! `Cargo.toml` pins `rdkafka-sys` for that reason.
 
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;

@@ -26,7 +26,8 @@ const JOB_LOG: i32 = 0;
 const OFFSETS: i32 = 1;
 const VERSION: u32 = 1;
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
-/// The segment size of `__consumer_offsets`. Segments are kept small since Kafka does not compact the newest one.
+/// The topic's segment size, which is the same as that of `__consumer_offsets`. Segments are kept
+/// small since Kafka does not compact the newest one.
 const SEGMENT: (&str, &str) = ("segment.bytes", "104857600");
 
 /// The stored form of one committed offset.

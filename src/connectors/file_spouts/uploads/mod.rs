@@ -1,7 +1,9 @@
-//! The upload spout, which reads files from a folder once they are finished. A file counts as
-//! finished when it has a marker file, or has not changed for the `quiet` time. It is identified by
-//! its path and its lines, so the lines of a file that grows or is moved are not emitted twice. A
-//! file that is replaced with other content is read from its start.
+//! The upload spout, which reads files from a folder once they are finished. With the `marker`
+//! setting, a file is read only once its marker file exists. Without it, a file is read once it has
+//! not changed for the `quiet` time.
+//!
+//! A file is identified by its path and its lines, so the lines of a file that grows or is moved are
+//! not emitted twice. A file that is replaced with other content is read from its start.
 //!
 //! - `settings` reads the section, and chooses the kind of folder.
 //! - `folder`, `ftp` and `sftp` access the files. `remote` is what the last two share.
@@ -9,7 +11,7 @@
 //! - `memory` is what the journal stores about each file.
 //! - `progress` works out which lines of a file are new.
 //!
-//! If a quiet file looks cut off, its end is held back until it has a marker, or has been unchanged
+//! If a quiet file looks cut off, its end is held back until the file has been unchanged
 //! for `STALL_LIMIT_IN_QUIET_TIMES` times as long. The shared `spout` calls the search in this file
 //! at each poll, and records the pieces (runs of lines) in its journal before it emits them.
 
