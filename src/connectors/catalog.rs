@@ -10,7 +10,7 @@
 //! 1. Create a folder with a type that implements [`Sink`](crate::api::Sink) or
 //!    [`IntoSink`](crate::topology::IntoSink), and a `keys.rs` that declares its section with
 //!    [`SectionSpec::sink`]. `validate` calls the sink's `check`, and prints the guarantee from its `options`.
-//! 2. Add one line to [`sinks`].
+//! 2. Import the type here, and add one line to [`sinks`].
 //! 3. Add the folder's `mod` line to `connectors/mod.rs`, and the type's `pub use` to `lib.rs`.
 //!
 //! CONTRIBUTING.md has a complete example, and the tests and docs that a sink needs.

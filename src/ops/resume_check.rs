@@ -1,6 +1,9 @@
 //! Checks whether a worker could resume from the stored offsets, the ledgers and the job log, which
 //! records the destinations that the offsets belong to. The `validate` command calls this, so that
 //! a refusal shows before a deployment. Nothing is written.
+//!
+//! It does not check that the topic still holds the committed offsets. A worker finds a gap or a
+//! truncated partition only when it claims that partition, in `engine::coordinator::start_offsets`.
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -14,8 +17,8 @@ use crate::lake::recovery::check_not_written_by_another;
 /// How many topics are checked concurrently.
 const TOPICS_AT_ONCE: usize = 16;
 
-/// Fails with the error that would stop a worker at its start. For a custom spout, and for a topic
-/// that does not exist, the offsets and the ledger are not checked.
+/// Fails with the worker's own error if the job log, the stored offsets and the ledgers do not belong
+/// together. For a custom spout, and for a topic that does not exist, only the job log is checked.
 pub(crate) async fn check_resumable(admin: &AdminContext) -> Result<()> {
     for spout in admin.topology.resuming_spouts() {
         JobLog::read(&*admin.connections[spout].source)

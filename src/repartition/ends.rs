@@ -31,7 +31,8 @@ pub(crate) fn awaits_final_ends(
 
 /// Returns the end offset of each partition of a repartition's topic, once none of `busy_topics`
 /// sends to the repartition. Returns `None` until then, and also if the query fails, so the caller
-/// asks again later. `connections` is indexed by spout.
+/// asks again later. `busy_topics` are those that some worker has not yet committed to their end.
+/// `connections` is indexed by spout.
 pub(crate) async fn final_ends(
     repartition: &RepartitionSpec,
     busy_topics: &BTreeSet<String>,

@@ -1,5 +1,5 @@
 //! Cuts off the error messages in a status at the point where they may begin to quote a record.
-//! `api` and `worker_routes` do this for callers that `access` does not admit.
+//! `api` and `worker_routes` do this for callers that may not see records, as `access.rs` decides.
 //!
 //! `base::record_quotes` defines the phrases that mark that point. A message with none of those
 //! phrases is left whole, and so is any field that is not named here.
