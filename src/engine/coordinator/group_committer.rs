@@ -161,7 +161,7 @@ impl GroupOffsets {
 
         if !offsets.is_empty() {
             self.source.commit(&self.topic, offsets.clone()).await?;
-            // The copy comes second, since only the group refuses a worker that has lost a partition.
+            // The copy comes second, since only `commit` refuses a worker that has lost a partition.
             self.source.back_up(&self.topic, offsets).await?;
         }
         Ok(positions)

@@ -123,6 +123,7 @@ impl Purge<'_> {
     /// Whether a dead letter belongs to this topology and may hold masked or dropped values.
     fn has_hidden_values(&self, dead_letter: &ParsedDeadLetter) -> bool {
         let topology = &self.admin.topology;
+        // Only a dead letter with hidden values has the header that names its owner.
         if let Some(owner) = &dead_letter.owner_topology {
             return *owner == topology.name;
         }
