@@ -20,12 +20,14 @@ pub(crate) fn failed_on(component: &str, topic: &str, partition: i32, offset: i6
     format!("`{component}` failed on {topic}:{partition}:{offset}")
 }
 
-/// Introduces the reason for which a component rejected a record. It follows a comma.
+/// Introduces the reason for which a component rejected a record. The caller must put a comma
+/// before the phrase, because [`find_quote`] looks for that comma.
 pub(crate) fn rejected_by(component: &str) -> String {
     format!("by `{component}`")
 }
 
-/// Introduces the body of an HTTP response, which may repeat the request. It follows the server's URL.
+/// Introduces the body of an HTTP response, which may repeat the request. The message names the
+/// server's URL before the phrase.
 pub(crate) fn server_answers(status: impl Display) -> String {
     format!("it answers {status}")
 }

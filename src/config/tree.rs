@@ -209,8 +209,8 @@ fn name_of(node: &SettingNode) -> Option<&str> {
 
 /// Returns the name by which the key `name` inside `outer` is tested for secrets and schemas.
 ///
-/// That is normally `name` alone. Inside a table whose keys the user chooses, it is the whole path,
-/// so `properties.sasl.password` has the same name whether or not `sasl.password` is quoted.
+/// The result is normally `name` alone. Inside a table whose keys the user chooses, the result is the
+/// whole path, so `properties.sasl.password` has the same name whether or not `sasl.password` is quoted.
 pub(super) fn inner_key(outer: &str, name: &str) -> String {
     if matches!(outer.split('.').next(), Some("properties" | "headers" | "columns" | "times")) {
         format!("{outer}.{name}")

@@ -82,7 +82,7 @@ impl SourceRequirements {
     }
 
     /// Returns the compacted topic that holds the job log and a backup of the committed offsets.
-    /// Its suffix keeps any topology's `pattern` from matching it.
+    /// The name ends in `.changelog`, so that no topology's `pattern` subscribes to the topic.
     pub fn offsets_topic(&self) -> String {
         format!("{}._offsets.changelog", self.topology)
     }

@@ -42,8 +42,8 @@ const OVERHEAD: usize = 200;
 /// Receives records by `POST`, as JSON or as lines, plain or gzipped. Every worker listens.
 ///
 /// The response is 200 only when all records of the request are in their sinks or are dead letters.
-/// It is 429 if too many records are waiting. Delivery is at least once, provided that the sender
-/// repeats any request that did not get a 200.
+/// The response is 429 if too many records are waiting. Delivery is at least once, provided that the
+/// sender repeats any request that did not get a 200.
 pub struct HttpSpout(Result<HttpListener>);
 
 impl HttpSpout {

@@ -167,8 +167,8 @@ impl Replica {
     }
 
     /// Withdraws all unresolved claims, after the log was trimmed past this replica's position.
-    /// Those claims were resolved in the trimmed messages, and have since expired. Returns the
-    /// tokens of their sessions.
+    /// The trimmed messages held the resolutions of the claims, and their keys have since expired.
+    /// Returns the tokens of the sessions that made the claims.
     pub fn skip_trimmed_messages(&mut self) -> Vec<u64> {
         let unresolved = self.sessions.all().filter(|state| state.has_unresolved_claims());
         let tokens = Vec::from_iter(unresolved.map(|state| state.session.token));

@@ -21,8 +21,8 @@ pub(super) trait CommitObserver: Send + Sync {
 
 /// The result of one step of a commit.
 pub(super) enum CommitEvent<'a> {
-    /// The sink has committed this many records late: into time folders, say, that were already
-    /// complete.
+    /// The number of late records in the commit. For the file sink, a record is late if its time
+    /// folder was already complete.
     LateRecords(u64),
     /// What became of one partition's records. The two-phase sink, if there is one, has committed
     /// them, and the consumer group does not have their offsets yet.

@@ -45,8 +45,8 @@ impl Imports {
 
     /// Returns the imports that must be in a dedup's first key log before this partition's claims.
     ///
-    /// They cover the partition's own changelog. A global dedup also needs the keys of all other
-    /// partitions, and a replay of dead letters needs the keys of the live partition.
+    /// The imports cover the partition's own changelog. A global dedup also needs the keys of all
+    /// other partitions, and a replay of dead letters needs the keys of the live partition.
     pub async fn for_partition(
         &self,
         start: &PartitionStart,

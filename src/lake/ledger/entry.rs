@@ -73,7 +73,8 @@ pub(crate) struct ClaimEntry {
     pub adopted_id: Option<String>,
     pub partitions: BTreeSet<i32>,
     /// The starting positions, which apply only to partitions that have no position in the ledger.
-    /// They cover the whole topic, so that the `start` setting is resolved once for all workers.
+    /// The map has every partition of the topic, so that the `start` setting is resolved once for
+    /// all workers.
     pub starts: BTreeMap<i32, Position>,
 }
 

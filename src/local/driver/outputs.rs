@@ -125,8 +125,8 @@ impl Driver {
     }
 
     /// Returns the rows of a Cassandra table such as `"shop.orders"`, in the order of their keys.
-    /// That needs the sink's `schema` setting. Without it, returns the records as they were
-    /// written.
+    /// Building rows needs the sink's `schema` setting. Without that setting, this method returns the
+    /// records as they were written.
     #[track_caller]
     #[cfg(feature = "cassandra")]
     pub fn table<T: DeserializeOwned>(&mut self, name: &str) -> Vec<T> {

@@ -271,8 +271,8 @@ impl JsonToAvroWriter<'_> {
     }
 
     /// Finds the JSON for a field whose exact name no member has, and removes it from `members`.
-    /// That is a member in another letter case. For a record field `a`, it may also be an object
-    /// that is built from flat members such as `a.b` and `a.c`.
+    /// The match is a member whose name differs only in letter case. For a record field `a`, the match
+    /// may also be an object that is built from flat members such as `a.b` and `a.c`.
     fn take_other_spelling<'j>(
         &self,
         field: &Field,
