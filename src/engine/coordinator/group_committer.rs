@@ -173,55 +173,7 @@ mod tests {
     use futures::executor::block_on;
 
     use super::*;
-    use crate::base::Error;
-    use crate::spi::feed::Feed;
-    use crate::spi::source::{GroupListener, GroupOffset, LogPoint, TopicInfo};
-
-    /// A consumer group that only takes commits.
-    #[derive(Default)]
-    struct FakeGroup {
-        offsets: Mutex<BTreeMap<i32, GroupOffset>>,
-        is_down: Mutex<bool>,
-    }
-
-    #[async_trait::async_trait]
-    impl Source for FakeGroup {
-        async fn commit(&self, _: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-            if *self.is_down.lock() {
-                return Err(Error::unavailable("the group is down"));
-            }
-            self.offsets.lock().extend(offsets);
-            Ok(())
-        }
-
-        async fn topics(&self) -> Result<Vec<String>> {
-            unreachable!()
-        }
-
-        async fn describe(&self, _: &str) -> Result<Option<TopicInfo>> {
-            unreachable!()
-        }
-
-        async fn offsets(&self, _: &str, _: i32, _: LogPoint) -> Result<Vec<i64>> {
-            unreachable!()
-        }
-
-        async fn committed(&self, _: &str, _: i32) -> Result<Vec<Option<GroupOffset>>> {
-            unreachable!()
-        }
-
-        fn join(&self, _: Vec<String>, _: GroupListener) -> Result<()> {
-            unreachable!()
-        }
-
-        async fn leave(&self) -> Result<()> {
-            unreachable!()
-        }
-
-        fn read(&self, _: Feed) {
-            unreachable!()
-        }
-    }
+    use crate::engine::coordinator::fake_group::FakeGroup;
 
     fn committer(topic_id: &str) -> (GroupCommitter, Arc<FakeGroup>) {
         let group = Arc::new(FakeGroup::default());

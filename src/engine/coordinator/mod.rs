@@ -21,6 +21,8 @@
 mod claim;
 mod commit_observer;
 mod committer;
+#[cfg(test)]
+mod fake_group;
 mod find_state;
 mod group_committer;
 mod pending_commit;

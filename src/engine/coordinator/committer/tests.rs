@@ -6,11 +6,10 @@ use parking_lot::Mutex;
 use super::*;
 use crate::base::Error;
 use crate::base::scheduler::seeded;
+use crate::engine::coordinator::fake_group::{FakeGroup, TOPIC_ID};
 use crate::engine::coordinator::pending_commit::PendingLimits;
 use crate::engine::coordinator::roll_timer::RollTimer;
 use crate::engine::partition::SettledRecords;
-use crate::spi::feed::Feed;
-use crate::spi::source::{GroupListener, GroupOffset, LogPoint, TopicInfo};
 use crate::spi::two_phase::{
     CommitReceipt, CommitTimer, Committable, PartitionAdvance, PublishedOutput, SelectPositions,
     SinkTransaction,
@@ -19,15 +18,14 @@ use crate::tracking::{NodeId, OffsetAccount};
 use crate::tuple::batch::Batch;
 
 const TOPIC: &str = "roll-test";
-const TOPIC_ID: &str = "abc";
 
-/// Plays the sink, its transaction, the source and the observer, and lists their calls in order.
+/// Plays the sink, its transaction and the observer, and lists their calls in order.
 #[derive(Clone, Default)]
 struct Recorder {
     calls: Arc<Mutex<Vec<&'static str>>>,
     /// The call that fails, if any.
     failing_call: Option<&'static str>,
-    group_offsets: Arc<Mutex<BTreeMap<i32, i64>>>,
+
     log_positions: BTreeMap<i32, Position>,
 }
 
@@ -160,61 +158,26 @@ impl SinkTransaction for Recorder {
     }
 }
 
-#[async_trait]
-impl Source for Recorder {
-    async fn commit(&self, _: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
-        self.record("consumer group")?;
-        for (partition, committed) in offsets {
-            self.group_offsets.lock().insert(partition, committed.offset);
-        }
-        Ok(())
-    }
-
-    async fn describe(&self, _: &str) -> Result<Option<TopicInfo>> {
-        Ok(Some(TopicInfo { id: TOPIC_ID.into(), partitions: 1 }))
-    }
-
-    async fn topics(&self) -> Result<Vec<String>> {
-        unreachable!()
-    }
-
-    async fn offsets(&self, _: &str, _: i32, _: LogPoint) -> Result<Vec<i64>> {
-        unreachable!()
-    }
-
-    async fn committed(&self, _: &str, _: i32) -> Result<Vec<Option<GroupOffset>>> {
-        unreachable!()
-    }
-
-    fn join(&self, _: Vec<String>, _: GroupListener) -> Result<()> {
-        unreachable!()
-    }
-
-    async fn leave(&self) -> Result<()> {
-        unreachable!()
-    }
-
-    fn read(&self, _: Feed) {
-        unreachable!()
-    }
-}
-
 impl CommitObserver for Recorder {
     fn observe(&self, _: CommitEvent<'_>) {}
 }
 
-/// Claims partition 0, and returns the committer with a pending commit of the offsets 0 to 4.
-async fn claim_and_settle(scheduler: Scheduler, recorder: &Recorder) -> (Committer, PendingCommit) {
-    let source = Arc::new(recorder.clone());
+/// Claims partition 0, and returns the committer, a pending commit of the offsets 0 to 4, and the
+/// consumer group.
+async fn claim_and_settle(
+    scheduler: Scheduler,
+    recorder: &Recorder,
+) -> (Committer, PendingCommit, Arc<FakeGroup>) {
+    let group = Arc::new(FakeGroup { calls: recorder.calls.clone(), ..FakeGroup::default() });
     let roll_scheduler = RollScheduler::new(Arc::default());
     let mut committer = Committer {
         sink: Some(Box::new(recorder.clone())),
         trimmer: Trimmer::new(TOPIC.into(), None, Default::default()),
         observer: Box::new(recorder.clone()),
-        group: GroupCommitter::new(0, TOPIC.into(), source.clone()),
+        group: GroupCommitter::new(0, TOPIC.into(), group.clone()),
         seeks: SeekDetector::default(),
         topic: TOPIC.into(),
-        source,
+        source: group.clone(),
         scheduler: scheduler.clone(),
         roll_scheduler: roll_scheduler.clone(),
         is_replay: false,
@@ -242,20 +205,22 @@ async fn claim_and_settle(scheduler: Scheduler, recorder: &Recorder) -> (Committ
         waiting_trees: Vec::new(),
     };
     pending.add(0, settled, |_| ()).await.unwrap();
-    (committer, pending)
+    (committer, pending, group)
 }
 
 #[test]
 fn a_roll_commits_to_the_sink_and_publishes_before_it_commits_to_the_consumer_group() {
     seeded::run(0, async |scheduler| {
         let recorder = Recorder::default();
-        let (mut committer, pending) = claim_and_settle(scheduler, &recorder).await;
+        let (mut committer, pending, group) = claim_and_settle(scheduler, &recorder).await;
         committer.roll(Some(pending)).await.unwrap();
 
         let expected =
             ["close", "pre-commit", "commit", "publish", "consumer group", "maintain", "trim"];
         assert_eq!(*recorder.calls.lock(), expected);
-        assert_eq!(*recorder.group_offsets.lock(), BTreeMap::from([(0, 5)]));
+        let offsets = group.offsets.lock();
+        let offsets = offsets.iter().map(|(&partition, committed)| (partition, committed.offset));
+        assert_eq!(BTreeMap::from_iter(offsets), BTreeMap::from([(0, 5)]));
     });
 }
 
@@ -263,12 +228,12 @@ fn a_roll_commits_to_the_sink_and_publishes_before_it_commits_to_the_consumer_gr
 fn a_refused_commit_publishes_nothing_and_commits_no_offset_to_the_consumer_group() {
     seeded::run(0, async |scheduler| {
         let recorder = Recorder { failing_call: Some("commit"), ..Recorder::default() };
-        let (mut committer, pending) = claim_and_settle(scheduler, &recorder).await;
+        let (mut committer, pending, group) = claim_and_settle(scheduler, &recorder).await;
         assert!(committer.roll(Some(pending)).await.unwrap_err().is_unavailable());
         // No offset is left in the queue for a later commit to the consumer group either.
         committer.commit_to_group().await.unwrap();
 
         assert_eq!(*recorder.calls.lock(), ["close", "pre-commit", "commit"]);
-        assert!(recorder.group_offsets.lock().is_empty());
+        assert!(group.offsets.lock().is_empty());
     });
 }
