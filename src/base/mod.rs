@@ -7,6 +7,7 @@
 //! - `versioned`: reading stored data that has a format version.
 //! - `record_quotes`: the phrases that mark where an error message may quote a record.
 //! - `features`: the error for a setting that needs a Cargo feature which is off.
+//! - `wording`: counts and lists of names in English.
 //! - `cbor` and `spill`: a CBOR reader, and a temporary file for data that outgrows memory.
 
 pub(crate) mod call_tracker;
@@ -18,8 +19,10 @@ pub(crate) mod record_quotes;
 pub(crate) mod scheduler;
 pub(crate) mod spill;
 pub(crate) mod versioned;
+mod wording;
 
 pub use clock::Clock;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{catch_async_panic, catch_panic, panic_error};
 pub(crate) use features::needs_feature;
+pub(crate) use wording::{counted, counted_as, listed};

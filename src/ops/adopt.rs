@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::seek::{OffsetMove, SeekTarget};
 use super::{AdminContext, seek};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::engine::resume::JobLog;
 use crate::lake::ledger::{AdoptEntry, Ledger, LedgerEntry, LedgerState};
 use crate::spi::source::{LogPoint, Source};
@@ -98,7 +98,8 @@ async fn find_refusing_sources(admin: &AdminContext) -> Result<Vec<&dyn Source>>
             let members = source.members(None).await?;
             if members > 0 {
                 return Err(Error::fatal(format!(
-                    "the consumer group has {members} members, which write elsewhere and would take some of the records. Stop them first"
+                    "the consumer group has {}, which would take some of the records and write them elsewhere. Stop all workers first",
+                    counted(members, "member")
                 )));
             }
         }

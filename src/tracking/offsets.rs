@@ -103,6 +103,11 @@ impl Offsets {
         self.0.is_empty()
     }
 
+    /// Shows the set after its noun, as `offset 3` or `offsets 3, 7-9`.
+    pub fn in_words(&self) -> String {
+        format!("{} {self}", if self.count() == 1 { "offset" } else { "offsets" })
+    }
+
     /// Returns the memory that the set takes.
     pub fn bytes(&self) -> usize {
         size_of_val(&self.0[..])

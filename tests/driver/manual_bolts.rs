@@ -327,9 +327,9 @@ fn a_drop_a_panic_and_an_error_each_reject_one_record_and_no_other_kept_tuple() 
         [
             (
                 1,
-                "gave up after 1 tries: the tuple was dropped with no ack; call `ack` or `fail` on every tuple"
+                "gave up after 1 try: the tuple was dropped with no ack; call `ack` or `fail` on every tuple"
             ),
-            (2, "gave up after 1 tries: panicked: on purpose"),
+            (2, "gave up after 1 try: panicked: on purpose"),
             (3, "on purpose"),
             (4, "on purpose")
         ]

@@ -57,9 +57,9 @@ fn a_killed_replay_resumes_and_leaves_the_live_group_alone() {
     let anew = job.report("replay --offsets NAME:0:20000-20199 --dedup-anew --into hdfs://127.0.0.1:8020/tests/NAME-2");
     assert_eq!(anew["jobs"][0]["records"], 200);
     job.start("replay --offsets NAME:0:5-1000 --into file://./again")
-        .exits(1, &["has put offsets 1000 of"]);
+        .exits(1, &["has put offset 1000 of"]);
     job.start("replay --offsets NAME:0:5-20200 --into file://./other")
-        .exits(1, &["lacks offsets 20200"]);
+        .exits(1, &["lacks offset 20200:"]);
     job.start("replay --offsets NAME:0:5-6 --into hdfs://127.0.0.1:8020/tests/NAME/")
         .exits(2, &["twice"]);
     job.start("replay --offsets NAME:0:5-6 --into hdfs://localhost:8020/tests/NAME")
@@ -138,7 +138,7 @@ fn a_lost_file_is_rebuilt_unless_its_lines_would_differ() {
 
     stack(&["hdfs", "-rm", "-r", &format!("{root}/all/1")]);
     topic.delete_records_below(2);
-    assert!(refused("").contains("retention has removed offsets 1 of"));
+    assert!(refused("").contains("retention has removed offset 1 of"));
 }
 
 #[test]

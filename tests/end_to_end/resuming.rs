@@ -50,7 +50,7 @@ fn a_second_job_of_one_name_is_refused_and_an_update_is_not() {
     for command in ["run", "validate"] {
         job.start(&format!("{command} {copied}")).exits(1, &["belongs to a job", "another `name`"]);
     }
-    job.start(&format!("adopt --execute {copied}")).exits(1, &["Stop them first"]);
+    job.start(&format!("adopt --execute {copied}")).exits(1, &["Stop all workers first"]);
     (0..4).for_each(|p| topic.send_ids(p as i32, p * 2500..(p + 1) * 2500));
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
     assert_eq!(first.terminate()["read"], 10_000);

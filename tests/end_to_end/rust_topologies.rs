@@ -93,7 +93,7 @@ fn every_kind_of_component_keeps_its_guarantee_through_kills() {
     assert_eq!(ask("audit --deep").report()["topics"].as_array().unwrap().len(), 3);
     assert_eq!(ask("dead-letters").report()["groups"][0]["examples"][0]["value"], "bad");
     let again = "--sink parts --into file://./again";
-    ask(&format!("replay --offsets own:0:1990-2001 {again}")).exits(1, &["lacks offsets 2001"]);
+    ask(&format!("replay --offsets own:0:1990-2001 {again}")).exits(1, &["lacks offset 2001:"]);
     assert_eq!(
         ask(&format!("replay --offsets own:0:1990-2000 {again}")).report()["jobs"][0]["records"],
         30

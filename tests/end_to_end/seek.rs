@@ -35,7 +35,7 @@ fn a_seek_is_previewed_then_recorded_and_a_running_worker_follows_it() {
     worker.terminate();
     let audit = job.text("audit");
     assert!(
-        audit.contains("NAME:0: a seek went back over offsets 9, ") && audit.contains(": drill)"),
+        audit.contains("NAME:0: a seek went back over offset 9, ") && audit.contains(": drill)"),
         "{audit}"
     );
     assert!(job.text("trace NAME:0:2").contains("before the offset at which the topology began"));
@@ -56,7 +56,7 @@ fn a_seek_takes_over_from_another_group_once_that_has_stopped() {
         let mut old = job.start(&other);
         old.await_log("reading");
         wait_until("the lag is zero", || topic.has_no_lag(&format!("{}-old", job.name)));
-        job.start("seek --from-group NAME-old --execute").exits(1, &["has 1 members"]);
+        job.start("seek --from-group NAME-old --execute").exits(1, &["has 1 member"]);
         old.terminate();
     }
     topic.send_ids(0, 10..15);
@@ -106,7 +106,7 @@ fn without_a_ledger_a_seek_waits_for_the_workers_to_stop() {
     let topic = Topic::create(&job.name, 1);
     let mut worker = job.start("run --json");
     worker.await_log("reading");
-    job.start("seek --to latest --execute").exits(1, &["the consumer group has 1 members"]);
+    job.start("seek --to latest --execute").exits(1, &["the consumer group has 1 member"]);
     worker.terminate();
     topic.send_ids(0, 0..5);
     job.report("seek --to 3 --execute");

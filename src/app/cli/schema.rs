@@ -15,7 +15,7 @@ use super::ops::open_admin_context;
 use super::{report, run};
 use crate::api::RunMode;
 use crate::base::scheduler::Scheduler;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::engine::{Worker, WorkerProgress};
 use crate::lake::LakeConnector;
 use crate::lake::node::FileSinkNode;
@@ -77,7 +77,8 @@ pub(super) async fn describe(
         let rejected = run_sample(setup, messages).await?;
         if rejected > 0 {
             tracing::warn!(
-                "{rejected} records of the sample were rejected, and are left out of the schema"
+                "the schema leaves out {} of the sample",
+                counted(rejected, "rejected record")
             );
         }
     }

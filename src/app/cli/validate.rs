@@ -11,7 +11,6 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use futures::future::join_all;
-use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::ops::open_admin_context;
@@ -19,7 +18,7 @@ use super::{drawing, report};
 use crate::api::{Context, RunMode};
 use crate::app::deploy::check_workers;
 use crate::base::scheduler::Scheduler;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::dedup::DISK_BYTES_PER_KEY;
 use crate::lake::ledger::LedgerLayout;
 use crate::lake::sink::checks as file_sink;
@@ -367,7 +366,7 @@ impl Validation {
     fn describe(&self, topology: &Topology) -> Result<String> {
         let mut out = drawing::tree(topology, &|id| self.components[id].note());
         let topic = |(name, count): (&String, &Option<i32>)| {
-            count.map_or(name.clone(), |count| format!("{name} ({count} partitions)"))
+            count.map_or(name.clone(), |count| format!("{name} ({})", counted(count, "partition")))
         };
         let topics: BTreeSet<_> = self.topics.iter().map(topic).collect();
         let topics = if topics.is_empty() {
@@ -409,10 +408,7 @@ impl Component {
     fn note(&self) -> String {
         let mut notes = Vec::new();
         if let Some(keys) = self.max_keys_per_partition {
-            notes.push(format!(
-                "state of up to {} keys for each partition",
-                HumanCount(keys as u64)
-            ));
+            notes.push(format!("state of up to {} for each partition", counted(keys, "key")));
         }
         notes.extend(self.guarantee.clone());
         if notes.is_empty() {

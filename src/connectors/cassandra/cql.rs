@@ -14,7 +14,7 @@ use regex::Regex;
 use scylla::frame::response::result::{CollectionType, ColumnType, UserDefinedType};
 
 use super::table::{Column, CqlType, NATIVE_TYPES, Role, Table, TableName, is_unfrozen};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::config::text;
 
 /// How deeply types may nest.
@@ -299,7 +299,12 @@ impl CqlParser<'_> {
             ("list", [of]) => CollectionType::List(of.clone().into()),
             ("set", [of]) => CollectionType::Set(of.clone().into()),
             ("map", [key, value]) => CollectionType::Map(key.clone().into(), value.clone().into()),
-            _ => return Err(format!("`{word}` with {} parts is not a valid type", parts.len())),
+            _ => {
+                return Err(format!(
+                    "`{word}` with {} is not a valid type",
+                    counted(parts.len(), "part")
+                ));
+            }
         };
         Ok(ColumnType::Collection { frozen, typ })
     }

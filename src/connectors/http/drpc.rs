@@ -24,7 +24,7 @@ use tokio::sync::{Notify, oneshot};
 use super::endpoint::{HttpEndpoint, answer, failure};
 use super::keys;
 use crate::api::{Context, Sink, SinkOptions, Spout, SpoutOptions};
-use crate::base::{Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result, counted_as};
 use crate::config::Section;
 use crate::connectors::local_output::SentRecords;
 use crate::formats::text::ParseText;
@@ -172,8 +172,8 @@ async fn serve(
         return failure(
             StatusCode::TOO_MANY_REQUESTS,
             format!(
-                "{} requests are in flight, which is `max_requests`; try again",
-                server.max_requests
+                "{} in flight, which is `max_requests`; try again",
+                counted_as(server.max_requests, "request is", "requests are")
             ),
         );
     };

@@ -16,7 +16,7 @@ use super::cluster::Cluster;
 use super::ordered_producer::OrderedProducer;
 use super::produce::record;
 use super::topics::{BROKER_TIME, KEEP_ALL};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::spi::repartition::RepartitionLog;
 use crate::tuple::message::OwnedMessage;
 
@@ -47,8 +47,9 @@ impl KafkaRepartition {
             None => Ok(()),
             Some(found) if found == wanted => self.cluster.check_keeps_all(topic, "records").await,
             Some(found) => Err(Error::settings(format!(
-                "the topic `{topic}` has {found} partitions, but the repartition is set to {wanted}, so keys would move. \
-                 Set its `partitions` to {found}"
+                "the topic `{topic}` has {}, but the repartition is set to {wanted}, so keys would move. \
+                 Set its `partitions` to {found}",
+                counted(found, "partition")
             ))),
         }
     }

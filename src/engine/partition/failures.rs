@@ -14,8 +14,8 @@ use std::sync::Arc;
 use super::PartitionHandle;
 use super::stateful::bolt_of_stage;
 use super::worker_view::WorkerView;
-use crate::base::record_quotes;
 use crate::base::{Error, ErrorKind};
+use crate::base::{counted_as, record_quotes};
 use crate::engine::WorkerOptions;
 use crate::engine::observe::meters::add;
 use crate::records::fields::DeadLetterContent;
@@ -156,7 +156,8 @@ impl FailurePolicy {
                 let failures = in_flight.failures.entry(at).or_default();
                 *failures = failures.saturating_add(1);
                 if *failures > self.settings.max_retries {
-                    let error = error.context(format!("gave up after {failures} tries"));
+                    let tries = counted_as(*failures, "try", "tries");
+                    let error = error.context(format!("gave up after {tries}"));
                     return FailureAction::Reject(error);
                 }
                 tracing::debug!("{failed_on}, and will try again: {error}");

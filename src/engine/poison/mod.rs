@@ -19,7 +19,7 @@ mod watchdog;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::watchdog::Watchdog;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::spi::two_phase::WriterInfo;
 
 /// After this many strikes, a record is rejected without being processed.
@@ -159,8 +159,11 @@ impl Suspects {
     pub fn poison_records(&self) -> impl Iterator<Item = (i64, &str, String)> {
         let poison = self.records.iter().filter(|suspect| suspect.strikes >= STRIKES);
         poison.map(|Suspect { offset, component, failure, strikes }| {
-            let error =
-                format!("the call for this record {} {strikes} times", failure.description());
+            let error = format!(
+                "the call for this record {} {}",
+                failure.description(),
+                counted(*strikes, "time")
+            );
             (*offset, component.as_str(), error)
         })
     }

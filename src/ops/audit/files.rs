@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use indicatif::HumanCount;
 
 use super::foreign_files::remove_known_files;
 use super::{AuditFault, AuditReport, AuditRequest, FaultKind};
-use crate::base::Result;
+use crate::base::{Result, counted, counted_as};
 use crate::lake::encoders::format_of_file;
 use crate::lake::ledger::{FileRecord, HistoryEntry, LedgerEntry, Presence, RemovalKind, locate};
 use crate::ops::{AdminContext, TimeRange};
@@ -221,13 +222,14 @@ impl Inventory {
     /// Notes how many files are still staged, and how many are marked as removed.
     fn add_notes(&self, staged: usize, audit: &mut AuditReport) {
         if staged > 0 {
-            audit.notes.push(format!("{staged} committed files are still staged; a worker publishes its files soon or when it next starts, and `replay --dead-letters` publishes those of a replay"));
+            let files = counted_as(staged, "committed file is", "committed files are");
+            audit.notes.push(format!("{files} still staged; a worker publishes its files soon or when it next starts, and `replay --dead-letters` publishes those of a replay"));
         }
         for kind in [RemovalKind::Expired, RemovalKind::Replaced] {
             let count = self.removed.values().filter(|&&removal| removal == kind).count();
             if count > 0 {
-                let note = format!("{count} files are marked as {kind}, and are not checked");
-                audit.notes.push(note);
+                let files = counted_as(count, "file is", "files are");
+                audit.notes.push(format!("{files} marked as {kind}, and not checked"));
             }
         }
     }
@@ -317,8 +319,8 @@ async fn check_file(
         FileCheck::Fault(
             FaultKind::Missing,
             format!(
-                "is missing, with {} records. If it was removed on purpose, run `mark-removed`. Otherwise restore it, or try `replay --missing`",
-                file.lines
+                "is missing, with {}. If it was removed on purpose, run `mark-removed`. Otherwise restore it, or try `replay --missing`",
+                counted(file.lines, "record")
             ),
         )
     };
@@ -326,9 +328,11 @@ async fn check_file(
     Ok(match presence {
         Presence::Missing => missing(),
         Presence::Staged => FileCheck::Staged,
-        Presence::Published(size) if size != file.size => {
-            changed(format!("has {size} bytes, and was written with {}", file.size))
-        }
+        Presence::Published(size) if size != file.size => changed(format!(
+            "has {}, and was written with {}",
+            counted(size, "byte"),
+            HumanCount(file.size)
+        )),
         Presence::Published(_) if !is_deep => FileCheck::Fine,
         Presence::Published(_) => {
             match format_of_file(name).summarize(store, name, file.size).await? {
@@ -338,8 +342,9 @@ async fn check_file(
                     changed("has changed: its checksum differs from the ledger's".to_owned())
                 }
                 Ok(found) if found.records != file.lines => changed(format!(
-                    "has {} lines, and its ledger lists {}",
-                    found.records, file.lines
+                    "has {}, and its ledger lists {}",
+                    counted(found.records, "line"),
+                    HumanCount(file.lines)
                 )),
                 Ok(_) => FileCheck::Fine,
             }

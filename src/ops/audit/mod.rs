@@ -24,6 +24,7 @@ use super::{AdminContext, TimeRange};
 use crate::base::{ErrorKind, Result};
 use crate::engine::resume::StoredOffsets;
 use crate::lake::ledger::{History, LedgerState};
+use crate::tracking::Offsets;
 
 /// The arguments of `audit`.
 #[derive(Clone, Default)]
@@ -268,8 +269,8 @@ fn compare_with_source(bounds: &TopicBounds, tally: &mut TopicTally, audit: &mut
         counts.uncommitted = (latest - counts.position.unwrap_or(earliest)).max(0) as u64;
         let message = match counts.position {
             Some(position) if position < earliest => format!(
-                "{name}: retention removed offsets {position}-{} before they were committed. To go on without them, run with `--set kafka.on_gap=record`",
-                earliest - 1
+                "{name}: retention removed {} before the commit. To go on after that gap, run with `--set kafka.on_gap=record`",
+                Offsets::from(position..earliest).in_words()
             ),
             Some(position) if position > latest => format!(
                 "{name}: the log was truncated to {latest}, below the committed offset {position}. To go on, run `seek`"

@@ -10,7 +10,7 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{AuditReport, FaultKind, TopicTally};
-use crate::base::Result;
+use crate::base::{Result, counted, counted_as};
 use crate::lake::ledger::{History, LedgerEntry};
 use crate::ops::AdminContext;
 use crate::repartition::stamp::ProducerId;
@@ -181,7 +181,9 @@ fn report_difference(
     let kind = if arrived > sent { FaultKind::Overlap } else { FaultKind::Hole };
     let which = if arrived == sent { ", but not the same records" } else { "" };
     let message = format!(
-        "{topic}:{partition}: `{name}` has sent {sent} records, and {arrived} have arrived{which}. Check that every bolt before `{name}` is deterministic"
+        "{topic}:{partition}: `{name}` has sent {}, and {} arrived{which}. Check that every bolt before `{name}` is deterministic",
+        counted(sent, "record"),
+        counted_as(arrived, "has", "have")
     );
     audit.add_fault(kind, topic, message);
 }

@@ -149,8 +149,11 @@ impl TopicTally {
                     let lost = Offsets::from(gap.from..gap.to);
                     self.partitions.entry(gap.partition).or_default().gap += lost.count();
                     audit.notes.push(format!(
-                        "{topic}:{}: offsets {lost} are a recorded gap ({})",
-                        gap.partition, gap.reason
+                        "{topic}:{}: {} {} a recorded gap ({})",
+                        gap.partition,
+                        lost.in_words(),
+                        if lost.count() == 1 { "is" } else { "are" },
+                        gap.reason
                     ));
                 }
             }
@@ -202,11 +205,11 @@ impl TopicTally {
             from if !history_entry.is_in(self.period) || from == Some(to) => return None,
             Some(from) if from < to => {
                 counts.skipped += to.abs_diff(from);
-                format!("skipped offsets {}", Offsets::from(from..to))
+                format!("skipped {}", Offsets::from(from..to).in_words())
             }
             Some(from) => format!(
-                "went back over offsets {}, which may be in the files twice",
-                Offsets::from(to..from)
+                "went back over {}, which may be in the files twice",
+                Offsets::from(to..from).in_words()
             ),
             None => format!("began at offset {to}"),
         })
@@ -236,8 +239,10 @@ impl TopicTally {
             kind,
             &self.topic,
             format!(
-                "{}:{partition}: entry {} {what} offsets {offsets}",
-                self.topic, history_entry.number
+                "{}:{partition}: entry {} {what} {}",
+                self.topic,
+                history_entry.number,
+                offsets.in_words()
             ),
         );
     }
@@ -268,8 +273,8 @@ impl TopicTally {
                 {
                     let topic = &self.topic;
                     let name = &file.name;
-                    let offsets = Offsets::from(offsets.clone());
-                    audit.add_fault(FaultKind::Overlap, topic, format!("{topic}:{partition}: offsets {offsets} in {name} are out of order, or not those of entry {number}"));
+                    let offsets = Offsets::from(offsets.clone()).in_words();
+                    audit.add_fault(FaultKind::Overlap, topic, format!("{topic}:{partition}: {name} has {offsets} out of order, or outside entry {number}"));
                 }
                 in_files.entry(partition).or_default().entry(&file.sink).or_default().push(offsets);
             }
@@ -284,8 +289,9 @@ impl TopicTally {
                     FaultKind::Hole,
                     &self.topic,
                     format!(
-                        "{}:{partition}: entry {number} does not say what became of offsets {unaccounted}",
-                        self.topic
+                        "{}:{partition}: entry {number} does not say what became of {}",
+                        self.topic,
+                        unaccounted.in_words()
                     ),
                 );
             }

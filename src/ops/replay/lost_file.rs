@@ -243,7 +243,8 @@ impl LostFile<'_> {
             let gone = offsets.without(&(earliest..latest).into());
             if !gone.is_empty() {
                 return Ok(Err(format!(
-                    "retention has removed offsets {gone} of {topic}:{partition}"
+                    "retention has removed {} of {topic}:{partition}",
+                    gone.in_words()
                 )));
             }
         }

@@ -121,7 +121,8 @@ pub(super) async fn refuse_overlap(
                 offsets.shared_with(other.offsets.get(partition).unwrap_or(&Offsets::default()));
             if !both.is_empty() {
                 return Err(Error::fatal(format!(
-                    "an earlier replay has put offsets {both} of {topic}:{partition} into {}. Give --into another URL",
+                    "an earlier replay has put {} of {topic}:{partition} into {}. Give --into another URL",
+                    both.in_words(),
                     range.home(admin)
                 )));
             }

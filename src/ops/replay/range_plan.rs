@@ -98,10 +98,10 @@ fn check_offsets_exist(
         };
         let held = Offsets::from(earliest..latest);
         let outside = offsets.without(&held);
-        let held =
-            if held.is_empty() { "no messages".to_owned() } else { format!("offsets {held}") };
+        let held = if held.is_empty() { "no messages".to_owned() } else { held.in_words() };
         return Err(Error::fatal(format!(
-            "{topic}:{partition} lacks offsets {outside}: {why}. The partition has {held}"
+            "{topic}:{partition} lacks {}: {why}. The partition has {held}",
+            outside.in_words()
         )));
     }
     Ok(())

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::{SeekReport, SeekRequest, SeekTarget, TopicSeek, connect};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::engine::resume::{JobLog, StoredOffsets};
 use crate::lake::ledger::Ledger;
 use crate::ops::AdminContext;
@@ -108,7 +108,8 @@ async fn check_no_worker_runs(
     let members = admin.source(topic)?.members(None).await?;
     if members > 0 {
         let busy = format!(
-            "the consumer group has {members} members. Without a file sink, a seek needs all workers to be stopped"
+            "the consumer group has {}. Without a file sink, a seek needs all workers to be stopped",
+            counted(members, "member")
         );
         if request.executes {
             return Err(Error::fatal(busy));
@@ -177,7 +178,8 @@ async fn targets(
             let members = source.members(Some(group)).await?;
             if members > 0 {
                 return Err(Error::fatal(format!(
-                    "the consumer group `{group}` has {members} members, which would keep reading. Stop them first"
+                    "the consumer group `{group}` has {}, which would keep reading. Stop its members first",
+                    counted(members, "member")
                 )));
             }
             let stored = (0..).zip(source.committed_by(group, topic, partitions).await?);

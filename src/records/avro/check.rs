@@ -9,6 +9,7 @@ use super::binary::AvroReader;
 use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Id, Schema, Type};
 use super::value::AvroValue;
+use crate::base::counted;
 use crate::records::json::number::MAX_DIGITS;
 
 /// The deepest nesting that is accepted, since the readers recurse.
@@ -34,7 +35,9 @@ impl Schema {
         checker.any(id, &mut reader, 0)?;
         match reader.0.len() {
             0 => Ok(()),
-            extra => Err(SchemaMismatch::new(format!("is followed by {extra} more bytes"))),
+            extra => {
+                Err(SchemaMismatch::new(format!("is followed by {}", counted(extra, "more byte"))))
+            }
         }
     }
 }

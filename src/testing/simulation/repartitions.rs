@@ -393,7 +393,7 @@ fn the_audit_finds_what_a_bolt_that_is_not_deterministic_has_lost() {
         world.run_to_end(nondeterministic()).await;
         let faults = world.audit(nondeterministic()).await.faults;
         assert_eq!((sorted_lines(&world), faults[0].kind), (vec!["2".to_owned()], FaultKind::Hole));
-        assert!(faults[0].message.contains("has sent 2 records, and 1 have arrived"));
+        assert!(faults[0].message.contains("has sent 2 records, and 1 has arrived"));
     });
 }
 

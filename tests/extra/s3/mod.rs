@@ -140,7 +140,7 @@ fn a_commit_is_published_by_the_next_worker_or_reported_missing() {
     };
     die_before_publishing(0..100);
     assert_eq!(fetch_from(PLAIN, &job.name).data().count(), 0);
-    assert!(job.text("audit").contains("1 committed files are still staged"));
+    assert!(job.text("audit").contains("1 committed file is still staged"));
     bucket(PLAIN, &["occupy", &job.name]);
     job.start("run --until-end").exits(1, &["another file has the name"]);
     assert_eq!(fetch_from(PLAIN, &job.name).lines(), ["another's"]);

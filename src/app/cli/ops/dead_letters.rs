@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{arguments, print_result, text};
 use crate::api::replay_hooks::PartitionOffset;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::local::input::{InputFile, open_envelope};
 use crate::ops::dead_letters::{DeadLetterFilter, Dismissal};
 use crate::ops::replay::{Correction, Corrections};
@@ -46,8 +46,7 @@ pub(in crate::app::cli) async fn dead_letters(
         let lines = dead_letters::export(admin, &selection, arguments.reveal).await?;
         write_new_file(path, &lines)
             .map_err(|error| Error::settings(format!("{}: {error}", path.display())))?;
-        let message =
-            format!("{} in {}.", text::counted(lines.len() as u64, "dead letter"), path.display());
+        let message = format!("{} in {}.", counted(lines.len(), "dead letter"), path.display());
         return print_result(&json!({ "exported": lines.len() }), json, |_| message);
     }
     let request = dead_letters::ListingRequest {

@@ -25,7 +25,7 @@ use super::terminal::Terminal;
 use crate::api::{Context, RunMode};
 use crate::app::ui::AuditMetrics;
 use crate::base::scheduler::Scheduler;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::lake::ledger::RemovalKind;
 use crate::ops::dead_letters::DeadLetterFilter;
 use crate::ops::seek::SeekTarget;
@@ -123,10 +123,9 @@ pub(super) async fn audit(
     let Some(every) = arguments.every else {
         return match audit_once().await?.faults.len() {
             0 => Ok(()),
-            faults => Err(Error::fatal(format!(
-                "the audit has found {}",
-                text::counted(faults as u64, "fault")
-            ))),
+            faults => {
+                Err(Error::fatal(format!("the audit has found {}", counted(faults, "fault"))))
+            }
         };
     };
     let metrics = AuditMetrics::serve(arguments.http, admin.topology.shown_name()).await?;

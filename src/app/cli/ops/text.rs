@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::app::cli::report::{or_dash, plain, table, table_of};
+use crate::base::counted;
 use crate::ops::adopt::AdoptReport;
 use crate::ops::audit::{AuditReport, PartitionTally, TopicTally};
 use crate::ops::dead_letters::{DeadLetterListing, DismissReport, ErrorGroup};
@@ -24,11 +25,6 @@ const DRY_RUN_NOTE: &str = "Nothing has changed. To do this, add --execute.";
 
 /// The first entries of `PartitionTally::outcomes` are delivered, dropped and rejected.
 const COMMON_OUTCOMES: usize = 3;
-
-/// Formats a count with its noun, such as `1 file` or `1,200 files`.
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
 
 /// Formats each item as a line `label: item`.
 fn labelled(label: &str, items: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
