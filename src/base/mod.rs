@@ -4,6 +4,7 @@
 //! - `clock`: the [`Clock`] that components read and wait on.
 //! - `scheduler`: tasks, timers and randomness, on real threads or on one seeded thread.
 //! - `call_tracker`: which user code each thread is running, to trace hangs and crashes.
+//! - `cancellation`: ending work whose result nobody waits for.
 //! - `versioned`: reading stored data that has a format version.
 //! - `record_quotes`: the phrases that mark where an error message may quote a record.
 //! - `features`: the error for a setting that needs a Cargo feature which is off.
@@ -11,6 +12,7 @@
 //! - `cbor` and `spill`: a CBOR reader, and a temporary file for data that outgrows memory.
 
 pub(crate) mod call_tracker;
+pub(crate) mod cancellation;
 pub(crate) mod cbor;
 pub(crate) mod clock;
 mod error;

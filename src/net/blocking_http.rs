@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use reqwest::Client;
 
+use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 
 /// Shared because building a client loads the system's certificates. The client keeps no idle
@@ -14,16 +15,17 @@ static CLIENT: LazyLock<Result<Client>> =
     LazyLock::new(|| Ok(Client::builder().no_proxy().pool_max_idle_per_host(0).build()?));
 
 /// Returns the body at `url`. A status of 400 or above is an error, and `timeout` covers the whole
-/// request. Errors never quote the URL, whose query may contain a secret.
+/// request. Errors never quote the URL, whose query may contain a secret. A cancellation closes
+/// the connection, so that the server can stop its work too.
 ///
 /// The request runs on a thread of its own, so the caller may be inside or outside a Tokio runtime.
-pub(crate) fn get(url: &str, timeout: Duration) -> Result<Vec<u8>> {
+pub(crate) fn get(url: &str, timeout: Duration, cancellation: &Cancellation) -> Result<Vec<u8>> {
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let body = runtime.block_on(request(url, timeout));
+        let body = runtime.block_on(cancellation.unless_cancelled(request(url, timeout)));
         // Dropping the runtime would wait for a DNS lookup that has outlasted the timeout.
         runtime.shutdown_background();
-        body
+        body.ok_or_else(|| Error::retry("the request was cancelled"))?
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, run)?;

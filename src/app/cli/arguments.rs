@@ -239,6 +239,13 @@ pub(super) struct CommonArgs<L: SettingsPath> {
     /// Override a setting, such as kafka.brokers=host:9092
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+    /// Use the program, the settings and the variables of the topology submitted on this host under
+    /// this name
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["config", "like_worker"])]
+    pub name: Option<String>,
+    /// Use the variables and the --set flags of your running worker with this process id
+    #[arg(long, value_name = "PID")]
+    pub like_worker: Option<u32>,
     /// Read the settings as a stored, submitted version. Newer programs pass this flag to stored
     /// older ones
     #[arg(long, hide = true)]
@@ -274,7 +281,7 @@ pub(super) trait SettingsPath: Args {
 pub(super) struct TopologyArgs {
     /// A TOML file, a crate's folder, a built binary, or the name of a topology submitted on this
     /// host
-    #[arg(value_name = "TOPOLOGY", required_unless_present = "config")]
+    #[arg(value_name = "TOPOLOGY", required_unless_present_any = ["config", "name"], conflicts_with = "name")]
     pub topology: Option<PathBuf>,
     /// The settings file for a crate or a binary [default: its topology.toml]
     #[arg(long, value_name = "FILE")]

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use super::arguments::{SettingsPath, TopologyCommand};
 use super::ops::open_admin_context;
+use super::run::WorkerOrigin;
 use super::{deploy, ops, run, schema, terminal, validate};
 use crate::api::RunMode;
 use crate::app::deploy::host::{Host, SupervisorLink};
@@ -123,7 +124,12 @@ fn load_and_run<L: SettingsPath>(
                 .await
             }
             TopologyCommand::Run { until_end, .. } => {
-                run::on_servers(setup, build_setup, *until_end, supervisor, &terminal, json).await
+                let origin = match supervisor {
+                    Some(supervisor) => WorkerOrigin::Supervised(supervisor),
+                    None if common.submitted => WorkerOrigin::Pod,
+                    None => WorkerOrigin::Settings(path),
+                };
+                run::on_servers(setup, build_setup, *until_end, origin, &terminal, json).await
             }
             TopologyCommand::Validate { offline, mermaid, workers, .. } => {
                 validate::validate(&setup, build_setup, *offline, *workers).await.report(

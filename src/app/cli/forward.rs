@@ -5,12 +5,16 @@
 //! passing on the same arguments without `TOPOLOGY`. It adds `--config` if that is missing, and
 //! `--submitted` for a submitted name.
 //!
+//! A command on a submitted topology, or with `--like-worker`, also gets those variables of the
+//! workers that it lacks. Variables may be secrets, so they are only passed on in memory.
+//!
 //! `topology_main` calls this before each `TopologyCommand`. Commands that need no definition, such
 //! as `status`, are never forwarded.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
@@ -18,11 +22,103 @@ use std::process::{self, Stdio};
 use clap::Parser;
 use serde::Deserialize;
 
-use super::arguments::{Arguments, ProgramCommand, TopologyArgs, TopologyCommand};
-use crate::app::deploy::host::Host;
+use super::arguments::{Arguments, ProgramCommand, SettingsPath, TopologyArgs, TopologyCommand};
+use crate::app::deploy::host::{Environment, Host, SubmittedProgram};
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::topology::check_name;
+
+/// The variables that describe who runs a command and in which terminal. A command never takes them
+/// from a worker.
+const PERSONAL_VARIABLES: [&str; 6] =
+    ["SUDO_USER", "USER", "LOGNAME", "TERM", "NO_COLOR", "RUST_LOG"];
+
+/// Carries out `--name` or `--like-worker`, by replacing this process. Returns `Ok` only if the
+/// command has neither flag.
+pub(super) fn exec_for_flags<L: SettingsPath>(command: &TopologyCommand<L>) -> Result<()> {
+    let mut arguments = Vec::from_iter(std::env::args_os().skip(1));
+    if let Some(name) = &command.common().name {
+        check_name(name).map_err(|why| Error::settings(format!("--name: the {why}")))?;
+        let unknown = || {
+            Error::settings(format!("`{name}` is not submitted on this host; see `topology list`"))
+        };
+        let submitted = Host::new()?.current_program(name)?.ok_or_else(unknown)?;
+        take_flag(&mut arguments, "--name");
+        return Err(exec_submitted(name, submitted, command, arguments));
+    }
+    let Some(pid) = command.common().like_worker else { return Ok(()) };
+    take_flag(&mut arguments, "--like-worker");
+    // The worker's overrides come first, so that those of the command win.
+    let overrides = take_flag(&mut read_process_list(pid, "cmdline")?, "--set");
+    arguments.splice(1..1, overrides.into_iter().flat_map(|setting| ["--set".into(), setting]));
+    let variables = read_process_list(pid, "environ")?;
+    let environment = variables.into_iter().filter_map(|variable| {
+        let variable = variable.into_vec();
+        let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
+        Some((OsString::from_vec(name.to_vec()), OsString::from_vec(value[1..].to_vec())))
+    });
+    Err(exec(&std::env::current_exe()?, arguments, environment.collect()))
+}
+
+/// Reads the arguments or the variables of a process. Linux shows the variables only to their owner.
+fn read_process_list(pid: u32, list: &str) -> Result<Vec<OsString>> {
+    let bytes = std::fs::read(format!("/proc/{pid}/{list}")).map_err(|error| {
+        Error::settings(format!(
+            "--like-worker: the process {pid} has ended, or is not yours: {error}. Leave the flag out, and give the worker's variables and --set flags yourself"
+        ))
+    })?;
+    Ok(bytes.split(|&byte| byte == 0).map(|item| OsString::from_vec(item.to_vec())).collect())
+}
+
+/// Removes each `FLAG VALUE` and `FLAG=VALUE` from `arguments`, and returns the values.
+fn take_flag(arguments: &mut Vec<OsString>, flag: &str) -> Vec<OsString> {
+    let mut values = Vec::new();
+    let mut rest = std::mem::take(arguments).into_iter();
+    while let Some(argument) = rest.next() {
+        match argument.to_str().and_then(|text| text.strip_prefix(flag)) {
+            Some("") => values.extend(rest.next()),
+            Some(value) if value.starts_with('=') => values.push(value[1..].into()),
+            _ => arguments.push(argument),
+        }
+    }
+    values
+}
+
+/// Replaces this process with the program of a submitted topology. Returns why that failed.
+fn exec_submitted<L: SettingsPath>(
+    name: &str,
+    SubmittedProgram { program, settings, environment }: SubmittedProgram,
+    command: &TopologyCommand<L>,
+    mut arguments: Vec<OsString>,
+) -> Error {
+    if matches!(command, TopologyCommand::Submit { .. }) {
+        return Error::settings(format!(
+            "give the file, folder or binary of `{name}`; or to start it as it is, run `topology activate {name}`"
+        ));
+    }
+    arguments.splice(1..1, ["--submitted".into(), config_flag(&settings)]);
+    exec(&program, arguments, environment)
+}
+
+fn config_flag(settings: &Path) -> OsString {
+    let mut flag = OsString::from("--config=");
+    flag.push(settings);
+    flag
+}
+
+/// Replaces this process with `program`, which also gets those variables of `environment` that this
+/// process lacks. Returns why that failed.
+fn exec(program: &Path, arguments: Vec<OsString>, mut environment: Environment) -> Error {
+    environment.retain(|(name, _)| {
+        std::env::var_os(name).is_none()
+            && PERSONAL_VARIABLES.iter().all(|personal| name != personal)
+    });
+    let error = process::Command::new(program).args(arguments).envs(environment).exec();
+    Error::settings(format!(
+        "{} cannot be run: {error}. It must be executable, and built for this system",
+        program.display()
+    ))
+}
 
 /// Replaces this process with the topology's own program. Returns `Ok` only if there is no such
 /// program, and the caller then reads the path as a TOML file.
@@ -30,13 +126,14 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
     let TopologyArgs { topology: Some(topology), config } = &command.common().settings else {
         return Ok(());
     };
-    let submitted = find_submitted(topology, command)?;
-    let (program, settings) = if let Some(submitted) = submitted.clone() {
+    if let Some(submitted) = find_submitted(topology)? {
         if config.is_some() {
             return Err(Error::settings("--config cannot go with a submitted name; use --set"));
         }
-        submitted
-    } else if topology.is_dir() {
+        let name = topology.to_string_lossy();
+        return Err(exec_submitted(&name, submitted, command, arguments_without(topology)?));
+    }
+    let (program, settings) = if topology.is_dir() {
         // Only commands that process real traffic get a release build. A debug build is quicker,
         // and `cargo test` may have made it already.
         let is_release = match command {
@@ -60,40 +157,25 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
     };
     let mut arguments = arguments_without(topology)?;
     if config.is_none() {
-        let mut flag = OsString::from("--config=");
-        flag.push(settings);
-        arguments.insert(1, flag);
+        arguments.insert(1, config_flag(&settings));
     }
-    if submitted.is_some() {
-        arguments.insert(1, "--submitted".into());
-    }
-    let error = process::Command::new(&program).args(arguments).exec();
-    Err(Error::settings(format!(
-        "{} cannot be run: {error}. It must be executable, and built for this system",
-        program.display()
-    )))
+    Err(exec(&program, arguments, Environment::new()))
 }
 
-/// If `topology` is the name of a submitted topology and not a path, returns the paths of the
-/// program and the settings of its current version.
-fn find_submitted(
-    topology: &Path,
-    command: &TopologyCommand<TopologyArgs>,
-) -> Result<Option<(PathBuf, PathBuf)>> {
+/// If `topology` is the name of a submitted topology and not a path, returns what runs a command on
+/// its current version.
+fn find_submitted(topology: &Path) -> Result<Option<SubmittedProgram>> {
     let is_name = |name: &&str| {
         check_name(name).is_ok() && !topology.is_file() && !topology.join("Cargo.toml").exists()
     };
     let Some(name) = topology.to_str().filter(is_name) else { return Ok(None) };
-    let current = Host::new().map_or(Ok(None), |host| host.current_paths(name))?;
-    match (current, command) {
-        (None, _) if !topology.exists() => Err(Error::settings(format!(
+    let current = Host::new().map_or(Ok(None), |host| host.current_program(name))?;
+    if current.is_none() && !topology.exists() {
+        return Err(Error::settings(format!(
             "`{name}` is not a file or folder, and is not submitted on this host; give a TOML file, a crate's folder or a built binary"
-        ))),
-        (Some(_), TopologyCommand::Submit { .. }) => Err(Error::settings(format!(
-            "give the file, folder or binary of `{name}`; or to start it as it is, run `topology activate {name}`"
-        ))),
-        (found, _) => Ok(found),
+        )));
     }
+    Ok(current)
 }
 
 /// Whether the file starts like an ELF or Mach-O executable. The permission bits would not do,

@@ -5,7 +5,7 @@
 //!
 //! - `arguments`: the command tree and its help text.
 //! - `execute`: loads the settings and the topology, and dispatches the commands that need them.
-//! - `forward`: passes a command on to a crate's or a binary's own program.
+//! - `forward`: passes a command on to the topology's own program, with the variables of its workers.
 //! - `run` (`local`, `run`, `produce`), `validate`, `schema`, `new`, `call`, `completions`.
 //! - `ops`: `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed`, `dead-letters`.
 //! - `deploy`: `submit` and the other changes. `overview`: `list`, `status`, `history`.
@@ -47,7 +47,9 @@ use crate::topology::Topology;
 pub fn main(define: impl Fn(&Config) -> Result<Topology>) -> ExitCode {
     match Arguments::<ProgramCommand>::parse().command {
         ProgramCommand::OnTopology(command) => {
-            exit_status(execute::run(&command, define), command.common().json)
+            let result =
+                forward::exec_for_flags(&command).and_then(|()| execute::run(&command, define));
+            exit_status(result, command.common().json)
         }
         ProgramCommand::Watch(watch) => exit_status(watch.run(), watch.is_json()),
         ProgramCommand::Call(call) => exit_status(call.run(), call.json),
@@ -84,10 +86,13 @@ pub fn topology_main() -> ExitCode {
                     .inspect(|_| config.ignore_unread_sections())
             };
             let command = TopologyCommand::Run { common, until_end, supervisor: None };
-            exit_status(execute::run(&command, define), command.common().json)
+            let result =
+                forward::exec_for_flags(&command).and_then(|()| execute::run(&command, define));
+            exit_status(result, command.common().json)
         }
         ToolCommand::OnTopology(command) => {
-            let result = forward::exec_unless_toml(&command)
+            let result = forward::exec_for_flags(&command)
+                .and_then(|()| forward::exec_unless_toml(&command))
                 .and_then(|()| execute::run(&command, crate::setup::toml_topology::ingest));
             exit_status(result, command.common().json)
         }

@@ -18,7 +18,8 @@ use super::report;
 use super::signals::Signals;
 use super::terminal::Terminal;
 use crate::api::{Context, RunMode};
-use crate::app::deploy::host::SupervisorLink;
+use crate::app::deploy::host::{Host, SupervisorLink};
+use crate::app::deploy::{CommandLines, Platform};
 use crate::app::ui;
 use crate::app::ui::InProcessWorker;
 use crate::base::scheduler::Scheduler;
@@ -71,7 +72,19 @@ pub(super) async fn local(
         )
     });
     if let Some((address, page_backend)) = page.zip(page_backend.clone()) {
-        ui::serve_worker(address, setup.token.clone(), page_backend, "Give another --http").await?;
+        let address = ui::serve_worker(
+            address,
+            setup.token.clone(),
+            page_backend.clone(),
+            "Give another --http",
+        )
+        .await?;
+        // No other process can reach the fake servers, so only `tap` is offered.
+        page_backend.offer(CommandLines::of_this_worker(
+            setup.topology.shown_name(),
+            address,
+            None,
+        ));
         setup.options.is_watched = true;
     }
     let (servers, open) = crate::local::prepare_run(&setup, &scheduler, messages, &out)?;
@@ -110,16 +123,45 @@ pub(super) async fn local(
     }
 }
 
+/// What has started a worker.
+#[derive(Clone, Copy)]
+pub(super) enum WorkerOrigin<'a> {
+    Supervised(&'a SupervisorLink),
+    Pod,
+    /// A user, with the settings at this path.
+    Settings(&'a Path),
+}
+
+impl WorkerOrigin<'_> {
+    /// Returns the commands that the worker's own page offers.
+    fn commands(self, name: &str, address: SocketAddr) -> CommandLines {
+        match self {
+            Self::Supervised(_) => Host::new().map(|host| host.commands(name)).unwrap_or_default(),
+            // A Pod does not know how a user reaches its cluster.
+            Self::Pod => CommandLines::default(),
+            Self::Settings(path) => {
+                // Other commands would build another topology from the settings of `listen`.
+                let is_listener = std::env::args_os().nth(1).is_some_and(|verb| verb == "listen");
+                CommandLines::of_this_worker(name, address, (!is_listener).then_some(path))
+            }
+        }
+    }
+}
+
 /// `topology run`: one worker against real servers.
 pub(super) async fn on_servers(
     mut setup: Setup,
     build_setup: impl Fn() -> Result<Setup>,
     until_end: bool,
-    supervisor: Option<&SupervisorLink>,
+    origin: WorkerOrigin<'_>,
     terminal: &Terminal,
     json: bool,
 ) -> Result<()> {
     setup.options.until_end = until_end;
+    let supervisor = match origin {
+        WorkerOrigin::Supervised(supervisor) => Some(supervisor),
+        WorkerOrigin::Pod | WorkerOrigin::Settings(_) => None,
+    };
     // Catch signals before serving HTTP. Whoever sees the port open may send SIGTERM at once, and
     // expects exit status 0.
     let signals = Signals::catch()?;
@@ -131,10 +173,11 @@ pub(super) async fn on_servers(
         let address = ui::serve_worker(
             address,
             setup.token.clone(),
-            page_backend,
+            page_backend.clone(),
             "Set another `worker.http`",
         )
         .await?;
+        page_backend.offer(origin.commands(setup.topology.shown_name(), address));
         if let Some(supervisor) = supervisor {
             supervisor.report_address(address);
         }

@@ -32,10 +32,8 @@ impl<'a> DeploymentChange<'a> {
 
     fn version(&self, number: u64) -> Result<&(Version, VersionOutcome)> {
         self.history.iter().find(|(version, _)| version.number == number).ok_or_else(|| {
-            Error::settings(format!(
-                "`{0}` has no version {number}; see `topology history {0}`",
-                self.name
-            ))
+            let history = self.platform.commands(&self.name).text("history");
+            Error::settings(format!("`{}` has no version {number}; see `{history}`", self.name))
         })
     }
 
@@ -115,10 +113,8 @@ impl<'a> DeploymentChange<'a> {
         adjust(&mut goal);
         version.check_workers(goal.max_workers())?;
         let add_advice = |error| {
-            Error::fatal(format!(
-                "{error}\nNothing was undone; see `topology status {}`",
-                self.name
-            ))
+            let status = self.platform.commands(&self.name).text("status");
+            Error::fatal(format!("{error}\nNothing was undone; see `{status}`"))
         };
         self.apply_goal(version, goal).map_err(add_advice)
     }

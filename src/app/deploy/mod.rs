@@ -5,9 +5,11 @@
 //! - `version`: what one `submit` stores. `footprint`: where a version keeps its data.
 //! - `workers`: the number of workers, and autoscaling.
 //! - `overview`: a topology's health, combined from its platform and its workers.
+//! - `command_lines`: the commands that the page and the reports offer.
 //! - `host`, `kubernetes`: the two platforms.
 
 mod change;
+mod command_lines;
 mod footprint;
 pub(crate) mod host;
 pub(crate) mod kubernetes;
@@ -22,10 +24,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::change::DeploymentChange;
 use self::change::{concurrent_change, failed_update};
+pub(crate) use self::command_lines::CommandLines;
 pub(crate) use self::footprint::Footprint;
 pub(crate) use self::overview::{Overview, WorkerOverview};
 pub(crate) use self::version::{PodChoices, Version, VersionOutcome, check_workers, user};
 pub(crate) use self::workers::{Autoscale, AutoscaleReport, ScaleSignal, WorkerRange};
+use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 use crate::engine::Status;
 
@@ -76,6 +80,7 @@ pub(crate) struct Deployment {
     pub unattended: Option<String>,
     /// The flags that a `topology` command needs to reach this platform.
     pub flags: Vec<String>,
+    pub commands: CommandLines,
     pub workers: Vec<WorkerState>,
 }
 
@@ -93,6 +98,7 @@ impl Deployment {
             is_changing: false,
             unattended: None,
             flags: Vec::new(),
+            commands: CommandLines::default(),
             workers,
         }
     }
@@ -149,7 +155,13 @@ pub(crate) trait Platform: Send + Sync {
     fn deployment(&self, name: &str) -> Result<Option<Deployment>>;
 
     /// Returns the body that `worker` serves at `path`.
-    fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>>;
+    fn fetch(
+        &self,
+        worker: &WorkerState,
+        path: &str,
+        timeout: Duration,
+        cancellation: &Cancellation,
+    ) -> Result<Vec<u8>>;
 
     /// Returns all versions, oldest first.
     fn history(&self, name: &str) -> Result<Vec<(Version, VersionOutcome)>>;
@@ -171,6 +183,9 @@ pub(crate) trait Platform: Send + Sync {
     fn remove(&self, name: &str, timeout: Duration) -> Result<()>;
 
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()>;
+
+    /// Returns the command lines to offer for a topology.
+    fn commands(&self, name: &str) -> CommandLines;
 
     /// Returns the error for a topology that is not submitted.
     fn unknown(&self, name: &str) -> Error;

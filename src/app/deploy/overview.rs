@@ -7,7 +7,7 @@
 
 use serde::Serialize;
 
-use super::{AutoscaleReport, Deployment, WorkerState, in_parallel};
+use super::{AutoscaleReport, CommandLines, Deployment, WorkerState, in_parallel};
 use crate::base::{Error, Result};
 use crate::engine::Status;
 use crate::engine::observe::status::{Bottleneck, ComponentStatus, LAGGING_SECONDS, LastError};
@@ -45,6 +45,8 @@ pub(crate) struct Overview {
     pub unmatched_paths: Vec<PathReport>,
     /// The flags that a `topology` command needs to reach the topology's platform.
     pub flags: Vec<String>,
+    /// The commands that can be offered for the topology.
+    pub commands: CommandLines,
     /// Each component's figures, combined over all workers.
     pub components: Vec<ComponentStatus>,
     pub workers: Vec<WorkerOverview>,
@@ -96,7 +98,7 @@ impl Overview {
         deployment: Deployment,
         ask: impl Fn(&WorkerState) -> Result<Status> + Sync,
     ) -> Self {
-        let Deployment { goal, is_changing, unattended, flags, workers } = deployment;
+        let Deployment { goal, is_changing, unattended, flags, commands, workers } = deployment;
         let workers =
             in_parallel(&workers, |worker| WorkerOverview::new(worker.clone(), ask(worker)));
         let statuses = || workers.iter().filter_map(|worker| worker.status.as_ref());
@@ -162,6 +164,7 @@ impl Overview {
                 .max_by_key(|error| error.at.clone()),
             unmatched_paths: unmatched_everywhere(&Vec::from_iter(statuses())),
             flags,
+            commands,
             components: sum_components(statuses()),
             workers,
         }

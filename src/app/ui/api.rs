@@ -18,6 +18,7 @@ use super::access::AccessControl;
 use super::query::{ApiError, ApiQuery, Parameters, QueryKind};
 use super::{ApiBackend, redact};
 use crate::app::deploy::{Overview, in_parallel};
+use crate::base::cancellation::Cancellation;
 
 /// The state of the handlers.
 #[derive(Clone)]
@@ -112,6 +113,8 @@ async fn detail(
     query: RawQuery,
 ) -> Response {
     let parameters = parameters(query);
+    // The server drops this future, and with it the guard, when the caller closes the connection.
+    let (cancellation, _guard) = Cancellation::with_guard();
     respond(parameters.contains_key("relayed"), move || {
         let kind = QueryKind::from_name(&kind)
             .ok_or_else(|| ApiError::not_found(format!("there is no `{kind}`")))?;
@@ -119,7 +122,7 @@ async fn detail(
             api.access
                 .admit(&headers, parameters.get("ticket").map(|ticket| (&**ticket, kind.name())))?;
         }
-        api.backend.answer(&name, &ApiQuery { kind, parameters })
+        api.backend.answer(&name, &ApiQuery { kind, parameters, cancellation })
     })
     .await
 }

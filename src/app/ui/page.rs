@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = &files![
     "icon.svg",
     "main.js",
     "api.js",
+    "commands.js",
     "dom.js",
     "format.js",
     "health.js",

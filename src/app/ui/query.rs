@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Error;
+use crate::base::cancellation::Cancellation;
 
 /// The parameters of a query string, by name.
 pub(super) type Parameters = BTreeMap<String, String>;
@@ -32,6 +33,8 @@ pub(crate) enum QueryKind {
 pub(crate) struct ApiQuery {
     pub kind: QueryKind,
     pub parameters: Parameters,
+    /// Cancelled when the caller closes its connection.
+    pub cancellation: Cancellation,
 }
 
 /// An error response, with its HTTP status. It is also the response's JSON body.

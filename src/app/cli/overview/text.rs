@@ -19,7 +19,7 @@ pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
     let Overview { name, state, .. } = overview;
     let has_nothing_to_show = overview.workers.is_empty() && overview.bottlenecks.is_empty();
     if has_nothing_to_show || *state == "failed" {
-        return format!("`{name}` is {state}; see `topology history {name}`");
+        return format!("`{name}` is {state}; see `{}`", overview.commands.text("history"));
     }
 
     let mut lines = summary_lines(overview);

@@ -66,7 +66,11 @@ impl TapArgs {
         ];
         let given =
             parameters.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        ApiQuery { kind: QueryKind::Tap, parameters: given.collect() }
+        ApiQuery {
+            kind: QueryKind::Tap,
+            parameters: given.collect(),
+            cancellation: Default::default(),
+        }
     }
 
     pub fn run(&self) -> Result<()> {

@@ -1,10 +1,12 @@
-//! File system helpers for the host platform: private folders, lock files and atomic writes. Their
-//! errors name the path.
+//! File system helpers for the host platform: private folders, lock files, named pipes and atomic
+//! writes. Their errors name the path.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags};
 
 use crate::base::{Error, Result};
 
@@ -45,6 +47,24 @@ pub(super) fn try_lock(path: &Path) -> Result<Option<File>> {
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => with_path(path, Err(error)),
     }
+}
+
+/// Opens a named pipe for its reader, and creates the pipe if it is missing. The pipe is opened for
+/// writing too, so that reads never see the end of the file.
+pub(super) fn listen_on_pipe(path: &Path) -> Result<File> {
+    if !path.exists() {
+        let created = rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR);
+        with_path(path, created.map_err(Into::into))?;
+    }
+    with_path(path, File::options().read(true).write(true).open(path))
+}
+
+/// Opens a named pipe for writing. Fails at once if no process is reading it.
+pub(super) fn connect_to_pipe(path: &Path) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let pipe = rustix::fs::open(path, flags, Mode::empty())?;
+    rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
+    Ok(pipe.into())
 }
 
 /// Has `fill` create a file or a folder under a temporary name, then syncs it and renames it to

@@ -7,7 +7,7 @@
 //! - `programs/DIGEST`: copies of the programs.
 //! - `state.json`: the supervisor's state. `requests`: the named pipe to the supervisor.
 //!   `supervisor.lock`: held by the one supervisor. `supervisor.err`: a detached supervisor's
-//!   standard error.
+//!   standard error. `reply-ID`: a named pipe from the supervisor to one command.
 //! - `workers/ID`: each worker's report. `log`, `log.1`, ...: the log.
 //! - `cache/`: the workers' state that does not fit in memory.
 
@@ -15,10 +15,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use rustix::fs::{CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::files::{list, with_path, write_atomically};
+use super::files::{connect_to_pipe, list, listen_on_pipe, with_path, write_atomically};
 use super::supervised;
 use super::supervisor::SupervisorRequest;
 use crate::app::deploy::version::decode;
@@ -39,6 +38,9 @@ pub(super) struct SupervisorState {
     pub pid: u32,
     /// Whether a command started the supervisor in the background.
     pub is_detached: bool,
+    /// Whether the supervisor understands `SupervisorCommand::SendEnvironment`.
+    #[serde(default)]
+    pub sends_environment: bool,
     pub goal: Option<Goal>,
     pub is_changing: bool,
     /// The reply to the latest request.
@@ -107,6 +109,7 @@ impl TopologyFolder {
                 format: FORMAT,
                 pid: 0,
                 is_detached: true,
+                sends_environment: false,
                 goal: None,
                 is_changing: false,
                 answer: None,
@@ -187,28 +190,19 @@ impl TopologyFolder {
         self.0.join("requests")
     }
 
-    /// Opens the pipe for the supervisor. It is opened for writing too, so that reads never see the
-    /// end of the file.
+    /// Returns the path of the pipe on which a command awaits the reply to its request `id`.
+    pub fn reply_pipe(&self, id: u64) -> PathBuf {
+        self.0.join(format!("reply-{id}"))
+    }
+
+    /// Opens the pipe for the supervisor.
     pub fn listen(&self) -> Result<File> {
-        let pipe = self.pipe();
-        if !pipe.exists() {
-            with_path(
-                &pipe,
-                rustix::fs::mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR).map_err(Into::into),
-            )?;
-        }
-        with_path(&pipe, File::options().read(true).write(true).open(&pipe))
+        listen_on_pipe(&self.pipe())
     }
 
     /// Opens the pipe for writing. Fails at once if no supervisor is reading it.
     fn connect(&self) -> io::Result<File> {
-        let pipe = rustix::fs::open(
-            self.pipe(),
-            OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
-        Ok(pipe.into())
+        connect_to_pipe(&self.pipe())
     }
 
     pub fn is_supervised(&self) -> bool {

@@ -8,8 +8,10 @@
 //!
 //! - `folder`: the topology's files. `files`: helpers for writing and locking them. `log`: the log.
 //! - `supervisor`: the supervisor's loop and its rolling updates.
+//! - `environment`: how a command gets the variables that the supervisor remembers.
 //! - `worker`: the supervisor's handle to a worker. `supervised`: the worker's side.
 
+mod environment;
 mod files;
 mod folder;
 mod log;
@@ -24,12 +26,16 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub(crate) use self::environment::Environment;
 use self::files::with_path;
 use self::folder::TopologyFolder;
 pub(crate) use self::supervised::SupervisorLink;
 use self::supervisor::{SupervisorCommand, SupervisorRequest};
-pub(crate) use self::worker::fetch;
-use super::{Deployment, Goal, Platform, STOP_GRACE, Version, VersionOutcome, WorkerState};
+pub(crate) use self::worker::{fetch, reachable};
+use super::{
+    CommandLines, Deployment, Goal, Platform, STOP_GRACE, Version, VersionOutcome, WorkerState,
+};
+use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 use crate::config::Config;
 
@@ -40,20 +46,31 @@ const POLL: Duration = Duration::from_millis(100);
 pub(crate) struct Host {
     /// `$XDG_STATE_HOME/rainband`, which has a folder for each topology.
     root: PathBuf,
+    /// Whether a command finds `root` without `XDG_STATE_HOME`.
+    is_default_root: bool,
+}
+
+/// What runs a command on the current version of a submitted topology.
+pub(crate) struct SubmittedProgram {
+    pub program: PathBuf,
+    pub settings: PathBuf,
+    /// The variables of the version's workers. Empty if no supervisor remembers them.
+    pub environment: Environment,
 }
 
 impl Host {
     pub fn new() -> Result<Self> {
         let absolute_var =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let state = absolute_var("XDG_STATE_HOME")
-            .or_else(|| Some(absolute_var("HOME")?.join(".local/state")));
+        let default_state = absolute_var("HOME").map(|home| home.join(".local/state"));
+        let state = absolute_var("XDG_STATE_HOME").or(default_state.clone());
+        let is_default_root = state == default_state;
         let no_home = || {
             Error::settings(
                 "there is no folder in which to keep submitted topologies; set XDG_STATE_HOME or HOME",
             )
         };
-        Ok(Self { root: state.ok_or_else(no_home)?.join("rainband") })
+        Ok(Self { root: state.ok_or_else(no_home)?.join("rainband"), is_default_root })
     }
 
     /// Returns the digest of the running program, which names its stored copy.
@@ -62,12 +79,16 @@ impl Host {
         Ok(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&with_path(&path, fs::read(&path))?)))
     }
 
-    /// Returns the paths of the program and the settings of the current version, if there is one.
-    pub fn current_paths(&self, name: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+    /// Returns what runs a command on the current version, if there is one.
+    pub fn current_program(&self, name: &str) -> Result<Option<SubmittedProgram>> {
         let folder = self.folder(name);
         let Some(goal) = folder.state()?.goal else { return Ok(None) };
         let files = folder.version(goal.version);
-        Ok(Some((folder.program(&Version::read(&files)?), files.join(crate::config::DEFAULT_FILE))))
+        Ok(Some(SubmittedProgram {
+            program: folder.program(&Version::read(&files)?),
+            settings: files.join(crate::config::DEFAULT_FILE),
+            environment: environment::request(&folder, goal.version)?,
+        }))
     }
 
     /// Loads the settings of version `number`, if this host still has them.
@@ -157,11 +178,18 @@ impl Platform for Host {
             is_changing: is_supervised && state.is_changing,
             unattended: (!is_supervised).then_some(unattended),
             flags: Vec::new(),
+            commands: self.commands(name),
             workers: state.workers,
         }))
     }
 
-    fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>> {
+    fn fetch(
+        &self,
+        worker: &WorkerState,
+        path: &str,
+        timeout: Duration,
+        cancellation: &Cancellation,
+    ) -> Result<Vec<u8>> {
         fetch(
             worker
                 .address
@@ -169,6 +197,7 @@ impl Platform for Host {
                 .ok_or_else(|| Error::fatal("the worker's HTTP server is not listening yet"))?,
             path,
             timeout,
+            cancellation,
         )
     }
 
@@ -257,6 +286,10 @@ impl Platform for Host {
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()> {
         let folder = self.folder(name);
         if folder.exists() { log::print(&folder, tail, follows) } else { Err(self.unknown(name)) }
+    }
+
+    fn commands(&self, name: &str) -> CommandLines {
+        CommandLines::on_host(name, self.root.parent().filter(|_| !self.is_default_root))
     }
 
     fn unknown(&self, name: &str) -> Error {

@@ -24,6 +24,7 @@ use crossbeam_channel::Receiver;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::environment::RememberedEnvironments;
 use super::folder::{SupervisorReply, SupervisorState, TopologyFolder};
 use super::log::TopologyLog;
 use super::worker::{LaunchSpec, WorkerProcess};
@@ -72,6 +73,8 @@ pub(super) enum SupervisorCommand {
         /// The command's environment variables, for the workers.
         environment: Vec<(OsString, OsString)>,
     },
+    /// Write the variables of a version to the reply pipe `id`.
+    SendEnvironment { id: u64, version: u64 },
     /// Stop all workers and exit.
     Quit,
 }
@@ -86,6 +89,7 @@ struct Supervisor {
     workers: Vec<WorkerProcess>,
     /// How to start each version that this supervisor has run, by version number.
     launches: BTreeMap<u64, Rc<LaunchSpec>>,
+    environments: RememberedEnvironments,
     /// Set by a signal or by `SupervisorCommand::Quit`.
     is_quitting: Arc<AtomicBool>,
 }
@@ -119,16 +123,26 @@ pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
     let mut state = folder.state()?;
     state.pid = std::process::id();
     state.is_detached = is_detached;
+    state.sends_environment = true;
     state.is_changing = false;
     state.workers.clear();
     folder.save(&state)?;
-    let commands = listen(folder.listen()?, is_quitting.clone())?;
+    let environments = RememberedEnvironments::default();
+    let commands = listen(folder.clone(), environments.clone(), is_quitting.clone())?;
     drop(command_lock);
     let log = TopologyLog::new(folder.clone());
     let workers = Vec::new();
     let launches = BTreeMap::new();
-    let mut supervisor =
-        Supervisor { folder, log, state, saved: None, workers, launches, is_quitting };
+    let mut supervisor = Supervisor {
+        folder,
+        log,
+        state,
+        saved: None,
+        workers,
+        launches,
+        environments,
+        is_quitting,
+    };
     let result = supervisor.serve(&commands);
     supervisor.stop_where(|_| true);
     result
@@ -147,9 +161,14 @@ fn await_lock(folder: &TopologyFolder) -> Result<File> {
     Err(Error::fatal("another supervisor does not end; its process id is in state.json"))
 }
 
-/// Reads requests from `pipe` on a new thread. `Quit` sets `is_quitting` instead of being queued,
-/// so that it interrupts a rollout.
-fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<SupervisorCommand>> {
+/// Reads requests from the folder's pipe on a new thread. `Quit` and `SendEnvironment` are not
+/// queued, so that they take effect during a rollout.
+fn listen(
+    folder: TopologyFolder,
+    environments: RememberedEnvironments,
+    is_quitting: Arc<AtomicBool>,
+) -> Result<Receiver<SupervisorCommand>> {
+    let pipe = folder.listen()?;
     let (sender, commands) = crossbeam_channel::unbounded();
     let read = move || {
         for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
@@ -157,6 +176,10 @@ fn listen(pipe: File, is_quitting: Arc<AtomicBool>) -> Result<Receiver<Superviso
                 Ok(SupervisorRequest { command: SupervisorCommand::Quit, .. }) => {
                     is_quitting.store(true, Relaxed)
                 }
+                Ok(SupervisorRequest {
+                    command: SupervisorCommand::SendEnvironment { id, version },
+                    ..
+                }) => environments.send(&folder, version, id),
                 Ok(SupervisorRequest { command, .. }) => {
                     _ = sender.send(command);
                 }
@@ -240,6 +263,7 @@ impl Supervisor {
         let environment =
             original.map_or_else(new_environment, |original| original.environment.clone());
         let launch = Rc::new(LaunchSpec { version, environment, has_worked: false.into() });
+        self.environments.insert(number, launch.environment.clone());
         self.launches.insert(number, launch.clone());
         Ok(launch)
     }

@@ -19,6 +19,7 @@ use super::folder::TopologyFolder;
 use super::log::TopologyLog;
 use super::supervised::SupervisedReport;
 use crate::app::deploy::{STOP_GRACE, Version, WorkerState, fetch_status};
+use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::net::blocking_http;
@@ -61,8 +62,13 @@ pub(super) struct WorkerProcess {
 }
 
 /// Returns the body that the worker at `address` serves at `path`.
-pub(crate) fn fetch(address: &str, path: &str, timeout: Duration) -> Result<Vec<u8>> {
-    blocking_http::get(&format!("http://{address}{path}"), timeout)
+pub(crate) fn fetch(
+    address: &str,
+    path: &str,
+    timeout: Duration,
+    cancellation: &Cancellation,
+) -> Result<Vec<u8>> {
+    blocking_http::get(&format!("http://{address}{path}"), timeout, cancellation)
         .map_err(|error| Error::fatal(format!("the worker does not answer: {error}")))
 }
 
@@ -110,8 +116,10 @@ impl WorkerProcess {
     /// Asks the worker why it is not ready. Returns `None` if it is ready.
     pub fn unready(&self) -> Option<String> {
         let Some(address) = self.address else { return Some("the process is starting".to_owned()) };
-        let why = fetch_status(|path, timeout| fetch(&address.to_string(), path, timeout))
-            .map_or_else(|error| Some(error.to_string()), |status| status.unready);
+        let address = address.to_string();
+        let why =
+            fetch_status(|path, timeout| fetch(&address, path, timeout, &Cancellation::default()))
+                .map_or_else(|error| Some(error.to_string()), |status| status.unready);
         self.launch.has_worked.update(|has| has || why.is_none());
         why
     }
@@ -238,7 +246,7 @@ impl WorkerProcess {
 }
 
 /// Replaces a wildcard address such as 0.0.0.0 with loopback, so that it can be connected to.
-fn reachable(mut address: SocketAddr) -> SocketAddr {
+pub(crate) fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 
 /// The timeout of `run` and `get`.
@@ -28,9 +29,14 @@ pub(super) fn spawn_error(error: io::Error) -> Error {
     Error::fatal(format!("kubectl cannot be run: {error}. Install it, or name it in KUBECTL"))
 }
 
-/// Collects the output of `child`, and kills it after `timeout`. `kubectl --request-timeout` is
-/// not used, because it disables the in-cluster credentials of a Pod that has no kubeconfig.
-fn wait_for_output(mut child: Child, timeout: Duration) -> Result<Output> {
+/// Collects the output of `child`, and kills it after `timeout` or on a cancellation.
+/// `kubectl --request-timeout` is not used, because it disables the in-cluster credentials of a Pod
+/// that has no kubeconfig.
+fn wait_for_output(
+    mut child: Child,
+    timeout: Duration,
+    cancellation: &Cancellation,
+) -> Result<Output> {
     fn read(pipe: Option<impl Read + Send + 'static>) -> io::Result<JoinHandle<Vec<u8>>> {
         std::thread::Builder::new().spawn(|| {
             let mut bytes = Vec::new();
@@ -42,7 +48,7 @@ fn wait_for_output(mut child: Child, timeout: Duration) -> Result<Output> {
     }
     let began = Instant::now();
     let readers = [read(child.stdout.take())?, read(child.stderr.take())?];
-    while began.elapsed() < timeout {
+    while began.elapsed() < timeout && !cancellation.is_cancelled() {
         if let Some(status) = child.try_wait()? {
             let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
             return Ok(Output { status, stdout, stderr });
@@ -56,10 +62,18 @@ fn wait_for_output(mut child: Child, timeout: Duration) -> Result<Output> {
 impl Kubectl {
     /// Returns a `kubectl` command with the namespace and the context set, and no timeout.
     pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(std::env::var_os("KUBECTL").unwrap_or("kubectl".into()));
-        command.args(self.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
-        command.args(self.context.iter().map(|context| format!("--context={context}")));
+        let words = self.words();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
         command
+    }
+
+    /// Returns the program, followed by the flags for the namespace and the context.
+    pub(super) fn words(&self) -> Vec<String> {
+        let mut words = vec![std::env::var("KUBECTL").unwrap_or("kubectl".to_owned())];
+        words.extend(self.namespace.iter().map(|namespace| format!("--namespace={namespace}")));
+        words.extend(self.context.iter().map(|context| format!("--context={context}")));
+        words
     }
 
     /// Returns the flags with which a `topology` command reaches this cluster.
@@ -78,18 +92,23 @@ impl Kubectl {
     /// Returns what the API server serves at `path`. The query string is removed from errors,
     /// because it may hold a credential: the signed, single-use substitute for `worker.token` that
     /// `ui::access` creates.
-    pub(super) fn fetch(&self, path: &str, timeout: Duration) -> Result<Vec<u8>> {
+    pub(super) fn fetch(
+        &self,
+        path: &str,
+        timeout: Duration,
+        cancellation: &Cancellation,
+    ) -> Result<Vec<u8>> {
         let query = path.split_once('?').map(|(_, query)| format!("?{query}"));
         let remove_query = |error: Error| {
             query.map_or(error.clone(), |query| Error::fatal(error.to_string().replace(&query, "")))
         };
-        self.run_within(STARTUP_ALLOWANCE + timeout, &["get", "--raw", path], None)
+        self.run_within(STARTUP_ALLOWANCE + timeout, &["get", "--raw", path], None, cancellation)
             .map_err(remove_query)
     }
 
     /// Runs `kubectl` with `input` as JSON on its standard input, and returns its standard output.
     pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
-        self.run_within(DEFAULT_TIMEOUT, arguments, input)
+        self.run_within(DEFAULT_TIMEOUT, arguments, input, &Cancellation::default())
     }
 
     fn run_within(
@@ -97,6 +116,7 @@ impl Kubectl {
         timeout: Duration,
         arguments: &[&str],
         input: Option<&Value>,
+        cancellation: &Cancellation,
     ) -> Result<Vec<u8>> {
         let mut command = self.command();
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -110,7 +130,7 @@ impl Kubectl {
             // A write error means that `kubectl` has exited, and its standard error says why.
             _ = stdin.write_all(input.to_string().as_bytes());
         }
-        let output = wait_for_output(child, timeout)?;
+        let output = wait_for_output(child, timeout, cancellation)?;
         if output.status.success() {
             return Ok(output.stdout);
         }

@@ -27,6 +27,8 @@ pub(super) const AUTOSCALE: &str = "rainband/autoscale";
 /// An annotation of a version's ConfigMap: its `VersionOutcome`, as JSON.
 pub(super) const OUTCOME: &str = "rainband/outcome";
 
+/// Where the image has the program.
+pub(super) const PROGRAM: &str = "/usr/local/bin/topology";
 /// Where the ConfigMap and the Secret are mounted.
 const SETTINGS: &str = "/etc/topology";
 /// Where a worker keeps the state that does not fit in memory.
@@ -39,6 +41,11 @@ pub(super) fn selector(name: &str) -> String {
 
 pub(super) fn config_map_name(name: &str, number: u64) -> String {
     format!("{name}-v{number}")
+}
+
+/// Returns the flag that names the settings within a Pod.
+pub(super) fn config_flag() -> String {
+    format!("--config={SETTINGS}/{DEFAULT_FILE}")
 }
 
 fn labels(version: &Version) -> Value {
@@ -165,8 +172,8 @@ fn pod(version: &Version) -> Value {
     let container = json!({
         "name": "worker",
         "image": version.program,
-        "command": ["/usr/local/bin/topology"],
-        "args": ["run", "--submitted", "--json", format!("--config={SETTINGS}/{DEFAULT_FILE}"), format!("--set=worker.http={host}:{port}")],
+        "command": [PROGRAM],
+        "args": ["run", "--submitted", "--json", config_flag(), format!("--set=worker.http={host}:{port}")],
         "env": [{ "name": STATE_DIR_VARIABLE, "value": STATE }],
         "envFrom": [{ "secretRef": { "name": secret, "optional": is_optional } }],
         "ports": [{ "name": "http", "containerPort": port }],

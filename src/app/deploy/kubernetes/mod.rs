@@ -23,12 +23,14 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub(crate) use self::kubectl::Kubectl;
-use self::manifests::{MANAGED_BY, NAME, OUTCOME, config_map_name, selector};
+use self::manifests::{MANAGED_BY, NAME, OUTCOME, PROGRAM, config_flag, config_map_name, selector};
 use self::objects::ClusterObjects;
+use super::command_lines::this_program;
 use super::{
-    Deployment, Goal, Platform, Version, VersionOutcome, WorkerState, concurrent_change,
-    failed_update,
+    CommandLines, Deployment, Goal, Platform, Version, VersionOutcome, WorkerState,
+    concurrent_change, failed_update,
 };
+use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -203,10 +205,12 @@ impl Kubernetes {
             let unavailable = "the Deployment does not have the expected number of available Pods";
             return objects.stall_reason().unwrap_or(unavailable).to_owned();
         };
-        let why = super::fetch_status(|path, timeout| self.fetch(&worker, path, timeout))
-            .ok()
-            .and_then(|status| status.unready)
-            .or(worker.error);
+        let why = super::fetch_status(|path, timeout| {
+            self.fetch(&worker, path, timeout, &Cancellation::default())
+        })
+        .ok()
+        .and_then(|status| status.unready)
+        .or(worker.error);
         format!("{} is not ready: {}", worker.id, why.unwrap_or(worker.state))
     }
 
@@ -294,6 +298,7 @@ impl Platform for Kubernetes {
         let unattended = objects.stall_reason().map(str::to_owned);
         Ok(Some(Deployment {
             flags: self.0.flags(),
+            commands: self.commands(name),
             goal: objects.goal(),
             is_changing: !objects.is_rolled_out() && unattended.is_none(),
             unattended,
@@ -301,10 +306,16 @@ impl Platform for Kubernetes {
         }))
     }
 
-    fn fetch(&self, worker: &WorkerState, path: &str, timeout: Duration) -> Result<Vec<u8>> {
+    fn fetch(
+        &self,
+        worker: &WorkerState,
+        path: &str,
+        timeout: Duration,
+        cancellation: &Cancellation,
+    ) -> Result<Vec<u8>> {
         let address =
             worker.address.as_ref().ok_or_else(|| Error::fatal("the Pod is not running"))?;
-        self.0.fetch(&format!("{address}{path}"), timeout)
+        self.0.fetch(&format!("{address}{path}"), timeout, cancellation)
     }
 
     fn history(&self, name: &str) -> Result<Vec<(Version, VersionOutcome)>> {
@@ -419,9 +430,19 @@ impl Platform for Kubernetes {
         Err(kubectl::spawn_error(command.args(follows.then_some("--follow")).exec()))
     }
 
+    /// The commands that need the topology's definition run in one of its Pods, which has the
+    /// program, the Secret and access to the servers.
+    fn commands(&self, name: &str) -> CommandLines {
+        let mut commands = CommandLines::default();
+        commands.add_for_submitted(&[this_program()], name, &self.0.flags());
+        let mut exec = self.0.words();
+        exec.extend(["exec", &format!("deployment/{name}"), "--", PROGRAM].map(str::to_owned));
+        commands.add_for_definition(&exec, &["--submitted".to_owned(), config_flag()]);
+        commands
+    }
+
     fn unknown(&self, name: &str) -> Error {
-        Error::fatal(format!(
-            "`{name}` is not submitted in this namespace; see `topology list --to kubernetes`"
-        ))
+        let list = self.commands(name).text("list");
+        Error::fatal(format!("`{name}` is not submitted in this namespace; see `{list}`"))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::{Value, json};
 
 use super::ApiBackend;
-use crate::app::deploy::{Deployment, Overview};
+use crate::app::deploy::{CommandLines, Deployment, Overview};
 use crate::app::ui::admin_queries::AdminQuerySender;
 use crate::app::ui::query::{ApiError, ApiQuery, QueryKind};
 use crate::app::ui::samples::TapSampler;
@@ -23,6 +23,8 @@ pub(crate) struct InProcessWorker {
     progress: Arc<WorkerProgress>,
     sampler: TapSampler,
     admin_queries: AdminQuerySender,
+    /// Set once the worker listens, because a command may name its address.
+    commands: OnceLock<CommandLines>,
     /// Set when a run in local mode has ended, to its error if it had one.
     exit_error: OnceLock<Option<String>>,
 }
@@ -39,6 +41,7 @@ impl InProcessWorker {
             progress,
             sampler,
             admin_queries,
+            commands: OnceLock::new(),
             exit_error: OnceLock::new(),
         }
     }
@@ -47,6 +50,11 @@ impl InProcessWorker {
     /// the page.
     pub fn keeping_samples(self) -> Self {
         Self { sampler: self.sampler.keeping_first(), ..self }
+    }
+
+    /// Sets the commands that the page offers.
+    pub fn offer(&self, commands: CommandLines) {
+        self.commands.get_or_init(|| commands);
     }
 
     /// Records that a run in local mode has ended.
@@ -73,8 +81,9 @@ impl ApiBackend for InProcessWorker {
 
     fn overview(&self, name: &str) -> Result<Overview, ApiError> {
         self.check_name(name)?;
-        let overview =
-            Overview::gather(name, Deployment::standalone(None), |_| Ok(self.progress.status()));
+        let commands = self.commands.get().cloned().unwrap_or_default();
+        let deployment = Deployment { commands, ..Deployment::standalone(None) };
+        let overview = Overview::gather(name, deployment, |_| Ok(self.progress.status()));
         Ok(match self.exit_error.get() {
             Some(error) => overview.ended(error.clone()),
             None => overview,

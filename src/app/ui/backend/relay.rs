@@ -20,6 +20,7 @@ use crate::app::ui::access::ticket;
 use crate::app::ui::query::{ApiError, ApiQuery, QueryKind};
 use crate::app::ui::samples::MAX_WAIT;
 use crate::base::Result;
+use crate::base::cancellation::Cancellation;
 use crate::connectors::http::caller::TOKEN_VARIABLE;
 use crate::engine::Status;
 use crate::topology::check_name;
@@ -78,6 +79,7 @@ impl Relay {
         path: &str,
         query: &[(&str, &str)],
         timeout: Duration,
+        cancellation: &Cancellation,
     ) -> Result<Vec<u8>> {
         let ticket = self.token.as_ref().and_then(|token| ticket(token, path.rsplit('/').next()?));
         let query = url::form_urlencoded::Serializer::new(String::new())
@@ -86,13 +88,17 @@ impl Relay {
             .finish();
         let path = format!("{path}?{query}");
         match &self.location {
-            WorkerLocation::Submitted(platform) => platform.fetch(worker, &path, timeout),
-            WorkerLocation::Address(address) => host::fetch(address, &path, timeout),
+            WorkerLocation::Submitted(platform) => {
+                platform.fetch(worker, &path, timeout, cancellation)
+            }
+            WorkerLocation::Address(address) => host::fetch(address, &path, timeout, cancellation),
         }
     }
 
     fn status(&self, worker: &WorkerState) -> Result<Status> {
-        crate::app::deploy::fetch_status(|path, timeout| self.fetch(worker, path, &[], timeout))
+        crate::app::deploy::fetch_status(|path, timeout| {
+            self.fetch(worker, path, &[], timeout, &Cancellation::default())
+        })
     }
 
     /// Forwards `query` to one worker. The `relayed` parameter makes the worker send errors with
@@ -109,8 +115,8 @@ impl Relay {
         let given = query.parameters.iter().map(|(name, value)| (&**name, &**value));
         let forwarded = given.filter(|(name, _)| !matches!(*name, "ticket" | "worker" | "relayed"));
         let path = format!("/api/topologies/{name}/{}", query.kind.name());
-        let query = Vec::from_iter(forwarded.chain([("relayed", "yes")]));
-        let answer = self.fetch(worker, &path, &query, timeout)?;
+        let parameters = Vec::from_iter(forwarded.chain([("relayed", "yes")]));
+        let answer = self.fetch(worker, &path, &parameters, timeout, &query.cancellation)?;
         match serde_json::from_slice::<ApiError>(&answer) {
             // The worker refused the relay's own token. Return 403, because 401 would make the page
             // ask for a token that never reaches the worker.
@@ -175,7 +181,7 @@ impl ApiBackend for Relay {
     }
 
     fn answer(&self, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
-        let mut workers = self.deployment(name)?.workers;
+        let Deployment { mut workers, commands, .. } = self.deployment(name)?;
         if let Some(id) =
             query.text("worker").filter(|id| workers.iter().all(|worker| worker.id != *id))
         {
@@ -185,9 +191,8 @@ impl ApiBackend for Relay {
             worker.address.is_some() && query.text("worker").is_none_or(|id| id == worker.id)
         });
         let no_worker = || {
-            ApiError::unavailable(format!(
-                "no worker of `{name}` can be reached; see `topology status {name}`"
-            ))
+            let status = commands.text("status");
+            ApiError::unavailable(format!("no worker of `{name}` can be reached; see `{status}`"))
         };
         if query.kind.needs_all_workers() && !workers.is_empty() {
             return self.ask_all(&workers, name, query);

@@ -1,7 +1,8 @@
 // The summary at the top of every view of a topology: whether it is healthy, if not then why, and
 // which command to run next.
 
-import { command, h, prose } from "./dom.js";
+import { offer } from "./commands.js";
+import { h, prose } from "./dom.js";
 import { clock, counted, duration, short, whole } from "./format.js";
 
 const MAX_REASONS = 3;
@@ -45,10 +46,10 @@ export function headline({ state, holdups: bottlenecks = [], keeping_up, lag_sec
  * Returns the command that is most likely to help, if any.
  * @param {import("./main.js").Page} page
  */
-function advice({ name, overview }) {
-  const { state, holdups: bottlenecks, submitted, wanted_workers, flags } = overview;
+function advice(page) {
+  const { state, holdups: bottlenecks, submitted, wanted_workers } = page.overview;
   if (!submitted) return null;
-  const run = (verb, ...more) => command("topology", verb, name, ...more, ...flags);
+  const run = (verb, ...more) => offer(page, verb, ...more);
   if (state === "deactivated") return run("activate");
   if (state === "failed") return run("history");
   if (bottlenecks.some(bottleneck => bottleneck.broken)) return run("logs");

@@ -2,7 +2,8 @@
 // shows sample records from the API's `tap` query.
 
 import { OnDemandQuery, allItems } from "./api.js";
-import { command, empty, form, h, prose } from "./dom.js";
+import { offer } from "./commands.js";
+import { empty, form, h, prose } from "./dom.js";
 import { recordId } from "./format.js";
 
 export class Sampler {
@@ -25,6 +26,7 @@ export class Sampler {
   }
 
   close() {
+    this.query.cancel();
     Object.assign(this, { stream: null, filter: "" });
     this.page.draw();
     this.opener?.focus();
@@ -36,7 +38,7 @@ export class Sampler {
     const {
       stream: { component, output },
       filter,
-      page: { name, link, overview },
+      page: { link },
     } = this;
     const sample = sample =>
       h(
@@ -62,7 +64,6 @@ export class Sampler {
       ...(output ? ["--output", output] : []),
       ...(filter ? ["--filter", filter] : []),
     ];
-    const where = overview.submitted ? overview.flags : ["--at", location.host];
     return h(
       "aside",
       {
@@ -88,7 +89,7 @@ export class Sampler {
         }),
         h("button", {}, "Sample"),
       ),
-      command("topology", "tap", name, component, ...flags, ...where),
+      offer(this.page, "tap", component, ...flags),
       this.query.show("Sampling", list),
     );
   }

@@ -2,7 +2,8 @@
 // happened to its offsets. The data comes from the API's `audit` query.
 
 import { OnDemandQuery } from "../api.js";
-import { PAGE_SIZE, badge, card, command, h, pager, prose, table } from "../dom.js";
+import { offer, repairs } from "../commands.js";
+import { PAGE_SIZE, badge, card, h, pager, prose, table } from "../dom.js";
 import { bytes, counted, whole } from "../format.js";
 
 const FATES = [
@@ -55,7 +56,7 @@ export default function audit(page) {
     query.ask([page.name, "audit"], { since_ms: period && Date.now() - period });
   };
 
-  function findings({ topics, faults, notes }) {
+  function findings({ topics, faults, notes, repair }) {
     const isWrong = tally => tally.unaccounted + tally.gap > 0;
     const sum = (list, key) => list.reduce((all, one) => all + one[key], 0);
     const all = topics
@@ -90,14 +91,8 @@ export default function audit(page) {
           h("p", {}, h("b", {}, `${kind} `), h("code", {}, file ?? topic), " ", prose(message)),
         ),
       faults.length > MAX_FAULTS &&
-        h("p.advice", {}, "For all of them: ", command("topology", "audit", "TOPOLOGY")),
-      faults.some(fault => fault.kind === "missing") &&
-        h(
-          "p.advice",
-          {},
-          "To rebuild missing files: ",
-          command("topology", "replay", "TOPOLOGY", "--missing"),
-        ),
+        h("p.advice", {}, `${faults.length - MAX_FAULTS} more. `, offer(page, "audit")),
+      repairs(page, "To rebuild missing files", repair),
       notes.map(note => h("p.note", {}, prose(note))),
       h(
         "ul.legend",

@@ -1,7 +1,7 @@
 // The start view: a table of all topologies, with the least healthy first. If there is only one
 // topology, it redirects to that.
 
-import { badge, card, command, empty, h, prose, table } from "../dom.js";
+import { badge, card, empty, h, prose, table } from "../dom.js";
 import { duration, short } from "../format.js";
 import { headline } from "../health.js";
 
@@ -41,8 +41,7 @@ export default function topologies(page) {
             )
           : empty(
               "No topology is submitted",
-              "A topology appears here once it is submitted. ",
-              command("topology", "submit", "TOPOLOGY"),
+              prose("A topology appears here once you `submit` its TOML file, crate or binary."),
             ),
       );
     },
