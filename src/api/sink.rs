@@ -13,6 +13,7 @@ use futures::future::join;
 use futures::stream::FuturesUnordered;
 
 use super::{Context, Unacked};
+use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result, call_tracker};
 use crate::tuple::{Message, Record, Tuple};
 
@@ -113,6 +114,8 @@ pub struct SinkOptions {
     pub(crate) order: DeliveryOrder,
     pub(crate) on_old_record: OnOldRecord,
     pub(crate) destinations: Vec<String>,
+    pub(crate) server: Option<String>,
+    own_server_watch: bool,
 }
 
 /// How the engine keeps the updates of one key in order on their way to a sink.
@@ -153,6 +156,8 @@ impl Default for SinkOptions {
             order: DeliveryOrder::ByMessageKey,
             on_old_record: OnOldRecord::Handles,
             destinations: Vec::new(),
+            server: None,
+            own_server_watch: false,
         }
     }
 }
@@ -197,6 +202,27 @@ impl SinkOptions {
     pub fn destination(mut self, name: impl Into<String>) -> Self {
         self.destinations.push(name.into());
         self
+    }
+
+    /// Names the server that the sink calls, such as `db.example.com:5432`. Leave out secrets.
+    ///
+    /// While the sink's writes hang, the status says "No answer from" and this name. The default is
+    /// the sink's first [destination](Self::destination).
+    pub fn server(self, address: impl Into<String>) -> Self {
+        Self { server: Some(address.into()), ..self }
+    }
+
+    /// Declares that the sink's client has a [`ServerWatch`] for its requests, so that the engine need
+    /// not judge the server by the sink's calls.
+    pub(crate) fn own_server_watch(self) -> Self {
+        Self { own_server_watch: true, ..self }
+    }
+
+    /// Returns a watch for the sink's calls, unless the sink has its own.
+    pub(crate) fn watch_for_calls(&self, client: ClientId) -> Option<ServerWatch> {
+        let address = self.server.as_ref().or(self.destinations.first());
+        let address = address.map_or("its server", String::as_str);
+        (!self.own_server_watch).then(|| ServerWatch::new(client, address))
     }
 
     /// Adds one destination for each of a cluster's hosts, so that the job is still recognized when

@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
+use super::server_watch::ClientId;
+
 /// The result type of bolts, sinks, spouts and topology definitions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -38,16 +40,20 @@ pub enum ErrorKind {
 pub struct Error(Arc<ErrorDetails>);
 
 /// The content of an [`Error`].
+#[derive(Clone)]
 struct ErrorDetails {
     kind: ErrorKind,
     message: String,
     /// Whether the cause is a mistake in the settings or the command line.
     in_settings: bool,
+    /// The client that has failed, if that client marks its errors.
+    client: Option<ClientId>,
 }
 
 impl Error {
     fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(ErrorDetails { kind, message: message.to_string(), in_settings: false }.into())
+        let message = message.to_string();
+        Self(ErrorDetails { kind, message, in_settings: false, client: None }.into())
     }
 
     /// Creates an error for a record that may succeed if it is tried again.
@@ -75,7 +81,7 @@ impl Error {
     pub fn settings(message: impl Display) -> Self {
         let kind = ErrorKind::Fatal;
         let message = message.to_string();
-        Self(ErrorDetails { kind, message, in_settings: true }.into())
+        Self(ErrorDetails { kind, message, in_settings: true, client: None }.into())
     }
 
     /// Returns what the engine does about this error.
@@ -86,12 +92,21 @@ impl Error {
     /// Prefixes the message with `what` and a colon. The kind stays the same.
     #[must_use]
     pub fn context(self, what: impl Display) -> Self {
-        Self(ErrorDetails { message: format!("{what}: {}", self.0.message), ..*self.0 }.into())
+        self.with_message(format!("{what}: {}", self.0.message))
     }
 
     /// Returns an error of the same kind with another message.
     pub(crate) fn with_message(&self, message: String) -> Self {
-        Self(ErrorDetails { message, ..*self.0 }.into())
+        Self(ErrorDetails { message, client: self.0.client.clone(), ..*self.0 }.into())
+    }
+
+    /// Marks this as an error of `client`, by which the status finds the component that is waiting.
+    pub(crate) fn of_client(self, client: &ClientId) -> Self {
+        Self(ErrorDetails { client: Some(client.clone()), ..Arc::unwrap_or_clone(self.0) }.into())
+    }
+
+    pub(crate) fn client(&self) -> Option<&ClientId> {
+        self.0.client.as_ref()
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {

@@ -3,6 +3,7 @@
 //! - `error`: [`Error`], whose kind decides what the engine does about a failure.
 //! - `clock`: the [`Clock`] that components read and wait on.
 //! - `scheduler`: tasks, timers and randomness, on real threads or on one seeded thread.
+//! - `server_watch`: notices a server that has stopped answering.
 //! - `call_tracker`: which user code each thread is running, to trace hangs and crashes.
 //! - `cancellation`: ending work whose result nobody waits for.
 //! - `versioned`: reading stored data that has a format version.
@@ -19,6 +20,7 @@ mod error;
 mod features;
 pub(crate) mod record_quotes;
 pub(crate) mod scheduler;
+pub(crate) mod server_watch;
 pub(crate) mod spill;
 pub(crate) mod versioned;
 mod wording;

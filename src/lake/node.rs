@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use super::spec::FileSpec;
 use super::table::SinkTable;
+use crate::base::server_watch::ClientId;
 use crate::topology::{Node, NodeKind, Topology, TwoPhaseSpec};
 use crate::tracking::NodeId;
 
@@ -43,9 +44,8 @@ impl TwoPhaseSpec for FileSinkNode {
         "files.path"
     }
 
-    /// Errors of a disk have a path, and those of other stores have the URL.
-    fn name_in_errors(&self) -> &str {
-        self.spec.url.trim_start_matches("file://")
+    fn client(&self) -> ClientId {
+        ClientId::Store(self.spec.url.as_str().into())
     }
 
     fn guarantee(&self) -> &'static str {

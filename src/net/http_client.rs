@@ -7,6 +7,7 @@ use std::time::Duration;
 use reqwest::{ClientBuilder, RequestBuilder, StatusCode};
 use url::Url;
 
+use crate::base::server_watch::RequestEnd;
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::net::tls::{ClientCertificate, Tls};
@@ -38,6 +39,25 @@ pub(crate) fn url(text: &str) -> Result<Url, &'static str> {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err("write a URL such as \"http://localhost:8081\""),
     }
+}
+
+/// Returns the host and the port of a URL, whose other parts may hold a secret.
+pub(crate) fn host_and_port(url: &Url) -> String {
+    let port = url.port_or_known_default().unwrap_or_default();
+    format!("{}:{port}", url.host_str().unwrap_or_default())
+}
+
+/// Returns what a response with this status says about its server.
+pub(crate) fn end_with_status(status: StatusCode) -> RequestEnd {
+    if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        return RequestEnd::ServerError(status.to_string());
+    }
+    RequestEnd::Answered
+}
+
+/// Returns what a request that got no complete response says about its server.
+pub(crate) fn end_with_error(error: &reqwest::Error) -> RequestEnd {
+    if error.is_timeout() { RequestEnd::TimedOut } else { RequestEnd::Failed }
 }
 
 /// Reads the `token` setting, a bearer token for a client or for a server.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::changelog::{Changelog, ChangelogId};
 use crate::api::{Context, SpoutOptions};
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::spi::AnySink;
 use crate::spi::feed::Feed;
@@ -106,6 +107,12 @@ pub(crate) trait Connector: Send + Sync {
 
     /// Returns whether the spout would read this topic.
     fn reads(&self, topic: &str) -> bool;
+
+    /// Returns whether the spout depends on `client`. The worker's status attributes that client's
+    /// outages to the spout.
+    fn uses(&self, _client: &ClientId) -> bool {
+        false
+    }
 
     /// Returns the consumer group, if the settings name one.
     fn group(&self) -> Option<&str> {

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::attributed::Attributed;
 use super::disk::Disk;
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result, needs_feature};
 use crate::config::{Section, units};
 use crate::stores::{OpenStore, Store, StoreAccess};
@@ -148,17 +150,23 @@ pub(crate) fn check_sink_limits(
 
 /// Returns the store at `url`, without waiting for its server.
 pub(crate) fn open(url: &str, access: StoreAccess) -> Result<Arc<dyn Store>> {
-    match Location::parse(url).map_err(Error::fatal)? {
-        Location::Disk(root) => Ok(Arc::new(Disk::new(root))),
+    let client = ClientId::Store(url.into());
+    let inner: Box<dyn Store> = match Location::parse(url).map_err(Error::fatal)? {
+        Location::Disk(root) => Box::new(Disk::new(root)),
         #[cfg(feature = "hdfs")]
         Location::Hdfs { authority, root } => {
-            Ok(Arc::new(super::hdfs::Hdfs::new(&authority, root, access)))
+            Box::new(super::hdfs::Hdfs::new(&authority, root, access, &client))
         }
         #[cfg(feature = "s3")]
-        Location::S3 { bucket, root } => super::s3::open(bucket, root, &access),
+        Location::S3 { bucket, root } => super::s3::open(bucket, root, &access, &client)?,
         #[allow(unreachable_patterns, reason = "parsing refuses what is not built")]
-        _ => Err(Error::fatal("this program is built without support for that kind of store")),
-    }
+        _ => {
+            return Err(Error::fatal(
+                "this program is built without support for that kind of store",
+            ));
+        }
+    };
+    Ok(Arc::new(Attributed { inner, client }))
 }
 
 /// Returns a function that opens each URL once. `configured` has the URLs that the settings name,

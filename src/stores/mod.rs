@@ -6,12 +6,14 @@
 //!
 //! - `location`: parses a URL, and opens the store for it. This module lists the kinds of store.
 //! - `access`, `keys`: the settings with which a client reaches its server, and their declarations.
+//! - `attributed`: marks the errors of each store with its URL, for the worker's status.
 //! - `disk`, `hdfs`: stores that publish by renaming.
 //! - `object`: a store over any client of the `object_store` crate, which publishes by completing a
 //!   multipart upload.
 //! - `s3`: the client and the errors of S3, for `object`.
 
 mod access;
+mod attributed;
 pub(crate) mod disk;
 #[cfg(feature = "hdfs")]
 mod hdfs;

@@ -11,6 +11,7 @@ use super::graph::Topology;
 use super::node::{Factory, NodeKind};
 use super::operator::Operator;
 use crate::base::Error;
+use crate::base::server_watch::ClientId;
 use crate::tracking::NodeId;
 
 /// A sink whose output becomes visible together with the offsets that it came from.
@@ -38,9 +39,9 @@ pub(crate) trait TwoPhaseSpec: Any + Send + Sync {
     /// The key of the setting that [`path`](Self::path) comes from, for messages.
     fn path_key(&self) -> &'static str;
 
-    /// The text by which errors name the sink's destination. The worker's status attributes an
-    /// outage to the sink if the outage's cause contains this text.
-    fn name_in_errors(&self) -> &str;
+    /// The client through which the sink writes. The worker's status attributes that client's outages
+    /// to the sink.
+    fn client(&self) -> ClientId;
 
     /// What the sink guarantees if it receives each record once, as `validate` prints it.
     fn guarantee(&self) -> &'static str;

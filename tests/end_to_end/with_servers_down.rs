@@ -97,14 +97,12 @@ fn an_outage_is_blamed_on_its_sink_and_logged_once_and_again_at_its_end() {
     stack(&["down", "namenode"]);
     topic.send_ids(0, 0..10);
     let status = topology.await_status("it is degraded", |status| status["state"] == "degraded");
-    topology.await_status("a call is given up", |status| {
-        status["holdups"].to_string().contains("no answer in 30s")
+    let later = topology.await_status("a call is given up", |status| {
+        status["last_error"].to_string().contains("no answer in 30s")
     });
     stack(&["up", "namenode"]);
-    assert!(
-        matches!(bottleneck(&status), ("files", reason) if reason.contains("hdfs://127.0.0.1:8020") && reason.ends_with("no answer in 5s")),
-        "{status}"
-    );
+    assert_eq!(bottleneck(&status), ("files", "`files` is waiting: No answer from 127.0.0.1:8020"));
+    assert_eq!(later["holdups"][0], status["holdups"][0]);
     assert_eq!(status["keeping_up"], false);
     wait_until("the lag is zero", || topic.has_no_lag(&topology.job.name));
     topology.await_status("it runs", |status| status["keeping_up"] == true);

@@ -82,7 +82,7 @@ fn the_page_shows_an_hdfs_outage_at_the_file_sink_escapes_payloads_and_shows_a_d
         stack(&["down", "namenode"]);
         let outage = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             browser.await_text("#health h2", "Stuck at files");
-            browser.await_text("#health", "is waiting: hdfs://127.0.0.1:8020");
+            browser.await_text("#health", "No answer from 127.0.0.1:8020");
             browser.await_text("#health", &format!("topology logs {name}"));
             assert_eq!(
                 browser.evaluate(

@@ -4,7 +4,7 @@
 //! when the first task meets it, and once more when the last task recovers. Tasks share an outage
 //! if they give the same `OutageSubject`, which names what is waiting and not the server.
 //!
-//! This module only reports. The callers do the retrying, and `engine::observe::live` reads the
+//! This module only reports. The callers do the retrying, and `engine::observe::outages` reads the
 //! list.
 
 use std::collections::BTreeMap;
@@ -87,18 +87,6 @@ impl Outage {
         Self { what: what.into(), is_waiting: AtomicBool::new(false) }
     }
 
-    /// Reports a call that has had no answer yet. The outage is listed until the handle is dropped,
-    /// and is not logged.
-    pub fn for_pending_call(what: String, cause: Error) -> Self {
-        let what = OutageSubject::from(what);
-        let mut ongoing = ONGOING.lock();
-        let outage =
-            ongoing.entry(what.clone()).or_insert(OngoingOutage { waiting_tasks: 0, cause: None });
-        outage.waiting_tasks += 1;
-        outage.cause = Some(cause);
-        Self { what, is_waiting: AtomicBool::new(true) }
-    }
-
     /// Records a failure, and logs it if it starts a new outage.
     pub fn note(&self, cause: &Error) {
         let mut ongoing = ONGOING.lock();
@@ -116,7 +104,9 @@ impl Outage {
     /// Stops listing the outage, because it seems to be over. If another failure follows, the
     /// outage is listed again but not logged again.
     pub fn clear_cause(&self) {
-        if let Some(outage) = ONGOING.lock().get_mut(&self.what) {
+        if self.is_waiting.load(Relaxed)
+            && let Some(outage) = ONGOING.lock().get_mut(&self.what)
+        {
             outage.cause = None;
         }
     }

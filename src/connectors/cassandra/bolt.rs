@@ -117,6 +117,7 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
             .concurrency(ROWS_AT_ONCE)
             .ordered(order, on_old_record)
             .destination_at(&format!("the table {}", self.settings.table), hosts)
+            .server(self.settings.servers())
             .own_deadlines()
             .tombstones(self.settings.deletes_rows)
             .guarantee(guarantee)

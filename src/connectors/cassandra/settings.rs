@@ -65,6 +65,15 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Returns the contact points for the status, each with its port.
+    pub fn servers(&self) -> String {
+        let with_port = |host: &String| match host.rsplit_once(':') {
+            Some((_, port)) if !port.ends_with(']') => host.clone(),
+            _ => format!("{host}:9042"),
+        };
+        Vec::from_iter(self.hosts.iter().map(with_port)).join(",")
+    }
+
     pub fn from_section(section: Section) -> Result<Self> {
         section.allow_declared(keys::SECTION.tables)?;
         let table = section.parse("table", table_name)?;

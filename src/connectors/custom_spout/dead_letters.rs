@@ -23,7 +23,7 @@ pub(super) struct StoredDeadLetters {
 
 impl Sink<Rejection> for StoredDeadLetters {
     fn options(&self) -> SinkOptions {
-        SinkOptions::default().concurrency(32).own_deadlines()
+        SinkOptions::default().concurrency(32).own_deadlines().own_server_watch()
     }
 
     async fn write(&self, dead_letter: Tuple<'_, Rejection>) -> Result<()> {

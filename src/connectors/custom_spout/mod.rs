@@ -30,6 +30,7 @@ use self::reader::{OffsetReader, QueueReader, SpoutReader};
 use self::source::{CustomSpoutSource, EndOfInput, OffsetStorage};
 pub(crate) use self::storage::Storage;
 use crate::api::{Placement, QueueSpout, Spout, SpoutOptions};
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::spi::erase_sink;
 use crate::spi::source::{
@@ -95,6 +96,11 @@ impl Connector for CustomSpoutConnector {
 
     fn reads(&self, topic: &str) -> bool {
         topic == self.name[0]
+    }
+
+    /// The spout keeps its offsets in a store, and may read its input from one.
+    fn uses(&self, client: &ClientId) -> bool {
+        matches!(client, ClientId::Store(_))
     }
 
     fn is_user_code(&self) -> bool {

@@ -24,6 +24,7 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 use super::keys;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::record_quotes;
+use crate::base::server_watch::{ClientId, RequestEnd, ServerWatch};
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::{Section, units};
 use crate::connectors::batched::{BatchWriter, Batched};
@@ -91,11 +92,19 @@ struct RestWriter {
     concurrency: usize,
     /// Limits the requests in flight to `concurrency`.
     request_permits: Semaphore,
-    /// The HTTP client, and `TOPOLOGY/COMPONENT`, which keeps this sink's idempotency keys distinct
-    /// from those of other sinks.
-    client: OnceLock<(reqwest::Client, String)>,
+    client: OnceLock<RestClient>,
     /// No request is sent before this time, which `Retry-After` sets.
     not_before: Mutex<Option<Instant>>,
+}
+
+/// The part of the sink that exists once it is opened.
+struct RestClient {
+    http: reqwest::Client,
+    /// `TOPOLOGY/COMPONENT`, which keeps this sink's idempotency keys distinct from those of other
+    /// sinks.
+    sink_name: String,
+    /// Follows single requests, because a call of the sink also waits out `Retry-After`.
+    watch: ServerWatch,
 }
 
 /// A record's JSON, the offset of its message, and its idempotency key.
@@ -147,7 +156,7 @@ impl RestWriter {
         })
     }
 
-    fn client(&self) -> Result<&(reqwest::Client, String)> {
+    fn client(&self) -> Result<&RestClient> {
         self.client.get().ok_or_else(|| Error::fatal("the component was used before it was opened"))
     }
 
@@ -163,14 +172,37 @@ impl RestWriter {
         while let Some(time) = self.pause() {
             tokio::time::sleep_until(time).await;
         }
-        let (client, _) = self.client()?;
+        let RestClient { http, watch, .. } = self.client()?;
         let request =
-            client.request(self.method.clone(), self.url.clone()).header(CONTENT_TYPE, kind);
+            http.request(self.method.clone(), self.url.clone()).header(CONTENT_TYPE, kind);
         let request = request
             .header("idempotency-key", uuid::Uuid::from_u128(key).to_string())
             .headers(self.headers.clone());
-        let response = self.access.sign(request).body(body).send().await;
-        self.check_response(response.map_err(|error| self.access.explain(error))?).await
+        let mut pending = watch.begin();
+        match self.access.sign(request).body(body).send().await {
+            Ok(response) => {
+                pending.ends_as(self.end_with_status(response.status()));
+                self.check_response(response).await
+            }
+            Err(error) => {
+                pending.ends_as(http_client::end_with_error(&error));
+                Err(self.access.explain(error))
+            }
+        }
+    }
+
+    /// Returns the kind of error for a status, or `None` for success.
+    fn error_kind(&self, status: StatusCode) -> Option<ErrorKind> {
+        self.statuses.get(&status.as_u16()).copied().unwrap_or(default_error_kind(status))
+    }
+
+    /// A status counts as an error of the server if the request has to be sent again.
+    fn end_with_status(&self, status: StatusCode) -> RequestEnd {
+        match self.error_kind(status) {
+            Some(ErrorKind::Unavailable) => RequestEnd::ServerError(status.to_string()),
+            Some(ErrorKind::Retry) => http_client::end_with_status(status),
+            Some(ErrorKind::Reject | ErrorKind::Fatal) | None => RequestEnd::Answered,
+        }
     }
 
     fn pause(&self) -> Option<Instant> {
@@ -192,21 +224,18 @@ impl RestWriter {
             record_quotes::server_answers(status),
             String::from_utf8_lossy(&start[..start.len().min(QUOTED_BYTES)]).trim()
         );
-        Err(
-            match self.statuses.get(&status.as_u16()).copied().unwrap_or(default_error_kind(status))
-            {
-                None => return Ok(()),
-                Some(ErrorKind::Reject) => Error::reject(answer),
-                Some(ErrorKind::Retry) => Error::retry(answer),
-                Some(ErrorKind::Unavailable) => Error::unavailable(answer),
-                Some(ErrorKind::Fatal) if matches!(status.as_u16(), 401 | 403) => {
-                    self.access.refusal(status)
-                }
-                Some(ErrorKind::Fatal) => Error::fatal(format!(
-                    "{answer}; check `url`, `method` and `format`, or set `statuses`"
-                )),
-            },
-        )
+        Err(match self.error_kind(status) {
+            None => return Ok(()),
+            Some(ErrorKind::Reject) => Error::reject(answer),
+            Some(ErrorKind::Retry) => Error::retry(answer),
+            Some(ErrorKind::Unavailable) => Error::unavailable(answer),
+            Some(ErrorKind::Fatal) if matches!(status.as_u16(), 401 | 403) => {
+                self.access.refusal(status)
+            }
+            Some(ErrorKind::Fatal) => Error::fatal(format!(
+                "{answer}; check `url`, `method` and `format`, or set `statuses`"
+            )),
+        })
     }
 }
 
@@ -271,6 +300,7 @@ impl BatchWriter for RestWriter {
         let options = SinkOptions::default()
             .concurrency((4 * self.concurrency * self.batch).min(40_000) as u32)
             .destination_at(&format!("the path with the hash {path:08x}"), [&*origin])
+            .own_server_watch()
             .guarantee(guarantee);
         match self.is_ordered {
             true => options.ordered(DeliveryOrder::ByMessageKey, OnOldRecord::ReplacesNewer),
@@ -285,14 +315,20 @@ impl BatchWriter for RestWriter {
     /// Only builds the client. No test request is sent, since any request could have an effect.
     async fn connect(&self, context: &Context) -> Result<()> {
         // A redirect would turn the request into a GET, whose success means nothing.
-        let client = self
+        let http = self
             .access
             .client(self.timeout)?
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(Error::fatal)?;
-        self.client
-            .get_or_init(|| (client, format!("{}/{}", context.topology(), context.component())));
+        self.client.get_or_init(|| RestClient {
+            http,
+            sink_name: format!("{}/{}", context.topology(), context.component()),
+            watch: ServerWatch::new(
+                ClientId::Component(context.component().into()),
+                http_client::host_and_port(&self.url),
+            ),
+        });
         Ok(())
     }
 
@@ -307,7 +343,7 @@ impl BatchWriter for RestWriter {
     ) -> Result<(RestRecord, usize)> {
         let mut scratch = Vec::new();
         let message = tuple.message();
-        let (_, sink) = self.client()?;
+        let sink = &self.client()?.sink_name;
         let record = View::of(tuple.record(), &mut scratch)?;
         let json = one_line(record.text);
         let offset = message.offset();

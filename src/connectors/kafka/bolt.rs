@@ -20,6 +20,7 @@ use super::ordered_producer::OrderedProducer;
 use super::produce::record;
 use super::settings::{Settings, topic_name};
 use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked};
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::config::{Section, units};
 use crate::connectors::envelope;
@@ -159,12 +160,13 @@ impl TopicWriter {
     /// Connects to the cluster. If the topic does not exist, also returns the number of partitions
     /// to create it with.
     async fn connect(&self, context: &Context) -> Result<(Arc<Cluster>, Option<i32>)> {
-        let cluster = Cluster::new(
+        let cluster = Cluster::with_client_id(
             self.client.clone(),
             SourceRequirements {
                 topology: context.topology().to_owned(),
                 ..SourceRequirements::default()
             },
+            ClientId::Component(context.component().into()),
         )?;
         if cluster.describe(&self.topic).await?.is_some() {
             return Ok((cluster, None));
@@ -285,6 +287,7 @@ impl<T: Record> Sink<T> for TypedKafkaSink<T> {
                 &format!("the topic {}", self.output.topic),
                 self.output.client.brokers.split(','),
             )
+            .server(&self.output.client.brokers)
             .concurrency(32_768)
             .own_deadlines()
             .tombstones(self.output.passes_tombstones)

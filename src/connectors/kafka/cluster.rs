@@ -21,6 +21,7 @@ use tokio::sync::Semaphore;
 use super::group::GroupMember;
 use super::native;
 use super::settings::Settings;
+use crate::base::server_watch::{ClientId, RequestEnd, ServerWatch};
 use crate::base::{Error, Result};
 use crate::spi::source::{SourceRequirements, TopicInfo};
 
@@ -66,6 +67,8 @@ pub(super) struct Cluster {
     /// Enforces [`BLOCKING_CALLS`].
     blocking_calls: Semaphore,
     pub broker_clock: Arc<BrokerClock>,
+    /// Follows the blocking calls, and the appends to internal topics.
+    pub watch: ServerWatch,
 }
 
 /// An estimate of the broker's clock: the last `LogAppendTime` that this worker saw, plus the time
@@ -87,7 +90,19 @@ impl BrokerClock {
 }
 
 impl Cluster {
+    /// Creates the clients of a spout or a command.
     pub fn new(settings: Settings, needs: SourceRequirements) -> Result<Arc<Self>> {
+        let client_id = settings.spout_client();
+        Self::with_client_id(settings, needs, client_id)
+    }
+
+    /// The worker's status attributes the cluster's outages to `client_id`.
+    pub fn with_client_id(
+        settings: Settings,
+        needs: SourceRequirements,
+        client_id: ClientId,
+    ) -> Result<Arc<Self>> {
+        let watch = ServerWatch::new(client_id.clone(), &settings.brokers);
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "30000".to_owned())];
         if settings.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
             defaults.push(("partition.assignment.strategy", "cooperative-sticky".to_owned()));
@@ -96,8 +111,9 @@ impl Cluster {
             defaults.push(("heartbeat.interval.ms", "500".to_owned()));
         }
         let config = consumer_config(&settings, &needs, &defaults);
-        let member =
-            config.create_with_context(GroupMember::new(&config)).map_err(creation_error)?;
+        let member = config
+            .create_with_context(GroupMember::new(&config, client_id))
+            .map_err(creation_error)?;
         let member = Detached::new(member);
         let admin = client(&config_with(&settings, &[]))?;
         super::group::keep_polling(Arc::downgrade(&member))?;
@@ -109,6 +125,7 @@ impl Cluster {
             admin,
             blocking_calls,
             broker_clock: Arc::default(),
+            watch,
         }))
     }
 
@@ -178,6 +195,16 @@ impl Cluster {
         call: impl FnOnce() -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let _permit = self.blocking_calls.acquire().await?;
+        // The calls to a broker that refuses the credentials time out too, but their errors say more.
+        let is_refused = self.member.context().is_refused();
+        let mut pending =
+            if is_refused { ServerWatch::default().begin() } else { self.watch.begin() };
+        // The request lasts as long as its thread, even if the caller stops waiting.
+        let call = move || {
+            let result = call();
+            pending.ends_as(if result.is_ok() { RequestEnd::Answered } else { RequestEnd::Failed });
+            result
+        };
         let result = match tokio::time::timeout(timeout, tokio::task::spawn_blocking(call)).await {
             Ok(joined) => joined.map_err(Error::fatal)?,
             Err(_) => Err(KafkaError::Global(Code::OperationTimedOut)),
@@ -206,7 +233,7 @@ impl Cluster {
         let explained = self.explain(&format!("writing to `{topic}`"), error);
         match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge) => {
-                Error::unavailable(format!("{explained}. Raise that topic's max.message.bytes"))
+                explained.with_message(format!("{explained}. Raise that topic's max.message.bytes"))
             }
             _ => explained,
         }

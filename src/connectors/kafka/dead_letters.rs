@@ -60,7 +60,7 @@ impl DeadLetters {
 
 impl Sink<Rejection> for DeadLetters {
     fn options(&self) -> SinkOptions {
-        SinkOptions::default().own_deadlines()
+        SinkOptions::default().own_deadlines().server(&self.cluster.settings.brokers)
     }
 
     async fn open(&mut self, _: &Context) -> Result<()> {

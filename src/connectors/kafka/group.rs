@@ -19,6 +19,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use super::auth_failure;
 use super::cluster::is_denial;
 use crate::base::scheduler::Outage;
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::spi::source::{Assignment, GroupEvent, GroupListener};
 
@@ -44,10 +45,11 @@ pub(super) struct GroupMember {
     /// Whether any request has succeeded yet.
     has_answered: AtomicBool,
     outage: Outage,
+    client_id: ClientId,
 }
 
 impl GroupMember {
-    pub fn new(config: &ClientConfig) -> Self {
+    pub fn new(config: &ClientConfig, client_id: ClientId) -> Self {
         let poll_limit = config.get("max.poll.interval.ms").and_then(|ms| ms.parse().ok());
         let poll_limit = poll_limit.map_or(Duration::MAX, Duration::from_millis);
         Self {
@@ -59,6 +61,7 @@ impl GroupMember {
             refusal: Mutex::default(),
             has_answered: AtomicBool::new(false),
             outage: Outage::new("the spout"),
+            client_id,
         }
     }
 
@@ -70,6 +73,11 @@ impl GroupMember {
         let connection_error = self.connection_error.lock().clone();
         let recent = connection_error.filter(|(at, _)| at.elapsed() < Duration::from_secs(45));
         self.refusal.lock().clone().or(recent.map(|(_, text)| text))
+    }
+
+    /// Whether a broker has refused the credentials since the last successful request.
+    pub fn is_refused(&self) -> bool {
+        self.refusal.lock().is_some()
     }
 
     pub fn note_answer(&self) {
@@ -84,7 +92,7 @@ impl GroupMember {
     pub fn explain_failure(&self, failure: &str) -> Error {
         let refusal = self.refusal.lock().clone();
         let is_first = !self.has_answered.load(Relaxed);
-        match (refusal, self.recent_connection_error()) {
+        let error = match (refusal, self.recent_connection_error()) {
             (Some(refusal), _) if is_first => Error::fatal(format!("{failure}: {refusal}")),
             (_, Some(connection_error)) => {
                 Error::unavailable(format!("{failure} ({connection_error})"))
@@ -94,7 +102,8 @@ impl GroupMember {
                 "{failure}. If the broker is running, check `security.protocol`"
             )),
             _ => Error::unavailable(failure),
-        }
+        };
+        error.of_client(&self.client_id)
     }
 
     /// Whether this worker owns the partition, or is still handing it over. The broker does not
@@ -176,8 +185,8 @@ impl ClientContext for GroupMember {
             Some(Code::AllBrokersDown) => {
                 if self.listener.lock().is_some() {
                     let cause = self.recent_connection_error().unwrap_or_else(|| reason.to_owned());
-                    self.outage
-                        .note(&Error::unavailable(format!("no Kafka broker answers: {cause}")));
+                    let error = Error::unavailable(format!("no Kafka broker answers: {cause}"));
+                    self.outage.note(&error.of_client(&self.client_id));
                 }
             }
             Some(code) if is_denial(code) || is_permanent_join_error(code) => {

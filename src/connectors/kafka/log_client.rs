@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::native::ConsumerQueue;
+use crate::base::server_watch::RequestEnd;
 use crate::base::{Error, Result};
 use crate::spi::changelog::{ChangelogAppend, ChangelogPage, PAGE_BYTES};
 use crate::tuple::message::RawMessage;
@@ -59,7 +60,11 @@ impl LogClient {
     ) -> Result<ChangelogAppend> {
         let record =
             FutureRecord { key, ..FutureRecord::to(topic).partition(partition).payload(value) };
-        match self.producer().await?.send(record, REQUEST_TIMEOUT).await {
+        let producer = self.producer().await?;
+        let mut pending = self.cluster.watch.begin();
+        let sent = producer.send(record, REQUEST_TIMEOUT).await;
+        pending.ends_as(if sent.is_ok() { RequestEnd::Answered } else { RequestEnd::Failed });
+        match sent {
             Ok(delivery) if delivery.offset >= 0 => {
                 let server_ms = match delivery.timestamp {
                     Timestamp::LogAppendTime(time) => Some(time),

@@ -15,7 +15,9 @@ use rdkafka::producer::FutureProducer;
 use super::cluster::Cluster;
 use super::ordered_producer::OrderedProducer;
 use super::produce::record;
+use super::settings::RepartitionTopic;
 use super::topics::{BROKER_TIME, KEEP_ALL};
+use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result, counted};
 use crate::spi::repartition::RepartitionLog;
 use crate::tuple::message::OwnedMessage;
@@ -25,11 +27,17 @@ pub(super) struct KafkaRepartition {
     cluster: Arc<Cluster>,
     partitions: i32,
     producer: OrderedProducer,
+    /// Identifies the sending component.
+    sender: ClientId,
+    watch: ServerWatch,
 }
 
 impl KafkaRepartition {
-    pub fn new(cluster: Arc<Cluster>, partitions: i32) -> Self {
-        Self { cluster, partitions, producer: OrderedProducer::default() }
+    pub fn new(cluster: Arc<Cluster>, topic: &RepartitionTopic) -> Self {
+        let sender = ClientId::Component(topic.sender.as_str().into());
+        let watch = ServerWatch::new(sender.clone(), &cluster.settings.brokers);
+        let producer = OrderedProducer::default();
+        Self { cluster, partitions: topic.partitions, producer, sender, watch }
     }
 
     fn topic(&self) -> &str {
@@ -94,10 +102,13 @@ impl RepartitionLog for KafkaRepartition {
 
     async fn send(&self, messages: &[OwnedMessage]) -> Result<BTreeMap<i32, i64>> {
         let producer = self.producer.get(&self.cluster, &[])?;
-        self.send_by(&producer, messages).await.map_err(|error| {
-            self.producer.discard(&producer);
-            self.cluster.explain_write(self.topic(), &error)
-        })
+        let send = async {
+            self.send_by(&producer, messages).await.map_err(|error| {
+                self.producer.discard(&producer);
+                self.cluster.explain_write(self.topic(), &error).of_client(&self.sender)
+            })
+        };
+        self.watch.during(send).await
     }
 
     async fn trim(&self, before: BTreeMap<i32, i64>) -> Result<()> {

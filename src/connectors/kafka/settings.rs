@@ -14,6 +14,7 @@ use regex::Regex;
 use super::balance::Balance;
 use super::keys;
 use crate::base::Result;
+use crate::base::server_watch::ClientId;
 use crate::config::{Section, is_secret, units};
 use crate::records::json::time;
 use crate::spi::repartition::REPARTITION_SUFFIX;
@@ -56,12 +57,25 @@ pub(super) struct Settings {
     pub on_gap: OnGap,
     /// The settings of `balance = "load"`. With `None`, Kafka assigns the partitions.
     pub balance: Option<Balance>,
-    /// If these settings read a repartition's topic, the number of its partitions.
-    pub repartition: Option<i32>,
+    /// Set if these settings read a repartition's topic.
+    pub repartition: Option<RepartitionTopic>,
     pub properties: BTreeMap<String, String>,
 }
 
+/// The repartition whose topic a spout reads.
+#[derive(Clone)]
+pub(super) struct RepartitionTopic {
+    /// The name of the component that sends to the topic.
+    pub sender: String,
+    pub partitions: i32,
+}
+
 impl Settings {
+    /// Identifies the clients of a spout with these settings.
+    pub fn spout_client(&self) -> ClientId {
+        ClientId::KafkaSpout(self.brokers.as_str().into())
+    }
+
     pub fn from_section(section: &Section) -> Result<Self> {
         section.allow_declared(keys::SPOUT_SECTION.tables)?;
         let non_empty = |text: &str| match text.trim() {

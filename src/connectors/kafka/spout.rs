@@ -14,8 +14,9 @@ use super::dead_letters::DeadLetters;
 use super::log_client::LogClient;
 use super::offsets_topic::OffsetsTopic;
 use super::repartition::KafkaRepartition;
-use super::settings::Settings;
+use super::settings::{RepartitionTopic, Settings};
 use super::source::KafkaSource;
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::spi::erase_sink;
@@ -66,6 +67,10 @@ impl Connector for Settings {
         Settings::reads(self, topic)
     }
 
+    fn uses(&self, client: &ClientId) -> bool {
+        *client == self.spout_client()
+    }
+
     fn group(&self) -> Option<&str> {
         self.group.as_deref()
     }
@@ -87,7 +92,7 @@ impl Connector for Settings {
             pattern: None,
             group: Some(format!("{}.{name}", self.group.as_deref().unwrap_or(topology))),
             balance: None,
-            repartition: Some(partitions),
+            repartition: Some(RepartitionTopic { sender: name.to_owned(), partitions }),
             ..self.clone()
         }))
     }
@@ -98,18 +103,19 @@ impl Connector for Settings {
         Ok(Connection {
             source: Arc::new(KafkaSource::new(cluster.clone(), OffsetsTopic::new(logs.clone()))?),
             changelog: Arc::new(KafkaChangelog(logs)),
-            repartition: self.repartition.map(|partitions| {
-                Arc::new(KafkaRepartition::new(cluster.clone(), partitions)) as _
-            }),
+            repartition: self
+                .repartition
+                .as_ref()
+                .map(|topic| Arc::new(KafkaRepartition::new(cluster.clone(), topic)) as _),
             dead_letters: erase_sink(DeadLetters::new(cluster)),
         })
     }
 
     async fn check(&self, needs: SourceRequirements) -> Result<BTreeMap<String, i32>> {
         let cluster = Cluster::new(self.clone(), needs)?;
-        if let Some(partitions) = self.repartition {
-            KafkaRepartition::new(cluster, partitions).check().await?;
-            return Ok([(self.topics[0].clone(), partitions)].into());
+        if let Some(topic) = &self.repartition {
+            KafkaRepartition::new(cluster, topic).check().await?;
+            return Ok([(self.topics[0].clone(), topic.partitions)].into());
         }
         let mut partitions = BTreeMap::new();
         for topic in cluster.topics_to_read().await? {

@@ -182,6 +182,7 @@ impl BatchWriter for SqlWriter {
                 &format!("the table {database}.{}", table.join(".")),
                 [&*format!("{host}:{port}")],
             )
+            .server(format!("{host}:{port}"))
             .guarantee(guarantee)
     }
 

@@ -12,13 +12,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::meters::{BusyGuard, ComponentMeter, Queued};
+use super::outages::outage_bottlenecks;
 use super::partition_meter::{PartitionMeter, PartitionMeters, SharedMeter};
 use super::rates::{ComponentInfo, MeterSample, Period};
 use super::status::{
     Bottleneck, ComponentStatus, LAGGING_SECONDS, LastError, PartitionStatus, Status, time_text,
 };
 use crate::api::metrics::Metrics;
-use crate::base::scheduler::{OutageSubject, outages};
 use crate::base::{Clock, Error};
 use crate::records::fields::FieldRules;
 use crate::topology::Topology;
@@ -204,8 +204,8 @@ impl LiveStatus {
         let hang = |(name, reason)| Bottleneck { component: Some(name), reason, broken: true };
         status.bottlenecks =
             hangs.into_iter().map(hang).chain(stops.into_iter().map(stop)).collect();
-        for (subject, cause) in outages().iter() {
-            let bottleneck = self.outage_bottleneck(subject, cause);
+        let is_opening = *self.phase.lock() == WorkerPhase::Opening;
+        for bottleneck in outage_bottlenecks(&self.infos, is_opening) {
             let is_affected =
                 |c: &&mut ComponentStatus| Some(&c.name) == bottleneck.component.as_ref();
             if let Some(component) = status.components.iter_mut().find(is_affected) {
@@ -237,19 +237,6 @@ impl LiveStatus {
             Some(bottleneck) => Some(format!("{doing}: {}", bottleneck.reason)),
             None => Some(doing),
         }
-    }
-
-    /// Describes an outage, and finds the component that it delays: the outage's own subject, or
-    /// else the component whose server the cause mentions. An [`Error`] has only text, and no field
-    /// for its server.
-    fn outage_bottleneck(&self, what: &OutageSubject, cause: &Error) -> Bottleneck {
-        let cause = cause.to_string();
-        let named = self.infos.iter().find(|info| what.component.as_ref() == Some(&info.name));
-        let serves =
-            |info: &&ComponentInfo| info.server.as_ref().is_some_and(|s| cause.contains(s));
-        let info = named.or_else(|| self.infos.iter().rev().find(serves));
-        let reason = format!("{what} is waiting: {cause}");
-        Bottleneck { component: info.map(|info| info.name.clone()), reason, broken: true }
     }
 
     fn partition_statuses(&self) -> Vec<PartitionStatus> {

@@ -5,6 +5,7 @@
 //! - [`status`]: the report of a worker's health, rates and lag.
 //! - [`live`]: holds all meters, and builds that report.
 //! - [`meters`] and [`partition_meter`]: the measurements of one component and of one partition.
+//! - [`outages`]: the servers that are down, and the components that wait for them.
 //! - [`rates`]: turns two samples of a component's meter into rates.
 //! - [`sampler`]: the background task that takes samples and looks up end offsets.
 //! - [`recent`]: recently published output, and the history of rate and lag.
@@ -13,6 +14,7 @@
 
 pub(crate) mod live;
 pub(crate) mod meters;
+mod outages;
 pub(crate) mod partition_meter;
 pub(crate) mod probe;
 pub(crate) mod progress;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::meters::ComponentMeter;
 use super::status::{ComponentStatus, InputStatus};
 use crate::base::Clock;
+use crate::base::server_watch::ClientId;
 use crate::spi::source::Connector;
 use crate::topology::{NodeKind, Topology};
 use crate::tracking::NodeId;
@@ -21,8 +22,8 @@ pub(crate) struct ComponentInfo {
     copies: Option<usize>,
     /// How many tuples a sink takes at once.
     concurrency: Option<u32>,
-    /// Text by which an error of the component's server can be recognised.
-    pub server: Option<String>,
+    /// The client through which a two-phase sink writes.
+    pub client: Option<ClientId>,
     /// Whether the component's records come from outside the topology.
     pub is_input: bool,
     connector: Option<Arc<dyn Connector>>,
@@ -98,9 +99,8 @@ impl ComponentInfo {
                 NodeKind::Sink(sink) | NodeKind::Async(sink) => Some(sink.options().concurrency),
                 _ => None,
             },
-            server: match &node.kind {
-                NodeKind::TwoPhaseSink(sink) => Some(sink.spec.name_in_errors().to_owned()),
-                NodeKind::Spout => Some("Kafka".to_owned()),
+            client: match &node.kind {
+                NodeKind::TwoPhaseSink(sink) => Some(sink.spec.client()),
                 _ => None,
             },
             is_input: matches!(node.kind, NodeKind::Spout) && sender.is_none(),
@@ -116,6 +116,11 @@ impl ComponentInfo {
     /// Whether the component is the spout that reads `topic`.
     pub fn reads(&self, topic: &str) -> bool {
         self.connector.as_ref().is_some_and(|connector| connector.reads(topic))
+    }
+
+    /// Whether the component is a spout that depends on `client`.
+    pub fn reads_through(&self, client: &ClientId) -> bool {
+        self.connector.as_ref().is_some_and(|connector| connector.uses(client))
     }
 
     pub fn status(&self, node: NodeId, meter: &ComponentMeter, period: &Period) -> ComponentStatus {

@@ -28,6 +28,7 @@ use super::resume::JobLog;
 use super::{Engine, Probe, ReplayJob, WorkerOptions, WorkerProgress};
 use crate::api::Context;
 use crate::base::scheduler::{OutageSubject, Scheduler, mailbox};
+use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result, panic_error};
 use crate::repartition;
 use crate::spi::AnySink;
@@ -194,13 +195,18 @@ async fn open_sinks(
         let context = context.for_task(topology.task_identity(id));
         let node = &mut topology.nodes[id];
         if let NodeKind::Sink(sink) | NodeKind::Async(sink) = &mut node.kind {
-            open_sink(scheduler, &OutageSubject::component(&node.name), &mut **sink, &context)
-                .await?;
+            let name = OutageSubject::component(&node.name);
+            // Without a named server, a slow `open` may be local work, such as loading a file.
+            let client = ClientId::Component(node.name.clone());
+            let watch = sink.options().server.map(|server| ServerWatch::new(client, server));
+            open_sink(scheduler, &name, watch.unwrap_or_default(), &mut **sink, &context).await?;
         }
     }
     for connection in connections {
         let sink = &mut *connection.dead_letters;
-        open_sink(scheduler, &"the sink of dead letters".into(), sink, context).await?;
+        // This sink opens through the clients of its spout, which have their own watch.
+        let watch = ServerWatch::default();
+        open_sink(scheduler, &"the sink of dead letters".into(), watch, sink, context).await?;
     }
     Ok(())
 }
@@ -208,12 +214,13 @@ async fn open_sinks(
 async fn open_sink(
     scheduler: &Scheduler,
     name: &OutageSubject,
+    watch: ServerWatch,
     sink: &mut dyn AnySink,
     context: &Context,
 ) -> Result<()> {
     // The lock lets each attempt borrow the sink mutably.
     let sink = futures::lock::Mutex::new(sink);
-    let open = || async { sink.lock().await.open(context).await };
+    let open = || watch.during(async { sink.lock().await.open(context).await });
     let opened = scheduler.retry_while_unavailable(name, open).await;
     opened.map_err(|error| if error.is_in_settings() { error } else { error.context(name) })
 }

@@ -1,10 +1,12 @@
 //! A store on HDFS, which publishes a file by renaming it. `location` opens it for `hdfs://` URLs.
-//! `explain` turns the client's errors into ours.
+//! `explain` turns the client's errors into ours, and `servers` notices which server has stopped
+//! answering.
 //!
 //! The HDFS client waits minutes for a hung call, and all other calls wait behind that one. So each
 //! call gets a deadline here, and the client is replaced when a call misses its deadline.
 
 mod explain;
+mod servers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,14 +21,15 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::base::scheduler::Outage;
+use self::servers::{CallTarget, HdfsServers};
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::net::client_runtime::ClientRuntime;
 use crate::stores::{FolderEntry, Multipart, PublishOutcome, Store, StoreAccess, Upload};
 
 /// The time limit of each call.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// After this long without an answer, the log and the worker's status show that HDFS is slow.
+/// After this long without an answer, the log shows that HDFS is slow.
 const SLOW: Duration = Duration::from_secs(5);
 /// How many calls of `read_part` and `create` run at once. Each takes a connection to a DataNode.
 const SMALL_FILES: usize = 32;
@@ -50,6 +53,7 @@ struct HdfsState {
     /// Whether any call has succeeded, which shows that the credentials were valid.
     has_answered: AtomicBool,
     small_files: Semaphore,
+    servers: HdfsServers,
     /// `None` before the first call, and after a missed deadline.
     session: Mutex<Option<Arc<HdfsSession>>>,
     /// When a slow call was last logged.
@@ -64,7 +68,7 @@ struct HdfsSession {
 }
 
 impl Hdfs {
-    pub fn new(authority: &str, root: String, mut access: StoreAccess) -> Self {
+    pub fn new(authority: &str, root: String, mut access: StoreAccess, client: &ClientId) -> Self {
         let properties = &mut access.properties;
         // Never reads from an observer NameNode, whose stale answer could make a taken ledger number look free.
         let provider = format!("dfs.client.failover.proxy.provider.{authority}");
@@ -89,6 +93,7 @@ impl Hdfs {
             access,
             has_answered: AtomicBool::new(false),
             small_files: Semaphore::new(SMALL_FILES),
+            servers: HdfsServers::new(authority, client),
             session: Mutex::default(),
             last_warning: Mutex::default(),
         }))
@@ -133,19 +138,17 @@ impl Hdfs {
         &self,
         session: &Arc<HdfsSession>,
         path: &str,
-        call: impl Future<Output = T>,
-    ) -> Result<T> {
-        let mut call = std::pin::pin!(call);
+        target: CallTarget,
+        call: impl Future<Output = hdfs_native::Result<T>>,
+    ) -> Result<hdfs_native::Result<T>> {
+        let mut call = std::pin::pin!(self.0.servers.watch(target, &session.client, call));
         if let Ok(answer) = timeout(SLOW, &mut call).await {
             return Ok(answer);
         }
         self.warn_of_slow_call();
-        let no_answer =
-            |time| Error::unavailable(format!("{}{path}: no answer in {time:?}", self.0.url));
-        let _outage = Outage::for_pending_call("a call to HDFS".to_owned(), no_answer(SLOW));
         timeout(CALL_TIMEOUT - SLOW, call).await.map_err(|_| {
             self.0.session.lock().take_if(|current| Arc::ptr_eq(current, session));
-            no_answer(CALL_TIMEOUT)
+            Error::unavailable(format!("{}{path}: no answer in {CALL_TIMEOUT:?}", self.0.url))
         })
     }
 
@@ -177,14 +180,24 @@ impl Hdfs {
         }
     }
 
-    /// Makes a call about `path` with the current client, within the deadline.
+    /// Makes a call to the NameNode.
     async fn call<T>(
         &self,
         path: &str,
         call: impl AsyncFnOnce(&Client) -> hdfs_native::Result<T>,
     ) -> Result<T> {
+        self.call_to(CallTarget::NameNode, path, call).await
+    }
+
+    /// Makes a call about `path` with the current client, within the deadline.
+    async fn call_to<T>(
+        &self,
+        target: CallTarget,
+        path: &str,
+        call: impl AsyncFnOnce(&Client) -> hdfs_native::Result<T>,
+    ) -> Result<T> {
         let session = self.session()?;
-        let answer = self.with_deadline(&session, path, call(&session.client)).await?;
+        let answer = self.with_deadline(&session, path, target, call(&session.client)).await?;
         self.0.has_answered.fetch_or(answer.is_ok(), Relaxed);
         answer.map_err(|error| self.explain(path, &error))
     }
@@ -219,7 +232,7 @@ impl Store for Hdfs {
     async fn read_part(&self, path: &str, start: u64, length: usize) -> Result<Option<Bytes>> {
         let _permit = self.0.small_files.acquire().await?;
         let path = self.path(path);
-        self.call(&path, async |client| {
+        self.call_to(CallTarget::DataNodes, &path, async |client| {
             let Some(file) = if_found(client.read(&path).await)? else { return Ok(None) };
             match length.min(file.file_length().saturating_sub(start as usize)) {
                 0 => Ok(Some(Bytes::new())),
@@ -284,6 +297,7 @@ impl Store for Hdfs {
         let created = self.with_deadline(
             &session,
             &path,
+            CallTarget::NameNode,
             session.client.create(&path, WriteOptions::default()),
         );
         let writer = Some(created.await?.map_err(|error| self.explain(&path, &error))?);
@@ -333,16 +347,28 @@ struct HdfsUpload {
 impl Upload for HdfsUpload {
     async fn write(&mut self, chunk: Bytes) -> Result<()> {
         let Some(writer) = &mut self.writer else { return Ok(()) };
-        let written =
-            self.hdfs.with_deadline(&self.session, &self.path, writer.write_bytes(chunk)).await?;
+        let written = self
+            .hdfs
+            .with_deadline(
+                &self.session,
+                &self.path,
+                CallTarget::DataNodes,
+                writer.write_bytes(chunk),
+            )
+            .await?;
         written.map(drop).map_err(|error| self.hdfs.explain(&self.path, &error))
     }
 
     async fn finish(&mut self) -> Result<Option<Multipart>> {
         let Some(writer) = &mut self.writer else { return Ok(None) };
-        let closed = self.hdfs.with_deadline(&self.session, &self.path, writer.close()).await?;
+        let closed = self
+            .hdfs
+            .with_deadline(&self.session, &self.path, CallTarget::DataNodes, writer.close())
+            .await?;
         self.writer = None;
-        closed.map(|()| None).map_err(|error| self.hdfs.explain(&self.path, &error))
+        closed.map_err(|error| self.hdfs.explain(&self.path, &error))?;
+        self.hdfs.0.servers.note_closed_file();
+        Ok(None)
     }
 }
 

@@ -10,6 +10,8 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, S3ConditionalPut};
 use object_store::{ClientConfigKey, RetryConfig};
 
+use super::watched_http::WatchedConnector;
+use crate::base::server_watch::ClientId;
 use crate::config::units;
 
 const CREDENTIALS: [Key; 3] = [Key::AccessKeyId, Key::SecretAccessKey, Key::Token];
@@ -29,9 +31,14 @@ pub(super) struct S3Clients {
 }
 
 impl S3Clients {
-    pub fn new(bucket: &str, properties: &BTreeMap<String, String>) -> Result<Self, String> {
+    pub fn new(
+        bucket: &str,
+        properties: &BTreeMap<String, String>,
+        client: &ClientId,
+    ) -> Result<Self, String> {
         let builder = configure(bucket, properties)?
             .with_bucket_name(bucket)
+            .with_http_connector(WatchedConnector::new(client.clone()))
             // A bulk delete hides a refusal inside a successful response.
             .with_disable_bulk_delete(true)
             .with_conditional_put(S3ConditionalPut::ETagMatch);

@@ -4,11 +4,11 @@
 //!
 //! - `client`: builds the clients from `properties` and the `AWS_*` variables.
 //! - `explain`: reads S3's error codes, and names the fix for those that a person has to fix.
+//! - `watched_http`: notices when the service has stopped answering.
 
 mod client;
 mod explain;
-
-use std::sync::Arc;
+mod watched_http;
 
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
@@ -16,6 +16,7 @@ use object_store::path::Path;
 use self::client::{S3Clients, read_properties};
 use super::object::{ObjectErrorKind, ObjectProvider, ObjectStorage};
 use super::{Store, StoreAccess};
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::config::Section;
 
@@ -32,10 +33,15 @@ struct S3 {
 }
 
 /// Returns the store for the objects under `root` in `bucket`, without making a request.
-pub(super) fn open(bucket: String, root: String, access: &StoreAccess) -> Result<Arc<dyn Store>> {
-    let clients = S3Clients::new(&bucket, &access.properties)
+pub(super) fn open(
+    bucket: String,
+    root: String,
+    access: &StoreAccess,
+    client: &ClientId,
+) -> Result<Box<dyn Store>> {
+    let clients = S3Clients::new(&bucket, &access.properties, client)
         .map_err(|why| Error::fatal(format!("s3://{bucket}{root}: {why}")))?;
-    Ok(Arc::new(ObjectStorage::new(S3 { bucket, clients }, root)))
+    Ok(Box::new(ObjectStorage::new(S3 { bucket, clients }, root)))
 }
 
 /// Checks a file sink's settings against the limits of S3. Returns the bytes that are left for the

@@ -6,12 +6,14 @@
 //!
 //! - `kafka` creates, fills and inspects topics.
 //! - `cassandra` creates tables and reads their rows.
+//! - `stalling_proxy` makes a server hang for one client.
 //! - `submitted` controls a topology that runs under `topology submit`.
 //! - `webhdfs` downloads a folder from HDFS.
 
 pub mod cassandra;
 mod http;
 pub mod kafka;
+pub mod stalling_proxy;
 pub mod submitted;
 mod webhdfs;
 

@@ -15,6 +15,10 @@ use crate::stores::{FolderEntry, Store};
 /// A folder of uploads. Paths are relative to the folder, and all methods block, so the spout calls
 /// them on tokio's blocking threads. No method changes or deletes a file.
 pub(super) trait UploadFolder: Send {
+    /// Has the worker's status name `spout` if the folder's server stops answering. A store has a
+    /// watch of its own.
+    fn watch_server(&mut self, _spout: &str) {}
+
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>>;
     /// Returns a file's size and modification time in milliseconds, or `None` if the file is
     /// missing.

@@ -10,6 +10,7 @@ use suppaftp::{FtpError, FtpResult, FtpStream, Mode, Status};
 
 use super::folder::UploadFolder;
 use super::remote::Remote;
+use crate::base::server_watch::RequestEnd;
 use crate::base::{Error, Result};
 use crate::stores::FolderEntry;
 
@@ -54,6 +55,8 @@ impl Ftp {
         call: impl FnOnce(&mut FtpStream, &str) -> FtpResult<T>,
     ) -> Result<T> {
         let path = format!("{}/{path}", self.remote.root);
+        let mut pending = self.remote.watch.begin();
+        pending.ends_as(RequestEnd::Failed);
         let alive = self.connection.take().and_then(|mut ftp| ftp.noop().ok().map(|()| ftp));
         let (ftp, result) = alive
             .map_or_else(|| self.connect(), Ok)
@@ -74,6 +77,7 @@ impl Ftp {
                     _ => Error::unavailable(message),
                 }
             })?;
+        pending.ends_as(RequestEnd::Answered);
         self.connection = Some(ftp);
         Ok(result)
     }
@@ -98,9 +102,14 @@ fn parse_line(line: &str) -> Option<File> {
 }
 
 impl UploadFolder for Ftp {
+    fn watch_server(&mut self, spout: &str) {
+        self.remote.watch_server(spout);
+    }
+
     /// Lists a folder, and asks for each file's time separately: `LIST` omits the time of day for
     /// files older than six months.
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
+        let watch = self.remote.watch.clone();
         self.call(folder, |ftp, path| {
             ftp.cwd(path)?;
             let mut listed = Vec::new();
@@ -117,6 +126,9 @@ impl UploadFolder for Ftp {
                 }
                 let full_path = format!("{}/{name}", path.trim_end_matches('/'));
                 let modified = file.is_file().then(|| modified_ms(ftp, &full_path));
+                if let Some(Ok(_)) = modified {
+                    watch.note_answer();
+                }
                 match modified {
                     None => listed.push(FolderEntry { name, size: None, modified_ms: 0 }),
                     Some(Err(error)) if is_missing(&error) => {}
@@ -141,6 +153,7 @@ impl UploadFolder for Ftp {
     }
 
     fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>> {
-        Ok(Box::new(self.call(path, |ftp, path| ftp.retr_as_stream(path))?))
+        let download = self.call(path, |ftp, path| ftp.retr_as_stream(path))?;
+        Ok(Box::new(self.remote.watched(download)))
     }
 }

@@ -73,7 +73,8 @@ pub enum FromUploads {}
 
 impl IntoSpout<FromUploads> for UploadSpout {
     fn into_spec(self, name: &str) -> Result<SpoutSpec> {
-        let uploads = self.0?;
+        let mut uploads = self.0?;
+        uploads.folder.watch_server(name);
         let is_remote = uploads.is_remote;
         FileSpout::new(uploads, is_remote).into_spec(name)
     }

@@ -3,11 +3,12 @@
 //! `settings` reads a `Remote` for an `ftp` or `sftp` URL. A URL with credentials is refused, since
 //! they belong in `username` and `password`.
 
-use std::io;
+use std::io::{self, Read};
 use std::time::Duration;
 
 use crate::base::Result;
 use crate::base::needs_feature;
+use crate::base::server_watch::{ClientId, RequestEnd, ServerWatch};
 use crate::config::Section;
 
 /// The address of a file server, the folder on it, and the credentials.
@@ -17,6 +18,7 @@ pub(super) struct Remote {
     pub root: String,
     pub username: Option<String>,
     pub password: Option<String>,
+    pub watch: ServerWatch,
 }
 
 impl Remote {
@@ -62,7 +64,18 @@ impl Remote {
             root,
             username: section.get("username")?,
             password: section.get("password")?,
+            watch: ServerWatch::default(),
         })
+    }
+
+    pub fn watch_server(&mut self, spout: &str) {
+        let address = format!("{}:{}", self.host, self.port);
+        self.watch = ServerWatch::new(ClientId::Component(spout.into()), address);
+    }
+
+    /// Counts each read of `download` as a request to the server.
+    pub fn watched<R: Read>(&self, download: R) -> WatchedDownload<R> {
+        WatchedDownload { download, watch: self.watch.clone() }
     }
 
     /// Connects to the first reachable address, and sets timeouts for reading and writing.
@@ -74,5 +87,18 @@ impl Remote {
         let stream = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
         stream.set_read_timeout(Some(Self::IO_TIMEOUT))?;
         stream.set_write_timeout(Some(Self::IO_TIMEOUT)).map(|()| stream)
+    }
+}
+
+/// The content of a file that is being read from the server.
+pub(super) struct WatchedDownload<R> {
+    download: R,
+    watch: ServerWatch,
+}
+
+impl<R: Read> Read for WatchedDownload<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut pending = self.watch.begin();
+        self.download.read(buffer).inspect(|_| pending.ends_as(RequestEnd::Answered))
     }
 }

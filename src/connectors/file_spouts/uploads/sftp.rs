@@ -11,6 +11,7 @@ use ssh2::{ErrorCode, FileStat, HashType, MethodType, Session};
 
 use super::folder::UploadFolder;
 use super::remote::Remote;
+use crate::base::server_watch::RequestEnd;
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::stores::FolderEntry;
@@ -97,12 +98,15 @@ impl Sftp {
         call: impl FnOnce(&ssh2::Sftp, &Path) -> Result<T, ssh2::Error>,
     ) -> Result<T> {
         let path = format!("{}/{path}", self.remote.root);
+        let mut pending = self.remote.watch.begin();
+        pending.ends_as(RequestEnd::Failed);
         let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
         let (result, connection) = connection
             .and_then(|sftp| Ok((call(&sftp, path.as_ref())?, sftp)))
             .map_err(|error| {
                 error.context(format!("sftp://{}:{}{path}", self.remote.host, self.remote.port))
             })?;
+        pending.ends_as(RequestEnd::Answered);
         self.connection = Some(connection);
         Ok(result)
     }
@@ -113,6 +117,10 @@ fn stamp(attributes: &FileStat) -> (u64, i64) {
 }
 
 impl UploadFolder for Sftp {
+    fn watch_server(&mut self, spout: &str) {
+        self.remote.watch_server(spout);
+    }
+
     fn list(&mut self, folder: &str) -> Result<Vec<FolderEntry>> {
         let listed = |(path, attributes): (PathBuf, FileStat)| {
             let name = path.file_name()?.to_str()?.to_owned();
@@ -139,9 +147,7 @@ impl UploadFolder for Sftp {
 
     /// Opens a file with a large buffer, since a large read keeps many SFTP requests in flight.
     fn read(&mut self, path: &str) -> Result<Box<dyn Read + Send>> {
-        Ok(Box::new(io::BufReader::with_capacity(
-            1 << 20,
-            self.call(path, |sftp, path| sftp.open(path))?,
-        )))
+        let download = self.call(path, |sftp, path| sftp.open(path))?;
+        Ok(Box::new(io::BufReader::with_capacity(1 << 20, self.remote.watched(download))))
     }
 }

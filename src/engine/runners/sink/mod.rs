@@ -8,9 +8,11 @@
 //! - `unordered`: makes calls side by side, and enforces the message timeout unless the sink has its
 //!   own deadlines.
 //! - `in_order`: makes calls for a sink that must write each partition in offset order.
+//! - `watched_call`: notices when the sink's server has stopped answering.
 
 mod in_order;
 mod unordered;
+mod watched_call;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -19,9 +21,11 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use self::watched_call::watch_call;
 use super::DROPPED_WITHOUT_ACK;
 use crate::api::{DeliveryOrder, SinkOptions};
 use crate::base::scheduler::{Mailbox, Outage, OutageSubject};
+use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result, call_tracker, panic_error};
 use crate::engine::Engine;
 use crate::engine::observe::meters::{BusyGuard, Queued};
@@ -53,6 +57,7 @@ pub(crate) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         Some(NodeKind::Async(_)) => 1,
         _ => (options.concurrency as usize).div_ceil(4),
     };
+    let client = client_of(&engine, node);
     let runner = SinkRunner {
         engine: &engine,
         node,
@@ -60,6 +65,8 @@ pub(crate) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         call_size,
         permits: Semaphore::new(options.concurrency as usize),
         outage: Outage::new(OutageSubject::component(engine.name(node))),
+        watch: options.watch_for_calls(client.clone()).filter(|_| engine.options.is_watched),
+        client,
         options,
         unsent: Mutex::default(),
     };
@@ -68,6 +75,17 @@ pub(crate) async fn serve(engine: Arc<Engine>, node: NodeId, mut mailbox: Mailbo
         DeliveryOrder::Any | DeliveryOrder::ByMessageKey => {
             unordered::serve(&runner, &mut mailbox).await;
         }
+    }
+}
+
+fn client_of(engine: &Engine, node: NodeId) -> ClientId {
+    let topology = &engine.topology;
+    let mut spouts = topology.spouts.iter().enumerate();
+    match spouts.find(|(spout, _)| engine.dead_letter_node(*spout) == node) {
+        Some((_, (spout_node, _))) => {
+            ClientId::DeadLetters(topology.nodes[*spout_node].name.clone())
+        }
+        None => ClientId::Component(topology.nodes[node].name.clone()),
     }
 }
 
@@ -82,6 +100,9 @@ struct SinkRunner<'a> {
     /// One permit for each tuple that the sink may have at a time.
     permits: Semaphore,
     outage: Outage,
+    client: ClientId,
+    /// `None` if the sink has its own watch, or if nobody can ask for the worker's status.
+    watch: Option<ServerWatch>,
     /// The last report, which is kept back so that the next can be appended to it. It is sent before
     /// the runner waits, and after a call that was not quick.
     unsent: Mutex<Option<(PartitionHandle, RunnerReport)>>,
@@ -92,6 +113,8 @@ impl<'a> SinkRunner<'a> {
     fn track_work(&self, is_busy: bool, working: &mut Option<BusyGuard<'a>>) {
         if !is_busy {
             *working = None;
+            // The tuples that met an outage may have gone with a revoked partition.
+            self.outage.clear_cause();
         } else if working.is_none() {
             *working = self.engine.live.work(self.node);
         }
@@ -116,7 +139,12 @@ impl<'a> SinkRunner<'a> {
         let poll = |context: &mut std::task::Context<'_>| {
             call_tracker::in_component(self.node, task_id, || write.poll_unpin(context))
         };
-        std::future::poll_fn(poll).await.map_err(panic_error)?;
+        let write = std::future::poll_fn(poll);
+        let written = match &self.watch {
+            Some(watch) => watch_call(watch, &self.engine.scheduler, call, write).await,
+            None => write.await,
+        };
+        written.map_err(panic_error)?;
         call.all_resolved().await;
         Ok(())
     }
@@ -127,7 +155,10 @@ impl<'a> SinkRunner<'a> {
     }
 
     fn note_outage(&self, error: &Error) {
-        self.outage.note(error);
+        match self.watch {
+            Some(_) => self.outage.note(&error.clone().of_client(&self.client)),
+            None => self.outage.note(error),
+        }
         self.engine.live.note_error(format!("`{}`: {error}", self.engine.name(self.node)));
     }
 

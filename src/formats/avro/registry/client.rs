@@ -9,6 +9,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 use url::Url;
 
+use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::net::http_client;
@@ -89,11 +90,16 @@ struct RegistryErrorBody {
 pub(super) struct RegistryClient {
     settings: RegistrySettings,
     http: reqwest::Client,
+    /// One watch for each of the URLs.
+    watches: Vec<ServerWatch>,
 }
 
 impl RegistryClient {
     pub fn new(settings: RegistrySettings) -> Result<Self> {
-        Ok(Self { http: settings.access.client(REQUEST_TIMEOUT)?.build()?, settings })
+        let watch =
+            |url| ServerWatch::new(ClientId::SchemaRegistry, http_client::host_and_port(url));
+        let watches = settings.urls.iter().map(watch).collect();
+        Ok(Self { http: settings.access.client(REQUEST_TIMEOUT)?.build()?, watches, settings })
     }
 
     /// Checks that the registry responds and accepts the credentials.
@@ -169,9 +175,9 @@ impl RegistryClient {
         query: Option<(&str, &str)>,
     ) -> Result<Option<RegisteredSchema>> {
         let mut response = Ok(None);
-        for url in &self.settings.urls {
+        for (url, watch) in self.settings.urls.iter().zip(&self.watches) {
             response = self
-                .get_from(url, path, query)
+                .get_from(url, watch, path, query)
                 .await
                 .map_err(|error| error.context(format!("the schema registry {url}")));
             if !response.as_ref().is_err_and(Error::is_unavailable) {
@@ -184,6 +190,7 @@ impl RegistryClient {
     async fn get_from(
         &self,
         base: &Url,
+        watch: &ServerWatch,
         path: &[&str],
         query: Option<(&str, &str)>,
     ) -> Result<Option<RegisteredSchema>> {
@@ -196,10 +203,15 @@ impl RegistryClient {
         }
         let access = &self.settings.access;
         let request = self.http.get(url);
-        let explain = |error| access.explain(error);
-        let response = access.sign(request).send().await.map_err(explain)?;
+        let mut pending = watch.begin();
+        let mut explain = |error| {
+            pending.ends_as(http_client::end_with_error(&error));
+            access.explain(error)
+        };
+        let response = access.sign(request).send().await.map_err(&mut explain)?;
         let status = response.status();
         let body = response.bytes().await.map_err(explain)?;
+        pending.ends_as(http_client::end_with_status(status));
         let code =
             serde_json::from_slice(&body).ok().map(|body: RegistryErrorBody| body.error_code);
         match status {

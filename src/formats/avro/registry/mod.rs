@@ -16,6 +16,7 @@ use parking_lot::{Condvar, Mutex};
 
 use self::client::RegistryClient;
 pub(super) use self::client::RegistrySettings;
+use crate::base::server_watch::ClientId;
 use crate::base::{Error, ErrorKind, Result};
 use crate::net::client_runtime::ClientRuntime;
 use crate::records::avro::WriterSchema;
@@ -121,7 +122,8 @@ impl Registry {
                     if request_ended.wait_until(&mut lookups, started + MAX_WAIT).timed_out() {
                         return Err(Error::unavailable(format!(
                             "the schema registry is slow to return the schema with the id {id}"
-                        )));
+                        ))
+                        .of_client(&ClientId::SchemaRegistry));
                     }
                 }
                 absent_or_expired => {
@@ -151,7 +153,10 @@ impl Registry {
         runtime.handle.spawn(async move {
             let lookup = match client.schema(&key.subject, key.id).await {
                 Ok(schema) => SchemaLookup::Found(schema.into()),
-                Err(error) => SchemaLookup::Failed { at: Instant::now(), error },
+                Err(error) => {
+                    let error = error.of_client(&ClientId::SchemaRegistry);
+                    SchemaLookup::Failed { at: Instant::now(), error }
+                }
             };
             cache.lookups.lock().insert(key, lookup);
             cache.request_ended.notify_all();
