@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::observe::live::WorkerPhase;
+use super::observe::status::WorkerPhase;
 use super::{Engine, WorkerOptions};
 use crate::tuple::rate_limiter::RateLimiter;
 

@@ -45,7 +45,11 @@ async fn request(url: &str, timeout: Duration) -> Result<Vec<u8>> {
 }
 
 /// Keeps only the innermost cause, such as "Connection refused". The outer errors add nothing.
+/// A timeout, and nothing else, is an `unavailable` error.
 fn root_cause(error: reqwest::Error) -> Error {
+    if error.is_timeout() {
+        return Error::unavailable("no answer in time");
+    }
     let error = error.without_url();
     let mut cause: &dyn std::error::Error = &error;
     while let Some(source) = cause.source() {

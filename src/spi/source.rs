@@ -294,6 +294,15 @@ pub(crate) struct GroupOffset {
     pub metadata: String,
 }
 
+/// The first message of a partition at or after some offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FirstMessage {
+    /// The message's timestamp, in milliseconds since the epoch.
+    At(i64),
+    /// There is no message, although there may be offsets, such as those of transaction markers.
+    None,
+}
+
 /// A partitioned log, and the consumer group of the workers that share it. Every call has a
 /// deadline.
 #[async_trait]
@@ -312,6 +321,22 @@ pub(crate) trait Source: Send + Sync {
     /// consumers.
     async fn written_ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
         self.offsets(topic, partitions, LogPoint::Latest).await
+    }
+
+    /// Returns the partition count of each topic to read. A source whose partitions are not shared
+    /// between workers returns nothing.
+    async fn partition_counts(&self) -> Result<BTreeMap<String, i32>> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Finds the first message from each of these offsets, by partition, without disturbing any
+    /// feed. The result leaves out the partitions for which that takes too long.
+    async fn first_messages(
+        &self,
+        _topic: &str,
+        _offsets: BTreeMap<i32, i64>,
+    ) -> Result<BTreeMap<i32, FirstMessage>> {
+        Ok(BTreeMap::new())
     }
 
     /// Returns the consumer group's committed offset for each of the first `partitions` partitions.

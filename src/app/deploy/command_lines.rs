@@ -74,13 +74,20 @@ impl CommandLines {
         self.0.insert(command, [program, &[command.to_owned()], arguments].concat());
     }
 
+    /// Returns the words of a command, if it can be offered.
+    pub fn words(&self, command: &str) -> Option<Vec<String>> {
+        self.0.get(command).cloned()
+    }
+
     /// Returns a command as a line for a shell, or only its name if it cannot be offered.
     pub fn text(&self, command: &str) -> String {
-        match self.0.get(command) {
-            Some(words) => Vec::from_iter(words.iter().map(|word| quoted(word))).join(" "),
-            None => command.to_owned(),
-        }
+        self.0.get(command).map_or(command.to_owned(), |words| shell_line(words))
     }
+}
+
+/// Joins the words of a command into a line for a POSIX shell.
+pub(crate) fn shell_line(words: &[String]) -> String {
+    Vec::from_iter(words.iter().map(|word| quoted(word))).join(" ")
 }
 
 /// Quotes a word for a POSIX shell if it needs that, as `command` in `dom.js` does.

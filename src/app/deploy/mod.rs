@@ -24,9 +24,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::change::DeploymentChange;
 use self::change::{concurrent_change, failed_update};
-pub(crate) use self::command_lines::CommandLines;
+pub(crate) use self::command_lines::{CommandLines, shell_line};
 pub(crate) use self::footprint::Footprint;
-pub(crate) use self::overview::{Overview, WorkerOverview};
+pub(crate) use self::overview::{Overview, PartitionOverview, PartitionState, WorkerOverview};
 pub(crate) use self::version::{PodChoices, Version, VersionOutcome, check_workers, user};
 pub(crate) use self::workers::{Autoscale, AutoscaleReport, ScaleSignal, WorkerRange};
 use crate::base::cancellation::Cancellation;
@@ -78,6 +78,8 @@ pub(crate) struct Deployment {
     pub is_changing: bool,
     /// If nothing is keeping the workers running, the reason and the fix.
     pub unattended: Option<String>,
+    /// Whether another worker would have cores to run on.
+    pub can_scale: bool,
     /// The flags that a `topology` command needs to reach this platform.
     pub flags: Vec<String>,
     pub commands: CommandLines,
@@ -97,6 +99,7 @@ impl Deployment {
             goal: Some(Goal::first(0)),
             is_changing: false,
             unattended: None,
+            can_scale: false,
             flags: Vec::new(),
             commands: CommandLines::default(),
             workers,

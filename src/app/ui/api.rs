@@ -68,14 +68,16 @@ impl Api {
     }
 }
 
-/// Lists the overviews of all topologies, without their components and workers.
+/// Lists the overviews of all topologies, without their components, workers and partitions.
 async fn list(State(api): State<Api>, headers: HeaderMap) -> Response {
     let list = move || {
         let summary = |name: &String| match api.overview(name, &headers) {
             Ok(overview) => {
                 let mut summary = json!(overview);
                 if let Some(fields) = summary.as_object_mut() {
-                    fields.retain(|field, _| !matches!(field.as_str(), "components" | "workers"));
+                    fields.retain(|field, _| {
+                        !matches!(field.as_str(), "components" | "workers" | "partitions")
+                    });
                 }
                 summary
             }
@@ -99,6 +101,7 @@ async fn overview(
         if parameters.get("partitions").is_none_or(|wanted| wanted != "yes") {
             let statuses = overview.workers.iter_mut().filter_map(|worker| worker.status.as_mut());
             statuses.for_each(|status| status.partitions.clear());
+            overview.partitions.clear();
         }
         Ok(json!(overview))
     };

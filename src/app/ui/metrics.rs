@@ -10,7 +10,7 @@ use metrics::{Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use crate::engine::Status;
-use crate::engine::observe::status::{ComponentStatus, PartitionStatus};
+use crate::engine::observe::status::{ComponentStatus, LagTotals, PartitionStatus, WorkerPhase};
 
 /// Metrics that have the same labels and are read from the same `T`.
 pub(super) struct MetricGroup<T: 'static> {
@@ -44,22 +44,27 @@ const WORKER: MetricGroup<Status> = MetricGroup::new(
         ("ready", "1 if the worker is reading all of its partitions, otherwise 0", |status| {
             Some(status.unready.is_none().into())
         }),
+        (
+            "running",
+            "1 if the worker is reading all of its partitions that are not stopped, otherwise 0",
+            |status| Some((status.phase == Some(WorkerPhase::Running)).into()),
+        ),
         ("uptime_seconds", "Time since the worker started", |status| Some(status.uptime_seconds)),
         ("partitions", "Partitions assigned to the worker", |status| {
             Some(status.partitions.len() as f64)
         }),
         (
             "worker_lag_seconds",
-            "The highest lag among the worker's partitions, leaving out stopped ones",
+            "The highest lag among the worker's partitions, leaving out stopped ones; absent while unknown",
             |status| {
                 let running =
                     status.partitions.iter().filter(|partition| partition.stopped.is_none());
-                Some(running.map(|partition| partition.lag_seconds).fold(0.0, f64::max))
+                LagTotals::of(running).seconds.filter(|_| status.has_joined())
             },
         ),
         (
             "broken_holdups",
-            "The current number of server outages, hung components and stopped partitions",
+            "The current number of server outages, hung components, reasons for stopped partitions, and components that reject most records",
             |status| {
                 Some(status.bottlenecks.iter().filter(|bottleneck| bottleneck.broken).count() as f64)
             },
@@ -134,6 +139,24 @@ const COMPONENT: MetricGroup<ComponentStatus> = MetricGroup::new(
     ],
 );
 
+const REJECTS: MetricGroup<bool> = MetricGroup::new(
+    &["component"],
+    &[(
+        "rejecting",
+        "1 if the component rejects most records of a topic, otherwise 0",
+        |&is_rejecting| Some(is_rejecting.into()),
+    )],
+);
+
+const TOPIC: MetricGroup<i32> = MetricGroup::new(
+    &["topic"],
+    &[(
+        "topic_partitions",
+        "The partitions of a Kafka topic, whether or not this worker has them",
+        |&count| Some(count.into()),
+    )],
+);
+
 /// A repartition counts as a sink, because it writes its tuples to a topic.
 fn is_sink(component: &ComponentStatus) -> bool {
     matches!(&*component.kind, "sink" | "repartition")
@@ -144,12 +167,17 @@ const PARTITION: MetricGroup<PartitionStatus> = MetricGroup::new(
     &[
         (
             "lag_seconds",
-            "The age of the partition's first record that is not fully processed",
-            |partition| Some(partition.lag_seconds),
+            "The age of the partition's first record that is not fully processed, or not published while its commit is stalled; absent while unknown",
+            |partition| partition.lag_seconds,
+        ),
+        (
+            "freshness_seconds",
+            "The age of the partition's oldest record that readers cannot see yet; absent while unknown",
+            |partition| partition.freshness_seconds,
         ),
         (
             "lag_records",
-            "Offsets that are not fully processed; the end offset is fetched every 2 s",
+            "Offsets that count as lag, up to an end offset that is fetched every 2 s; absent while unknown",
             |partition| Some(partition.lag_records? as f64),
         ),
         (
@@ -194,7 +222,8 @@ const GAUGE: MetricGroup<Option<f64>> = MetricGroup::new(
 
 #[cfg(test)]
 pub(super) fn described() -> impl Iterator<Item = super::Described> {
-    let parts = PARTITION.described().chain(COMPONENT.described());
+    let parts = TOPIC.described().chain(PARTITION.described());
+    let parts = parts.chain(COMPONENT.described()).chain(REJECTS.described());
     let user = COUNTER.described().chain(GAUGE.described());
     WORKER.described().chain(BUILD.described()).chain(parts).chain(PATH.described()).chain(user)
 }
@@ -240,10 +269,14 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
     let page = MetricsPage::new(&status.name);
     page.add(&BUILD, &[env!("CARGO_PKG_VERSION")], &());
     page.add(&WORKER, &[], status);
-    status
-        .components
-        .iter()
-        .for_each(|component| page.add(&COMPONENT, &[&component.name], component));
+    for component in &status.components {
+        page.add(&COMPONENT, &[&component.name], component);
+        let is_rejecting = status.bottlenecks.iter().any(|bottleneck| {
+            bottleneck.kind.is_rejecting() && bottleneck.component.as_ref() == Some(&component.name)
+        });
+        page.add(&REJECTS, &[&component.name], &is_rejecting);
+    }
+    status.partition_counts.iter().for_each(|(topic, count)| page.add(&TOPIC, &[topic], count));
     for partition in &status.partitions {
         page.add(&PARTITION, &[&partition.topic, &partition.partition.to_string()], partition);
     }

@@ -8,6 +8,7 @@
 //! - `backend`: where the API gets its data, from this process or from other workers.
 //! - `samples`: taps. `admin_queries`: audits, traces and dead letters.
 //! - `worker_routes`, `metrics`: `/healthz`, `/readyz`, `/status` and `/metrics` of a worker.
+//! - `lag_route`: how the relay asks a worker for the lag of partitions that have no owner.
 //! - `audit_metrics`: `/metrics` of `audit --every`.
 //! - `access`, `redact`: who may see record contents, and what other callers get instead.
 
@@ -16,6 +17,7 @@ mod admin_queries;
 mod api;
 mod audit_metrics;
 mod backend;
+mod lag_route;
 mod metrics;
 mod page;
 mod query;

@@ -13,7 +13,16 @@ pub(super) fn hide_in_overview(overview: &mut Overview) {
     overview.bottlenecks.iter_mut().for_each(|bottleneck| hide(&mut bottleneck.reason));
     for worker in &mut overview.workers {
         worker.status.iter_mut().for_each(hide_in_status);
-        worker.state.error.iter_mut().chain(&mut worker.unready).for_each(hide);
+        worker
+            .state
+            .error
+            .iter_mut()
+            .chain(&mut worker.unready)
+            .chain(&mut worker.not_running)
+            .for_each(hide);
+    }
+    for row in &mut overview.partitions {
+        row.status.stopped.iter_mut().chain(&mut row.why).for_each(hide);
     }
 }
 

@@ -14,7 +14,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 
 use super::access::AccessControl;
-use super::{api, metrics, redact};
+use super::{api, lag_route, metrics, redact};
 use crate::engine::WorkerProgress;
 
 type RouteState = State<(Arc<WorkerProgress>, Arc<AccessControl>)>;
@@ -25,6 +25,7 @@ pub(super) fn routes(progress: Arc<WorkerProgress>, access: Arc<AccessControl>) 
         .route("/readyz", get(readiness))
         .route("/metrics", get(render_metrics))
         .route("/status", get(status))
+        .route(lag_route::PATH, get(unowned_lag))
         .with_state((progress, access))
 }
 
@@ -63,5 +64,13 @@ async fn status(
     (
         [(header::CONTENT_TYPE, "application/json")],
         serde_json::to_string(&status).unwrap_or_default(),
+    )
+}
+
+async fn unowned_lag(State((progress, _)): RouteState, query: RawQuery) -> impl IntoResponse {
+    let partitions = lag_route::answer(&progress, &api::parameters(query)).await;
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        serde_json::to_string(&partitions).unwrap_or_default(),
     )
 }

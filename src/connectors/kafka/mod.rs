@@ -24,6 +24,7 @@ mod cluster;
 mod dead_letters;
 mod fetch;
 mod fetch_size;
+mod first_messages;
 mod group;
 pub(crate) mod keys;
 mod log_client;

@@ -22,10 +22,12 @@ use super::balance::SlotAssignment;
 use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::fetch::Fetcher;
 use super::offsets_topic::OffsetsTopic;
-use super::{balance, native};
+use super::{balance, first_messages, native};
 use crate::base::Result;
 use crate::spi::feed::Feed;
-use crate::spi::source::{GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo};
+use crate::spi::source::{
+    FirstMessage, GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo,
+};
 use crate::tuple::message::OwnedMessage;
 
 /// The interval between checks for topics that match `kafka.pattern`.
@@ -208,6 +210,27 @@ impl Source for KafkaSource {
                 find,
             )
             .await
+    }
+
+    async fn partition_counts(&self) -> Result<BTreeMap<String, i32>> {
+        if self.cluster.settings.pattern.is_some() {
+            return self.cluster.partition_counts().await;
+        }
+        // Listing all topics of a large cluster would cost more than describing a few.
+        let mut counts = BTreeMap::new();
+        for topic in &self.cluster.settings.topics {
+            let info = self.cluster.describe(topic).await?;
+            counts.extend(info.map(|info| (topic.clone(), info.partitions)));
+        }
+        Ok(counts)
+    }
+
+    async fn first_messages(
+        &self,
+        topic: &str,
+        offsets: BTreeMap<i32, i64>,
+    ) -> Result<BTreeMap<i32, FirstMessage>> {
+        first_messages::find(&self.cluster, topic, offsets).await
     }
 
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>> {

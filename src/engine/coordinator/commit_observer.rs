@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::WorkerResources;
 use crate::engine::worker::WorkerEvent;
-use crate::spi::two_phase::PublishedOutput;
+use crate::spi::two_phase::{PartitionAdvance, PublishedOutput};
 use crate::topology::SpoutId;
 use crate::tracking::OffsetAccount;
 
@@ -27,12 +27,10 @@ pub(super) enum CommitEvent<'a> {
     /// What became of one partition's records. The two-phase sink, if there is one, has committed
     /// them, and the consumer group does not have their offsets yet.
     Records(&'a OffsetAccount),
-    Published(&'a [PublishedOutput]),
+    /// Readers can see these outputs, and so the records of these partitions.
+    Published { outputs: &'a [PublishedOutput], partitions: &'a BTreeMap<i32, PartitionAdvance> },
     /// The consumer group has this offset of one partition.
-    GroupOffset {
-        partition: i32,
-        offset: i64,
-    },
+    GroupOffset { partition: i32, offset: i64 },
     /// The consumer group has all these offsets, and trimming the logs that they make obsolete has
     /// been tried.
     GroupCommitted(BTreeMap<i32, i64>),
@@ -56,11 +54,19 @@ impl CommitObserver for TopicReporter {
             CommitEvent::Records(account) => {
                 engine.progress.note_commit(&engine.topology, self.spout, account);
             }
-            CommitEvent::Published(outputs) => {
+            CommitEvent::Published { outputs, partitions } => {
+                for (&partition, advance) in partitions {
+                    let meter = engine.live.partition(topic, partition);
+                    meter.lock().unpublished.note_published(advance.to.offset);
+                }
                 engine.progress.note_published(engine.scheduler.wall_ms(), topic, outputs);
             }
             CommitEvent::GroupOffset { partition, offset } => {
-                engine.live.partition(topic, partition).lock().committed = Some(offset);
+                let meter = engine.live.partition(topic, partition);
+                let mut meter = meter.lock();
+                meter.committed = Some(offset);
+                // Recovery may have published a commit that had seemed to fail.
+                meter.unpublished.note_published(offset);
             }
             CommitEvent::GroupCommitted(offsets) => {
                 engine.worker.send(WorkerEvent::Committed { topic: topic.to_owned(), offsets });

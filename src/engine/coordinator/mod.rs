@@ -43,6 +43,7 @@ use parking_lot::Mutex;
 pub(crate) use self::group_committer::GroupOffsets;
 use self::pending_commit::CommitHandle;
 pub(super) use self::roll_timer::RollScheduler;
+use self::session::WriterSession;
 use super::Engine;
 use super::key_logs::KeyLogs;
 use super::partition::{PartitionTaskId, SettledRecords};
@@ -120,6 +121,8 @@ pub(crate) struct TopicCoordinator {
     rebalance: Option<PendingRebalance>,
     /// How many writer sessions have failed since a commit last succeeded.
     failures: u32,
+    /// Whether one of those sessions has dropped staged records.
+    has_lost_output: bool,
     outage: Outage,
 }
 
@@ -149,6 +152,7 @@ impl TopicCoordinator {
             out_of_range: BTreeMap::new(),
             rebalance: None,
             failures: 0,
+            has_lost_output: false,
             outage: Outage::new(format!("the topic `{topic}`")),
         }
     }
@@ -179,13 +183,22 @@ impl TopicCoordinator {
     /// Returns `Ok` when no partition is left.
     async fn run_session(&mut self) -> Result<()> {
         let mut session = self.begin_session().await?;
+        let result = self.read_until_unassigned(&mut session).await;
+        if result.is_err() && session.has_output() {
+            self.has_lost_output = true;
+            self.engine().live.note_failed_commit(&self.topic);
+        }
+        result
+    }
+
+    async fn read_until_unassigned(&mut self, session: &mut WriterSession) -> Result<()> {
         while !self.assigned.is_empty() {
-            self.claim(&mut session).await?;
+            self.claim(session).await?;
             while self.rebalance.is_none() {
-                self.step(&mut session, None).await?;
+                self.step(session, None).await?;
             }
             while let Some(rebalance) = self.rebalance.take() {
-                self.revoke(&mut session, rebalance).await?;
+                self.revoke(session, rebalance).await?;
             }
         }
         Ok(())

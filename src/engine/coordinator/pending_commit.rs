@@ -150,6 +150,11 @@ impl PendingCommit {
         std::mem::replace(self, next)
     }
 
+    /// Makes this commit roll within `age` of its first record. Later commits are not affected.
+    pub fn limit_age(&mut self, age: Duration) {
+        self.timer.limit_age(age);
+    }
+
     /// When the commit should roll. `None` if it is empty.
     pub fn due(&self) -> Option<Duration> {
         self.timer.due()

@@ -27,6 +27,8 @@ pub(super) struct RollTimer {
     roll_scheduler: Arc<RollScheduler>,
     /// An upper bound on every age that is asked for.
     max_age: Duration,
+    /// A further bound, for this commit alone.
+    own_max_age: Duration,
     /// The fraction of its age by which staged output rolls early.
     early_fraction: f64,
     /// When the commit rolls as long as it has only offsets.
@@ -42,6 +44,7 @@ impl RollTimer {
             clock,
             roll_scheduler,
             max_age,
+            own_max_age: Duration::MAX,
             early_fraction: 0.0,
             offsets_slot: None,
             output_slot: None,
@@ -60,6 +63,11 @@ impl RollTimer {
     /// so [`next`](Self::next) does not pass the fraction on.
     pub fn stagger_by_writer(&mut self, writer_id: &str) {
         self.early_fraction = (xxh3_64(writer_id.as_bytes()) % 500) as f64 / 1000.0;
+    }
+
+    /// Bounds the age of this commit's staged output. [`next`](Self::next) does not pass that on.
+    pub fn limit_age(&mut self, age: Duration) {
+        self.own_max_age = age;
     }
 
     /// The time at which the commit rolls. `None` while there is nothing to commit.
@@ -83,7 +91,7 @@ impl RollTimer {
 impl CommitTimer for RollTimer {
     fn commit_within(&mut self, age: Duration) {
         let now = self.clock.now();
-        let age = age.min(self.max_age);
+        let age = age.min(self.max_age).min(self.own_max_age);
         if self.output_slot.as_ref().is_none_or(|slot| now.saturating_add(age) < slot.time) {
             self.offsets_slot = None;
             let age = age - age.mul_f64(self.early_fraction);

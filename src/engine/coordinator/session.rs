@@ -20,10 +20,15 @@ use crate::base::scheduler::Task;
 use crate::base::{Error, Result};
 use crate::engine::Engine;
 use crate::engine::anchor_link::{AnchorLink, AnchorOutcome};
+use crate::engine::observe::unpublished::TimedOffset;
 use crate::engine::partition::{PartitionEvent, PartitionHandle, PartitionTaskId, SettledRecords};
 use crate::engine::worker::{REVOKE_DRAIN, WorkerEvent};
 use crate::tracking::Position;
 use crate::tuple::memory::FeedControl;
+
+/// How long the first commit after a failed one may wait. Its records have waited for their roll
+/// once already, and only a commit shows whether the sink works again.
+const AGE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// All of a topic's state that is dropped when a commit is refused or a write fails.
 pub(super) struct WriterSession {
@@ -35,6 +40,8 @@ pub(super) struct WriterSession {
     /// When to roll even with nothing new, to retry the consumer group or to look for seeks.
     pub next_idle_roll: Option<Duration>,
     pub pending: PendingCommit,
+    /// The partitions that have staged records in the pending commit.
+    partitions_with_output: BTreeSet<i32>,
     pub readers: BTreeMap<i32, PartitionReader>,
     _registration: RollRegistration,
 }
@@ -81,6 +88,12 @@ impl Drop for PartitionReader {
 }
 
 impl WriterSession {
+    /// Whether dropping the session would drop records that a two-phase sink has staged.
+    pub fn has_output(&self) -> bool {
+        let is_rolling_output = self.is_committing && self.committer.is_none();
+        is_rolling_output || !self.partitions_with_output.is_empty()
+    }
+
     /// Finds the partition of a task. Returns `None` for a task that has been closed, whose last
     /// events may still arrive.
     fn reader_of(&mut self, task_id: PartitionTaskId) -> Option<(i32, &mut PartitionReader)> {
@@ -96,12 +109,17 @@ impl TopicCoordinator {
         let registration = self.resources.roll_scheduler.register();
         let committer =
             Committer::open(self.resources.clone(), self.spout, self.topic.clone()).await?;
+        let mut pending = PendingCommit::for_topic(&self.resources, &self.topic);
+        if self.has_lost_output {
+            pending.limit_age(AGE_AFTER_FAILURE);
+        }
         Ok(WriterSession {
             committer: Some(committer),
             roll: None,
             is_committing: false,
             next_idle_roll: None,
-            pending: PendingCommit::for_topic(&self.resources, &self.topic),
+            pending,
+            partitions_with_output: BTreeSet::new(),
             readers: BTreeMap::new(),
             _registration: registration,
         })
@@ -223,7 +241,15 @@ impl TopicCoordinator {
 
         let waiting_trees = std::mem::take(&mut settled.waiting_trees);
         let live = &self.engine().live;
+        if self.engine().options.is_watched {
+            live.note_outcomes(&self.engine().topology, &self.topic, &settled.account);
+        }
+        let first_staged = TimedOffset::first_of(&settled.encoded)
+            .filter(|_| session.partitions_with_output.insert(partition));
         session.pending.add(from, settled, |node| live.work(node)).await?;
+        if let Some((first, due)) = first_staged.zip(session.pending.due()) {
+            live.note_staged(&self.topic, partition, first, due);
+        }
 
         // Getting past a record that has crashed a worker is committed at once, so that the next such
         // record cannot take this progress back. So are the records of a transient spout, since their
@@ -261,6 +287,9 @@ impl TopicCoordinator {
     ) {
         let Some(mut committer) = session.committer.take() else { return };
         let pending = take(&mut session.pending);
+        if pending.is_some() {
+            session.partitions_with_output.clear();
+        }
         session.next_idle_roll = None;
         session.is_committing = pending.as_ref().is_some_and(|pending| !pending.is_empty());
         session.roll = Some(self.engine().scheduler.spawn(async move {
@@ -282,6 +311,7 @@ impl TopicCoordinator {
         result?;
         if session.is_committing {
             self.failures = 0;
+            self.has_lost_output = false;
             self.outage.end();
         }
         session.next_idle_roll = committer.next_idle_roll();

@@ -17,6 +17,8 @@ pub(crate) struct ComponentMeter {
     /// The tuples emitted on each of the component's outputs.
     pub emitted: Vec<AtomicU64>,
     pub failures: AtomicU64,
+    /// The failures after which the tuple is tried again.
+    pub retries: AtomicU64,
     /// The records that a sink or a repartition has written, or that a spout has read. This counter,
     /// `dropped` and `dead_letters` grow only with commits, as the totals of a
     /// [`Summary`](crate::engine::Summary) do.

@@ -6,12 +6,18 @@
 //! - [`live`]: holds all meters, and builds that report.
 //! - [`meters`] and [`partition_meter`]: the measurements of one component and of one partition.
 //! - [`outages`]: the servers that are down, and the components that wait for them.
+//! - [`unpublished`]: the oldest records that a two-phase sink has staged and not published.
+//! - [`backlog`]: the lag of partitions that nobody is reading.
+//! - [`rejects`]: notices a component that rejects most records.
+//! - [`diagnosis`]: explains stopped partitions and lag.
 //! - [`rates`]: turns two samples of a component's meter into rates.
 //! - [`sampler`]: the background task that takes samples and looks up end offsets.
 //! - [`recent`]: recently published output, and the history of rate and lag.
 //! - [`tap`]: samples of the tuples in a running stream.
 //! - [`probe`]: the test driver's hook into a worker.
 
+pub(crate) mod backlog;
+pub(crate) mod diagnosis;
 pub(crate) mod live;
 pub(crate) mod meters;
 mod outages;
@@ -20,6 +26,8 @@ pub(crate) mod probe;
 pub(crate) mod progress;
 mod rates;
 mod recent;
+mod rejects;
 pub(crate) mod sampler;
 pub(crate) mod status;
 pub(crate) mod tap;
+pub(crate) mod unpublished;

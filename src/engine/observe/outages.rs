@@ -6,7 +6,7 @@
 //! that it causes, whose errors differ from call to call and from worker to worker.
 
 use super::rates::ComponentInfo;
-use super::status::Bottleneck;
+use super::status::{Bottleneck, BottleneckKind};
 use crate::base::Error;
 use crate::base::scheduler::{OutageSubject, outages};
 use crate::base::server_watch::{ClientId, ServerFault, server_faults};
@@ -50,6 +50,14 @@ pub(super) fn outage_bottlenecks(
     distinct
 }
 
+/// Whether the server of a two-phase sink has a fault, which stalls the commits of all topics.
+pub(super) fn is_two_phase_sink_waiting(components: &[ComponentInfo]) -> bool {
+    let is_used = |fault: &ServerFault| {
+        components.iter().any(|info| info.client.as_ref() == Some(&fault.client))
+    };
+    server_faults().iter().any(is_used)
+}
+
 /// An outage, and the name of the component that it delays.
 struct AttributedOutage<'a> {
     subject: OutageSubject,
@@ -80,7 +88,8 @@ fn fault_bottleneck(fault: &ServerFault, component: Option<&str>) -> Bottleneck 
 }
 
 fn waiting(component: Option<&str>, reason: String) -> Bottleneck {
-    Bottleneck { component: component.map(str::to_owned), reason, broken: true }
+    let bottleneck = Bottleneck::broken(BottleneckKind::Outage, reason);
+    Bottleneck { component: component.map(str::to_owned), ..bottleneck }
 }
 
 /// Returns the name of the component that uses `client`. Sinks are asked before spouts, because a

@@ -8,18 +8,24 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use futures::channel::{mpsc, oneshot};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::backlog::BacklogRequest;
 use super::live::LiveStatus;
 use super::recent::RecentActivity;
+use super::status::PartitionStatus;
 use super::tap::Taps;
 use crate::engine::Status;
 use crate::records::json::PathReport;
-use crate::spi::source::PlanStatus;
+use crate::spi::source::{Assignment, PlanStatus};
 use crate::spi::two_phase::PublishedOutput;
 use crate::topology::{NodeKind, NodeRole, SpoutId, Topology};
 use crate::tracking::OffsetAccount;
+
+/// How many requests for the lag of unread partitions may wait.
+const MAX_BACKLOG_REQUESTS: usize = 8;
 
 /// The totals of a worker's run. A record is counted when its offset is committed, so retries of its
 /// tuple tree do not count.
@@ -70,6 +76,10 @@ pub(crate) struct WorkerProgress {
     pub(crate) plan: Mutex<Option<PlanStatus>>,
     /// Set once the worker has started.
     pub(crate) live: OnceLock<Arc<LiveStatus>>,
+    /// Where requests for the lag of other workers' partitions go, once the worker serves them.
+    backlog_requests: Mutex<Option<mpsc::Sender<BacklogRequest>>>,
+    /// The last status, once the run has ended.
+    ended: OnceLock<Status>,
 }
 
 impl WorkerProgress {
@@ -84,6 +94,9 @@ impl WorkerProgress {
     }
 
     pub fn status(&self) -> Status {
+        if let Some(ended) = self.ended.get() {
+            return ended.clone();
+        }
         let starting =
             Status { unready: Some("the worker is starting".to_owned()), ..Status::default() };
         let status = self.live.get().map_or(starting, |live| live.status());
@@ -100,6 +113,32 @@ impl WorkerProgress {
             gauges,
             ..status
         }
+    }
+
+    /// Records that the run has ended. The status stays as it is from then on, without its rates.
+    pub fn end(&self) {
+        let status = self.status().into_ended();
+        self.ended.get_or_init(|| status);
+    }
+
+    /// Asks the source for the lag of partitions that no worker is reading. Returns only those whose
+    /// lag is known, and nothing if the worker has not started or is busy with other such requests.
+    pub async fn look_up_lag(&self, partitions: Assignment) -> Vec<PartitionStatus> {
+        let (reply, answer) = oneshot::channel();
+        if let Some(requests) = &mut *self.backlog_requests.lock() {
+            // A request that is not queued is dropped, which ends the wait below.
+            let _ = requests.try_send(BacklogRequest { partitions, reply });
+        } else {
+            drop(reply);
+        }
+        answer.await.unwrap_or_default()
+    }
+
+    /// Returns the requests of [`look_up_lag`](Self::look_up_lag), for the task that serves them.
+    pub(super) fn take_backlog_requests(&self) -> mpsc::Receiver<BacklogRequest> {
+        let (sender, requests) = mpsc::channel(MAX_BACKLOG_REQUESTS);
+        *self.backlog_requests.lock() = Some(sender);
+        requests
     }
 
     /// Returns the number of records read so far, whether or not they are committed.

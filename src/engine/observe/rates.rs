@@ -37,6 +37,7 @@ pub(crate) struct ComponentInfo {
 pub(crate) struct MeterSample {
     received: u64,
     failures: u64,
+    retries: u64,
     emitted: Vec<u64>,
     busy: Duration,
     queued_tuples: u32,
@@ -50,6 +51,8 @@ pub(crate) struct Period<'a> {
     pub then: &'a [MeterSample],
     /// The samples at the end of the period, indexed by `NodeId`.
     pub now: &'a [MeterSample],
+    /// The samples of a minute before the end of the period, indexed by `NodeId`.
+    pub long_ago: &'a [MeterSample],
     pub seconds: f64,
     /// How many partitions can be worked on at once.
     pub copies: usize,
@@ -62,6 +65,7 @@ impl MeterSample {
         Self {
             received: meter.received.load(Relaxed),
             failures: meter.failures.load(Relaxed),
+            retries: meter.retries.load(Relaxed),
             emitted: meter.emitted.iter().map(|count| count.load(Relaxed)).collect(),
             busy,
             queued_tuples,
@@ -164,6 +168,8 @@ impl ComponentInfo {
             failures_per_second: (now.failures - then.failures) as f64 / seconds,
             busy_ratio: (busy.as_secs_f64() / seconds / copies as f64).min(1.0),
             waiting: false,
+            retry_ratio: (now.retries - then.retries) as f64 / received.max(1) as f64,
+            has_recent_retries: now.retries > period.long_ago[node].retries,
             queued: now.queued_tuples.into(),
             queue_ratio: self
                 .concurrency

@@ -42,7 +42,8 @@ pub(crate) struct RecentOutput {
 pub(crate) struct HistoryPoint {
     pub(crate) time_ms: i64,
     pub(crate) records_per_second: f64,
-    pub(crate) lag_seconds: f64,
+    /// `None` while the lag is unknown.
+    pub(crate) lag_seconds: Option<f64>,
 }
 
 /// Appends to a list, and drops its oldest item if it has `max_len` items already.

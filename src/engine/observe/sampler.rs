@@ -3,9 +3,11 @@
 //! charts. The worker spawns it only if its status may be asked for, if `worker.priority` is set, or
 //! if a stateful bolt has ticks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backlog;
 use super::partition_meter::SharedMeter;
 use super::recent::HistoryPoint;
 use super::status::Status;
@@ -18,7 +20,7 @@ const HISTORY_STEP: Duration = Duration::from_secs(2);
 /// The interval between look-ups of end offsets. With `worker.priority`, it is a quarter of this.
 const END_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Runs the three sampling loops. Never returns.
+/// Runs the sampling loops. Never returns.
 pub(crate) async fn run(engine: Arc<Engine>) {
     let live = &engine.live;
     let scheduler = &engine.scheduler;
@@ -32,8 +34,12 @@ pub(crate) async fn run(engine: Arc<Engine>) {
         loop {
             let assigned = live.partitions.lock().clone();
             for (topic, meters) in assigned {
-                // The spout reports an outage itself, and the last known end offsets remain valid.
-                let _ = look_up_ends(&engine, &topic, meters.into_iter().collect()).await;
+                *live.look_up_began_ms.lock() = Some(scheduler.wall_ms());
+                let result = look_up_ends(&engine, &topic, &meters).await;
+                *live.look_up_began_ms.lock() = None;
+                if let Err(error) = result {
+                    meters.values().for_each(|meter| meter.lock().end_error = Some(error.clone()));
+                }
             }
             let has_priorities = !engine.options.priority.is_empty();
             scheduler.sleep(if has_priorities { END_INTERVAL / 4 } else { END_INTERVAL }).await;
@@ -54,18 +60,29 @@ pub(crate) async fn run(engine: Arc<Engine>) {
             });
         }
     };
-    futures::future::join3(rates, ends, history).await;
+    let backlogs = async {
+        if engine.options.is_watched {
+            backlog::serve(&engine, engine.progress.take_backlog_requests()).await;
+        }
+    };
+    futures::future::join4(rates, ends, history, backlogs).await;
 }
 
 /// Looks up the end offsets of a topic, and records them in the meters of its partitions.
-async fn look_up_ends(engine: &Engine, topic: &str, meters: Vec<(i32, SharedMeter)>) -> Result<()> {
-    let (Some(spout), Some((last, _))) = (engine.topology.reader_of(topic), meters.last()) else {
+async fn look_up_ends(
+    engine: &Engine,
+    topic: &str,
+    meters: &BTreeMap<i32, SharedMeter>,
+) -> Result<()> {
+    let (Some(spout), Some((last, _))) =
+        (engine.topology.reader_of(topic), meters.last_key_value())
+    else {
         return Ok(());
     };
     let asked_ms = engine.scheduler.wall_ms();
     let source = &engine.connections[spout].source;
     let ends = source.offsets(topic, last + 1, LogPoint::Latest).await?;
-    for (partition, meter) in meters {
+    for (&partition, meter) in meters {
         let end = ends[partition as usize];
         let mut meter = meter.lock();
         match meter.settled {

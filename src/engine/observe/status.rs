@@ -2,6 +2,7 @@
 //!
 //! `LiveStatus` builds the report, and the `status` command, the UI and the metrics endpoint read
 //! it. Other versions of the program read it as JSON, so a field may be added but never changed.
+//! A figure that is unknown is left out of the JSON, because older versions cannot read `null` there.
 
 use std::collections::BTreeMap;
 
@@ -18,27 +19,64 @@ pub(crate) fn time_text(millis: i64) -> String {
     format!("{:.0}", jiff::Timestamp::from_millisecond(millis).unwrap_or_default())
 }
 
+/// The stage of a worker's life.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum WorkerPhase {
+    /// Connecting to its servers.
+    Opening,
+    /// Waiting for its consumer group.
+    Joining,
+    /// Claiming partitions, or loading their state.
+    Loading,
+    /// Reading all of its partitions that are not stopped.
+    Running,
+    /// Committing what is settled before it stops.
+    Draining,
+}
+
+impl WorkerPhase {
+    /// Says what the worker is doing, as in "the worker is connecting".
+    pub fn activity(self) -> &'static str {
+        match self {
+            Self::Opening => "connecting",
+            Self::Joining => "waiting for its consumer group",
+            Self::Loading => "loading its partitions",
+            Self::Running => "running",
+            Self::Draining => "stopping",
+        }
+    }
+}
+
 /// The status of one worker.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Status {
     /// The topology's name.
     pub name: String,
-    /// Why the worker is not ready, if it is not.
+    /// `None` until the worker has started.
+    pub phase: Option<WorkerPhase>,
+    /// Why the worker is not ready, if it is not. A ready worker runs, and has no stopped partition.
     pub unready: Option<String>,
     /// A description of a call that hangs, if there is one.
     pub unhealthy: Option<String>,
     pub uptime_seconds: f64,
     pub records_per_second: f64,
-    pub lag_records: u64,
-    pub lag_seconds: f64,
-    /// Hanging calls, stopped partitions and outages. If there are none and the worker lags, the
-    /// likeliest cause of the lag.
+    /// The [`LagTotals`] of the worker's partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_records: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freshness_seconds: Option<f64>,
+    /// Whatever is broken. If nothing is and the worker lags, the likeliest cause of the lag.
     #[serde(rename = "holdups")]
     pub bottlenecks: Vec<Bottleneck>,
     pub last_error: Option<LastError>,
     pub components: Vec<ComponentStatus>,
     pub partitions: Vec<PartitionStatus>,
+    /// The number of partitions of each Kafka topic that the topology reads, on any worker.
+    pub partition_counts: BTreeMap<String, i32>,
     pub files: u64,
     pub gap_offsets: u64,
     pub late_records: u64,
@@ -58,10 +96,68 @@ pub(crate) struct Status {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Bottleneck {
+    pub kind: BottleneckKind,
     pub component: Option<String>,
     pub reason: String,
     /// Whether something is broken, as opposed to slow.
     pub broken: bool,
+}
+
+/// The kinds of [`Bottleneck`], in the order in which they are shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BottleneckKind {
+    /// A call into a component does not return.
+    Hang,
+    /// A server is down, or does not answer.
+    Outage,
+    /// Partitions wait for an operator.
+    Stopped,
+    RejectsAll,
+    RejectsMost,
+    /// A worker's process is not running as it should.
+    Worker,
+    /// No worker that answers has these partitions.
+    Unowned,
+    /// A component fails records, which are then retried.
+    Failing,
+    /// `worker.max_rate` is reached.
+    Throttled,
+    /// The worker's bolts have more work than they can do, and another worker could take some.
+    Overloaded,
+    /// A component is slow, and more workers are not known to help.
+    Busy,
+    /// The end offsets cannot be looked up.
+    UnknownLag,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl BottleneckKind {
+    pub fn is_rejecting(self) -> bool {
+        matches!(self, Self::RejectsAll | Self::RejectsMost)
+    }
+
+    /// Whether a bottleneck of this kind explains why a running partition lags.
+    pub fn causes_lag(self) -> bool {
+        self != Self::Stopped && !self.is_rejecting()
+    }
+}
+
+impl Bottleneck {
+    pub fn broken(kind: BottleneckKind, reason: String) -> Self {
+        Self { kind, component: None, reason, broken: true }
+    }
+
+    pub fn slow(kind: BottleneckKind, reason: String) -> Self {
+        Self { kind, component: None, reason, broken: false }
+    }
+
+    /// Names the component that the bottleneck is at.
+    pub fn at(self, component: &str) -> Self {
+        Self { component: Some(component.to_owned()), ..self }
+    }
 }
 
 /// The latest error that a worker has reported.
@@ -96,6 +192,12 @@ pub(crate) struct ComponentStatus {
     pub busy_ratio: f64,
     /// Whether the component is waiting for an outage to end.
     pub waiting: bool,
+    /// The fraction of the tuples of the last ten seconds that failed and are retried.
+    #[serde(skip)]
+    pub retry_ratio: f64,
+    /// Whether a tuple has been retried in the last minute. Back-off can be longer than ten seconds.
+    #[serde(skip)]
+    pub has_recent_retries: bool,
     /// The tuples that the component has been given and has not finished. For a spout, the records
     /// that are read but not settled.
     pub queued: u64,
@@ -164,8 +266,16 @@ pub(crate) struct PartitionStatus {
     pub settled: Option<i64>,
     pub committed: Option<i64>,
     pub end: Option<i64>,
+    /// The offsets that are not settled. While the partition's commit is stalled, the offsets that
+    /// are not published.
     pub lag_records: Option<u64>,
-    pub lag_seconds: f64,
+    /// The age of the first record that counts as lag.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<f64>,
+    /// The age of the oldest record that readers cannot see yet. Unlike the lag, it always covers
+    /// the records in open files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freshness_seconds: Option<f64>,
     #[serde(skip)]
     pub is_memory_full: bool,
     /// Why the partition is not being read at the moment, if it is paused.
@@ -174,40 +284,69 @@ pub(crate) struct PartitionStatus {
     pub stopped: Option<String>,
 }
 
-impl Status {
-    /// Returns the likeliest cause of a lag that no outage or failure explains.
-    pub(crate) fn bottleneck(&self) -> Bottleneck {
-        let highest = |measure: fn(&ComponentStatus) -> f64| {
-            // The first of equal components is chosen, because a slow bolt also delays the acks of
-            // the sinks downstream of it.
-            self.components.iter().rev().max_by(|a, b| measure(a).total_cmp(&measure(b)))
-        };
-        let busiest = highest(|c| (c.busy_ratio * 10.0).round()).filter(|c| c.busy_ratio >= 0.5);
-        let failing = highest(|c| c.failures_per_second).filter(|c| c.failures_per_second > 0.0);
-        let manual_bolt = self.components.iter().find(|c| c.kind == "manual");
-        let is_paused = self.partitions.iter().any(|partition| partition.is_memory_full);
-        let bolts_busy_ratio: f64 =
-            self.components.iter().filter(|c| c.kind != "sink").map(|c| c.busy_ratio).sum();
+impl PartitionStatus {
+    /// Returns `TOPIC:PARTITION`.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.topic, self.partition)
+    }
 
-        let (component, reason) = match (busiest, failing, manual_bolt.filter(|_| is_paused)) {
-            (Some(busiest), ..) => {
-                (Some(busiest), format!("is busy {:.0}% of the time", busiest.busy_ratio * 100.0))
-            }
-            (_, Some(failing), _) => {
-                (Some(failing), "fails records, and later ones wait for their replays".into())
-            }
-            (.., Some(bolt)) => (Some(bolt), "keeps tuples until the memory is full".into()),
-            _ if bolts_busy_ratio >= 0.7 => (
-                highest(|c| c.busy_ratio),
-                "is the busiest of the bolts, which use up the cores".into(),
-            ),
-            _ => (
-                self.components.first(),
-                "reads no faster, or its records have old timestamps".into(),
-            ),
+    pub fn is_lagging(&self) -> bool {
+        self.lag_seconds > Some(LAGGING_SECONDS)
+    }
+}
+
+/// The lag of several partitions: the sum of their records, and the highest of their times. A total
+/// is unknown if it is unknown for any partition.
+#[derive(Default)]
+pub(crate) struct LagTotals {
+    pub records: Option<u64>,
+    pub seconds: Option<f64>,
+    pub freshness_seconds: Option<f64>,
+}
+
+impl LagTotals {
+    pub fn of<'a>(partitions: impl Iterator<Item = &'a PartitionStatus> + Clone) -> Self {
+        let highest = |figure: fn(&PartitionStatus) -> Option<f64>| {
+            partitions
+                .clone()
+                .try_fold(0.0, |highest, partition| Some(figure(partition)?.max(highest)))
         };
-        let name = component.map(|component| component.name.clone());
-        let reason = format!("`{}` {reason}", name.as_deref().unwrap_or_default());
-        Bottleneck { component: name, reason, broken: false }
+        Self {
+            records: partitions.clone().map(|partition| partition.lag_records).sum(),
+            seconds: highest(|partition| partition.lag_seconds),
+            freshness_seconds: highest(|partition| partition.freshness_seconds),
+        }
+    }
+}
+
+impl Status {
+    /// Whether the worker has been given its partitions. Until then its lag is unknown.
+    pub fn has_joined(&self) -> bool {
+        !matches!(self.phase, Some(WorkerPhase::Opening | WorkerPhase::Joining))
+    }
+
+    /// Removes the figures that describe work in progress, for a run that has ended.
+    pub fn into_ended(mut self) -> Self {
+        self.records_per_second = 0.0;
+        self.bottlenecks.retain(|bottleneck| bottleneck.kind == BottleneckKind::Stopped);
+        for component in &mut self.components {
+            component.received_per_second = 0.0;
+            component.failures_per_second = 0.0;
+            component.busy_ratio = 0.0;
+            component.waiting = false;
+            component.queue_ratio = None;
+            component.latency_seconds = None;
+            component.inputs.iter_mut().for_each(|input| input.tuples_per_second = 0.0);
+        }
+        // Records that were left unread have no age worth showing, since nothing will read them.
+        let without_age = |records: Option<u64>| (records == Some(0)).then_some(0.0);
+        self.lag_seconds = without_age(self.lag_records);
+        self.freshness_seconds = self.lag_seconds;
+        for partition in &mut self.partitions {
+            partition.lag_seconds = without_age(partition.lag_records);
+            partition.freshness_seconds = partition.lag_seconds;
+            partition.paused = None;
+        }
+        self
     }
 }

@@ -100,7 +100,7 @@ impl CheckpointWrite {
 pub(super) struct Settlement {
     position: Position,
     account: OffsetAccount,
-    encoded: Vec<(NodeId, Batch)>,
+    pub encoded: Vec<(NodeId, Batch)>,
     /// False if the roots changed nothing, as with a tick that emitted nothing.
     pub needs_commit: bool,
 }

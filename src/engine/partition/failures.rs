@@ -161,6 +161,7 @@ impl FailurePolicy {
                     return FailureAction::Reject(error);
                 }
                 tracing::debug!("{failed_on}, and will try again: {error}");
+                add(&worker.live.components[at.node].retries, 1);
                 FailureAction::Retry { failures: *failures }
             }
         }

@@ -10,6 +10,7 @@ use super::worker_view::WorkerView;
 use crate::api::{Context, RunMode};
 use crate::base::scheduler::seeded::SeededRunner;
 use crate::base::scheduler::{Mailbox, Scheduler, Sender, mailbox};
+use crate::engine::WorkerOptions;
 use crate::engine::coordinator::CoordinatorEvent;
 use crate::engine::observe::live::LiveStatus;
 use crate::engine::observe::tap::Taps;
@@ -41,7 +42,7 @@ impl FakeWorker {
         Self {
             context: topology.context(RunMode::Offline, scheduler.clock()),
             handle: PartitionHandle::new(0, coordinator, executor),
-            live: LiveStatus::new(&topology, 1, scheduler.clock()),
+            live: LiveStatus::new(&topology, &WorkerOptions::default(), scheduler.clock()),
             taps: Taps::default(),
             topology,
             worker_mailbox,

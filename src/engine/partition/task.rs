@@ -28,10 +28,12 @@ use crate::engine::Engine;
 use crate::engine::coordinator::CoordinatorEvent;
 use crate::engine::key_logs::PartitionSessions;
 use crate::engine::observe::partition_meter::SharedMeter;
+use crate::engine::observe::unpublished::TimedOffset;
 use crate::engine::runners::executor::ExecutorContext;
 use crate::engine::runners::manual::ManualBoltRunner;
 use crate::repartition::RepartitionSender;
 use crate::repartition::stamp::ProducerId;
+use crate::spi::source::OPEN_END;
 use crate::state::changelog::PartitionChangelog;
 use crate::topology::SpoutId;
 use crate::tracking::{NodeId, Position, TupleTracker};
@@ -109,6 +111,11 @@ impl PartitionTask {
         let chain_bytes = topology.has_changelog(spout).then_some(state.chain_bytes);
         let failure_settings = FailureSettings::new(options, topology, spout);
         let reject_level = position.checkpoint.rejects;
+        let meter = engine.live.partition(&log.topic, log.partition);
+        if start.end != OPEN_END {
+            let mut meter = meter.lock();
+            meter.end = meter.end.max(Some(start.end));
+        }
 
         Self {
             bolts: PartitionBolts::new(bolts),
@@ -132,7 +139,7 @@ impl PartitionTask {
             timers: Timers::new(topology, spout, options.message_timeout, engine.scheduler.now()),
             intake: Intake::new(position),
             checkpointer: Checkpointer::new(spout, position, chain_bytes, dedup, repartitions),
-            meter: engine.live.partition(&log.topic, log.partition),
+            meter,
             log: start.log,
             handle,
         }
@@ -345,6 +352,9 @@ impl PartitionTask {
         let waiting_trees = self.anchor_links.take_settled(end);
         self.check_caught_up();
 
+        if let Some(first) = TimedOffset::first_of(&settlement.encoded) {
+            self.meter.lock().unpublished.note_settled(first, engine.scheduler.wall_ms());
+        }
         if settlement.needs_commit || !waiting_trees.is_empty() {
             let records =
                 settlement.into_records(self.handle.id, self.log.partition, waiting_trees);

@@ -14,7 +14,7 @@ use super::{REVOKE_DRAIN, WorkerEvent, supervised};
 use crate::base::scheduler::{Sender, mailbox};
 use crate::base::{Error, Result};
 use crate::engine::coordinator::{CoordinatorEvent, TopicAssignment, TopicCoordinator};
-use crate::engine::observe::live::WorkerPhase;
+use crate::engine::observe::status::WorkerPhase;
 use crate::spi::source::{Assignment, GroupEvent, RevokeGuard};
 use crate::topology::SpoutId;
 
@@ -153,6 +153,7 @@ impl RunningWorker {
     /// Reports stopped partitions, and remembers those that are still assigned.
     fn note_stopped(&mut self, topic: &str, partitions: &BTreeSet<i32>, error: Error) {
         let numbers = Vec::from_iter(partitions);
+        let cause = error.clone();
         let error = error.context(format!("`{topic}` has stopped at partitions {numbers:?}"));
         tracing::error!("{error}");
         let live = &self.resources.engine.live;
@@ -162,7 +163,7 @@ impl RunningWorker {
             |(name, partition): &TopicPartition| name == topic && partitions.contains(partition);
         let still_assigned: Vec<_> = self.assigned().filter(is_stopped).collect();
         for (topic, partition) in still_assigned {
-            live.partition(&topic, partition).lock().stopped = Some(error.clone());
+            live.partition(&topic, partition).lock().stopped = Some(cause.clone());
             self.stopped.insert((topic, partition), error.clone());
         }
     }

@@ -23,7 +23,8 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 
 use self::running::RunningWorker;
-use super::observe::live::{LiveStatus, WorkerPhase};
+use super::observe::live::LiveStatus;
+use super::observe::status::WorkerPhase;
 use super::resume::JobLog;
 use super::{Engine, Probe, ReplayJob, WorkerOptions, WorkerProgress};
 use crate::api::Context;
@@ -107,7 +108,7 @@ impl Worker {
     /// worker that cannot start takes no partition from another.
     async fn start(self) -> Result<RunningWorker> {
         let Self { mut topology, options, context, scheduler, mut connections, .. } = self;
-        let live = LiveStatus::new(&topology, options.tuning.executors, scheduler.clock());
+        let live = LiveStatus::new(&topology, &options, scheduler.clock());
         self.progress.begin(&topology, &live);
         context.log_warnings();
 

@@ -22,8 +22,8 @@ use crate::engine::coordinator::{
     CoordinatorEvent, RollScheduler, TopicAssignment, WorkerResources,
 };
 use crate::engine::key_logs::KeyLogs;
-use crate::engine::observe::live::WorkerPhase;
 use crate::engine::observe::sampler;
+use crate::engine::observe::status::WorkerPhase;
 use crate::engine::poison::Watchdog;
 use crate::engine::runners::executor::{self, ExecutorCommand, ExecutorContext, RunnerSenders};
 use crate::engine::runners::grouped::{self, Work};

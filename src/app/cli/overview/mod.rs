@@ -51,15 +51,16 @@ pub(super) fn list_table(all: &[Overview]) -> String {
             overview.name.clone(),
             overview.state.to_owned(),
             or_dash(overview.version),
-            format!("{}/{}", overview.ready_workers, overview.wanted_workers),
+            format!("{}/{}", overview.running_workers, overview.wanted_workers),
             or_dash(overview.records_per_second.map(whole)),
             or_dash(overview.lag_seconds.map(|lag| format!("{lag:.1}"))),
+            overview.verdict.text.clone(),
         ]
     };
     match all {
         [] => "No topology is submitted here".to_owned(),
         _ => table(
-            ["NAME", "STATE", "VERSION", "WORKERS", "RECORDS/S", "LAG (S)"],
+            ["NAME", "STATE", "VERSION", "WORKERS", "RECORDS/S", "LAG (S)", "VERDICT"],
             all.iter().map(row),
         ),
     }

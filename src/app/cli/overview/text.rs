@@ -1,18 +1,18 @@
 //! Formats a topology's `Overview` for `status` and `top`: a few summary lines, then tables of the
 //! workers, the components and the partitions.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use indicatif::HumanCount;
 
 use crate::app::cli::report;
 use crate::app::cli::report::{or_dash, table};
-use crate::app::deploy::{Overview, WorkerOverview};
-use crate::engine::observe::status::{Bottleneck, ComponentStatus, LastError};
+use crate::app::deploy::{Overview, PartitionOverview, PartitionState, WorkerOverview, shell_line};
+use crate::base::counted;
+use crate::engine::observe::status::{Bottleneck, BottleneckKind, ComponentStatus, LastError};
 use crate::spi::source::PlanStatus;
 
-/// The table shows this many partitions, those with the highest lag. `--json` has all of them.
+/// The table shows this many partitions, the worst first. `--json` has all of them.
 const SHOWN_PARTITIONS: usize = 20;
 
 pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
@@ -32,22 +32,30 @@ pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
     sections.join("\n\n")
 }
 
-/// Describes the state, the throughput, the lag and the plan that assigns partitions.
+/// Describes the state, the verdict, the throughput, the lag and the plan that assigns partitions.
 fn summary_lines(overview: &Overview) -> Vec<String> {
-    let Overview { name, state, ready_workers, wanted_workers, autoscale, .. } = overview;
+    let Overview { name, state, running_workers, wanted_workers, autoscale, .. } = overview;
     let max = autoscale.as_ref().map_or(String::new(), |scale| format!("..{}", scale.max_workers));
     let version = overview.version.map_or(String::new(), |version| format!("version {version}, "));
     let mut lines = vec![format!(
-        "`{name}` is {state}: {version}{ready_workers} of {wanted_workers}{max} workers ready"
+        "`{name}` is {state}: {version}{running_workers} of {wanted_workers}{max} workers running"
     )];
-    if let (Some(rate), Some(records), Some(seconds)) =
-        (overview.records_per_second, overview.lag_records, overview.lag_seconds)
-    {
+    let mut verdict = report::plain(&overview.verdict.text);
+    if let Some(rate) = overview.records_per_second {
+        let lag = match (overview.lag_records, overview.lag_seconds) {
+            (Some(records), Some(seconds)) => {
+                format!("a lag of {} or {seconds:.1} s", counted(records, "record"))
+            }
+            (Some(records), None) => format!("a lag of {}", counted(records, "record")),
+            (None, Some(seconds)) => format!("a lag of {seconds:.1} s"),
+            (None, None) => "an unknown lag".to_owned(),
+        };
+        verdict += &format!(": {} records/s, with {lag}", whole(rate));
+    }
+    lines.push(verdict);
+    if let Some(seconds) = overview.freshness_seconds.filter(|&seconds| seconds >= 1.0) {
         lines.push(format!(
-            "It is {}keeping up: {} records/s, with a lag of {} records or {seconds:.1} s",
-            if overview.keeping_up == Some(true) { "" } else { "NOT " },
-            whole(rate),
-            HumanCount(records),
+            "Freshness: the oldest record that readers cannot see yet is {seconds:.1} s old"
         ));
     }
     if let Some(PlanStatus { number, reason, isolated, .. }) = &overview.plan {
@@ -62,16 +70,16 @@ fn summary_lines(overview: &Overview) -> Vec<String> {
 /// Describes bottlenecks, warnings and errors. The lines may quote a record, so the caller must
 /// remove control characters.
 fn problem_lines(overview: &Overview) -> Vec<String> {
-    let mut lines = Vec::from_iter(overview.bottlenecks.iter().map(bottleneck_line));
+    let reasons = overview.bottlenecks.iter().map(|bottleneck| &bottleneck.reason);
+    let mut lines = Vec::from_iter(reasons.map(|reason| format!("Bottleneck: {reason}")));
     lines.extend(overview.unmatched_paths.iter().map(|path| format!("Warning: {path}")));
-    if let Some(LastError { at, message }) = &overview.last_error {
-        let is_shown = overview.bottlenecks.iter().any(|shown| shown.reason.ends_with(message));
-        if !is_shown {
-            lines.push(format!("Last error, at {at}: {message}"));
-        }
+    if let Some(LastError { at, message }) = &overview.last_error
+        && overview.verdict.error_is_current
+    {
+        lines.push(format!("Last error, at {at}: {message}"));
     }
-    // A worker that is not ready is listed as a bottleneck already.
-    for worker in overview.workers.iter().filter(|worker| worker.unready.is_none()) {
+    // A worker that is not running is listed as a bottleneck already.
+    for worker in overview.workers.iter().filter(|worker| worker.not_running.is_none()) {
         let id = &worker.state.id;
         if let Some(error) = &worker.state.error {
             lines.push(format!("Worker {id} last exited with: {error}"));
@@ -80,16 +88,10 @@ fn problem_lines(overview: &Overview) -> Vec<String> {
             lines.push(format!("Worker {id} is unreachable: {error}"));
         }
     }
+    lines.extend(
+        overview.verdict.advice.as_ref().map(|words| format!("Next: {}", shell_line(words))),
+    );
     lines
-}
-
-fn bottleneck_line(Bottleneck { component, reason, .. }: &Bottleneck) -> String {
-    match component {
-        Some(name) if !reason.starts_with(&format!("`{name}` ")) => {
-            format!("Bottleneck: `{name}`: {reason}")
-        }
-        _ => format!("Bottleneck: {reason}"),
-    }
 }
 
 fn worker_table(overview: &Overview) -> String {
@@ -130,9 +132,7 @@ fn component_table(overview: &Overview) -> String {
             ),
             HumanCount(component.failures).to_string(),
             HumanCount(component.dead_letters).to_string(),
-            bottleneck
-                .map_or("", |bottleneck| if bottleneck.broken { "<- stuck" } else { "<- slowest" })
-                .to_owned(),
+            bottleneck.map_or("", marker).to_owned(),
         ]
     };
     table(
@@ -141,41 +141,38 @@ fn component_table(overview: &Overview) -> String {
     )
 }
 
-fn partition_table(overview: &Overview) -> String {
-    let mut all = Vec::new();
-    for WorkerOverview { state, status, .. } in &overview.workers {
-        all.extend(status.iter().flat_map(|status| &status.partitions).map(|p| (p, &state.id)));
+/// Returns the note beside a component that is a bottleneck.
+fn marker(bottleneck: &Bottleneck) -> &'static str {
+    match bottleneck.kind {
+        kind if kind.is_rejecting() => "<- rejecting",
+        BottleneckKind::Failing => "<- failing",
+        BottleneckKind::UnknownLag => "<- lag unknown",
+        _ if bottleneck.broken => "<- stuck",
+        _ => "<- slowest",
     }
-    all.sort_by(|(a, _), (b, _)| b.lag_seconds.total_cmp(&a.lag_seconds));
-    let omitted = all.len().saturating_sub(SHOWN_PARTITIONS);
-    let rows = all.into_iter().take(SHOWN_PARTITIONS).map(|(p, worker)| {
-        let note = if p.stopped.is_some() {
-            "stopped"
-        } else if p.paused.is_some() {
-            "paused"
-        } else {
-            ""
-        };
-        let name = format!("{}:{}", p.topic, p.partition);
-        let lag = or_dash(p.lag_records.map(HumanCount));
-        let row = [
-            name,
-            worker.clone(),
-            or_dash(p.settled),
-            or_dash(p.committed),
-            lag,
-            format!("{:.1}", p.lag_seconds),
-            note.to_owned(),
-        ];
-        ((&p.topic, p.partition, worker), row)
-    });
-    // The rows were chosen by lag, but are shown in order of topic and partition.
-    let rows = BTreeMap::from_iter(rows).into_values();
-    let text = table(["PARTITION", "WORKER", "SETTLED", "COMMITTED", "LAG", "LAG (S)", ""], rows);
-    if omitted == 0 {
-        text
-    } else {
-        format!("{text}\nand {omitted} more with less lag; --json lists them all")
+}
+
+fn partition_table(overview: &Overview) -> String {
+    let or_unknown = |figure: Option<String>| figure.unwrap_or("unknown".to_owned());
+    let seconds = |time: Option<f64>| or_unknown(time.map(|time| format!("{time:.1}")));
+    let row = |PartitionOverview { status, worker, state, .. }: &PartitionOverview| {
+        [
+            status.name(),
+            or_dash(worker.as_ref()),
+            or_dash(status.settled),
+            or_dash(status.committed),
+            or_unknown(status.lag_records.map(|records| HumanCount(records).to_string())),
+            seconds(status.lag_seconds),
+            seconds(status.freshness_seconds),
+            if *state == PartitionState::Reading { "" } else { state.label() }.to_owned(),
+        ]
+    };
+    let head =
+        ["PARTITION", "WORKER", "SETTLED", "COMMITTED", "LAG", "LAG (S)", "FRESHNESS (S)", ""];
+    let text = table(head, overview.partitions.iter().take(SHOWN_PARTITIONS).map(row));
+    match overview.partitions.len().saturating_sub(SHOWN_PARTITIONS) {
+        0 => text,
+        omitted => format!("{text}\nand {omitted} more that are no worse; --json lists them all"),
     }
 }
 

@@ -142,6 +142,14 @@ impl Host {
     }
 }
 
+/// Whether the machine's load average leaves a core free. Where the load is unknown, it is assumed to.
+fn has_idle_core() -> bool {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let averages = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load = averages.split(' ').next().and_then(|load| load.parse::<f64>().ok());
+    load.is_none_or(|load| load + 0.5 < cores as f64)
+}
+
 impl Platform for Host {
     fn names(&self) -> Result<Vec<String>> {
         let mut names = files::list(&self.root)?;
@@ -177,6 +185,7 @@ impl Platform for Host {
             goal: state.goal,
             is_changing: is_supervised && state.is_changing,
             unattended: (!is_supervised).then_some(unattended),
+            can_scale: has_idle_core(),
             flags: Vec::new(),
             commands: self.commands(name),
             workers: state.workers,

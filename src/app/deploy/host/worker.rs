@@ -68,8 +68,15 @@ pub(crate) fn fetch(
     timeout: Duration,
     cancellation: &Cancellation,
 ) -> Result<Vec<u8>> {
-    blocking_http::get(&format!("http://{address}{path}"), timeout, cancellation)
-        .map_err(|error| Error::fatal(format!("the worker does not answer: {error}")))
+    blocking_http::get(&format!("http://{address}{path}"), timeout, cancellation).map_err(|error| {
+        Error::fatal(match error.is_unavailable() {
+            true => format!(
+                "the worker has not answered for {} s; its process may be frozen or overloaded",
+                timeout.as_secs()
+            ),
+            false => format!("the worker does not answer: {error}"),
+        })
+    })
 }
 
 impl WorkerProcess {

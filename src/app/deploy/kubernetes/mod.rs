@@ -302,6 +302,7 @@ impl Platform for Kubernetes {
             goal: objects.goal(),
             is_changing: !objects.is_rolled_out() && unattended.is_none(),
             unattended,
+            can_scale: true,
             workers: objects.workers(),
         }))
     }

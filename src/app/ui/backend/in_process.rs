@@ -59,6 +59,7 @@ impl InProcessWorker {
 
     /// Records that a run in local mode has ended.
     pub fn end(&self, error: Option<&Error>) {
+        self.progress.end();
         self.exit_error.get_or_init(|| error.map(Error::to_string));
     }
 
@@ -83,7 +84,8 @@ impl ApiBackend for InProcessWorker {
         self.check_name(name)?;
         let commands = self.commands.get().cloned().unwrap_or_default();
         let deployment = Deployment { commands, ..Deployment::standalone(None) };
-        let overview = Overview::gather(name, deployment, |_| Ok(self.progress.status()));
+        let overview =
+            Overview::gather(name, deployment, |_| Ok(self.progress.status()), |_, _| Vec::new());
         Ok(match self.exit_error.get() {
             Some(error) => overview.ended(error.clone()),
             None => overview,

@@ -17,12 +17,15 @@ use crate::app::deploy::{
     Deployment, Overview, Platform, STATUS_TIMEOUT, WorkerState, host, in_parallel,
 };
 use crate::app::ui::access::ticket;
+use crate::app::ui::lag_route;
 use crate::app::ui::query::{ApiError, ApiQuery, QueryKind};
 use crate::app::ui::samples::MAX_WAIT;
 use crate::base::Result;
 use crate::base::cancellation::Cancellation;
 use crate::connectors::http::caller::TOKEN_VARIABLE;
 use crate::engine::Status;
+use crate::engine::observe::status::PartitionStatus;
+use crate::spi::source::Assignment;
 use crate::topology::check_name;
 
 /// How long an overview is cached, so that more open pages cause no more requests to the workers.
@@ -101,6 +104,20 @@ impl Relay {
         })
     }
 
+    /// Asks `worker` for the lag of partitions that have no owner.
+    fn look_up_lag(
+        &self,
+        worker: &WorkerState,
+        partitions: &Assignment,
+    ) -> Result<Vec<PartitionStatus>> {
+        let parameters = lag_route::parameters(partitions);
+        let parameters = Vec::from_iter(parameters.iter().map(|(name, value)| (&**name, &**value)));
+        let cancellation = Cancellation::default();
+        let answer =
+            self.fetch(worker, lag_route::PATH, &parameters, STATUS_TIMEOUT, &cancellation)?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+
     /// Forwards `query` to one worker. The `relayed` parameter makes the worker send errors with
     /// status 200; see `api::respond`.
     fn ask(&self, worker: &WorkerState, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
@@ -175,7 +192,12 @@ impl ApiBackend for Relay {
             return Ok(overview.clone());
         }
         drop(cache);
-        let overview = Overview::gather(name, self.deployment(name)?, |worker| self.status(worker));
+        let overview = Overview::gather(
+            name,
+            self.deployment(name)?,
+            |worker| self.status(worker),
+            |worker, partitions| self.look_up_lag(worker, partitions).unwrap_or_default(),
+        );
         self.overviews.lock().insert(name.to_owned(), (Instant::now(), overview.clone()));
         Ok(overview)
     }

@@ -1,11 +1,11 @@
 // The summary at the top of every view of a topology: whether it is healthy, if not then why, and
-// which command to run next.
+// which command to run next. The server decides all that, in deploy/overview/verdict.rs.
 
-import { offer } from "./commands.js";
-import { h, prose } from "./dom.js";
-import { clock, counted, duration, short, whole } from "./format.js";
+import { command, h, prose } from "./dom.js";
+import { clock, duration, short, whole } from "./format.js";
 
 const MAX_REASONS = 3;
+const FRESHNESS = "The age of the oldest record that readers cannot see yet";
 
 /**
  * Shortens each URL in an error message to its scheme and host.
@@ -14,65 +14,41 @@ const MAX_REASONS = 3;
 export const brief = text => text.replace(/(\w+:\/\/[^/\s]+)\/\S*(?=: )/g, "$1");
 
 /**
- * Sums up a topology in a few words. `health` is also the CSS class that colours them. The API's
- * name for bottlenecks is `holdups`.
+ * Returns the server's verdict as plain text, with the CSS class that colours it.
  * @param {any} overview
  * @returns {{health: "good" | "slow" | "bad" | "plain", text: string}}
  */
-export function headline({ state, holdups: bottlenecks = [], keeping_up, lag_seconds }) {
-  const cause =
-    bottlenecks.find(bottleneck => bottleneck.broken && bottleneck.component) ??
-    bottlenecks.find(bottleneck => bottleneck.broken) ??
-    bottlenecks[0];
-  const where = cause?.component ? ` at ${cause.component}` : "";
-  if (state === "finished") return { health: "good", text: "Finished" };
-  if (state === "deactivated") return { health: "plain", text: "Deactivated" };
-  if (state === "changing") return { health: "plain", text: "Being updated" };
-  if (state === "degraded" || (where && cause.broken))
-    return { health: "bad", text: where ? `Stuck${where}` : "Partly down" };
-  if (state !== "running")
-    return { health: "bad", text: { down: "Down", failed: "Failed" }[state] ?? "Unknown" };
-  if (keeping_up === false)
-    return {
-      health: "slow",
-      text: `Lagging by ${duration(lag_seconds)}${where && `, bottleneck${where}`}`,
-    };
-  return keeping_up
-    ? { health: "good", text: "Keeping up" }
-    : { health: "plain", text: "Running, but unreachable" };
-}
+export const headline = ({ verdict = { health: "bad", text: "Unknown" } }) => ({
+  health: verdict.health,
+  text: verdict.text.replaceAll("`", ""),
+});
 
-/**
- * Returns the command that is most likely to help, if any.
- * @param {import("./main.js").Page} page
- */
-function advice(page) {
-  const { state, holdups: bottlenecks, submitted, wanted_workers } = page.overview;
-  if (!submitted) return null;
-  const run = (verb, ...more) => offer(page, verb, ...more);
-  if (state === "deactivated") return run("activate");
-  if (state === "failed") return run("history");
-  if (bottlenecks.some(bottleneck => bottleneck.broken)) return run("logs");
-  return (
-    state === "running" &&
-    bottlenecks.length > 0 &&
-    run("rebalance", "--workers", String(wanted_workers + 1))
-  );
-}
+const BOTTLENECK_LABELS = {
+  stopped: "partition stopped",
+  rejects_all: "rejecting",
+  rejects_most: "rejecting",
+  failing: "failing",
+  unknown_lag: "lag unknown",
+};
+
+/** Names a bottleneck in a word or two. @param {{kind: string, broken: boolean}} bottleneck */
+export const bottleneckLabel = ({ kind, broken }) =>
+  BOTTLENECK_LABELS[kind] ?? (broken ? "stuck" : "slowest");
+
+/** Formats a lag, for which a missing number means that it is unknown. @param {number?} seconds */
+export const lagTime = seconds => (seconds == null ? "unknown" : duration(seconds));
 
 /** @param {import("./main.js").Page} page */
 export function healthSummary(page) {
-  const { overview, link, gone } = page;
-  const { holdups: bottlenecks, last_error, components } = overview;
+  const { overview, link } = page;
+  // The API's name for bottlenecks is `holdups`.
+  const { holdups: bottlenecks, last_error, components, verdict } = overview;
   const { health, text } = headline(overview);
   // Every worker reports the same outage with a different URL path, so group by the shortened text.
-  const sorted = bottlenecks.toSorted(
-    (a, b) => b.broken - a.broken || Boolean(b.component) - Boolean(a.component),
-  );
-  const reasons = [...Map.groupBy(sorted, bottleneck => brief(bottleneck.reason))];
+  const reasons = [...Map.groupBy(bottlenecks, bottleneck => brief(bottleneck.reason))];
   const deadLetters = components.reduce((sum, component) => sum + component.dead_letters, 0);
-  const figure = (label, value, view) =>
-    h("a.figure", { href: link(view) }, h("b", {}, value), label);
+  const figure = (label, value, view, title) =>
+    h("a.figure", { href: link(view), title }, h("b", {}, value), label);
   const read = components
     .filter(component => component.inputs.length === 0)
     .reduce((sum, spout) => sum + spout.received, 0);
@@ -88,21 +64,14 @@ export function healthSummary(page) {
         .map(([text, [{ reason }]]) => h("p", { title: reason }, prose(text))),
       reasons.length > MAX_REASONS &&
         h("p", {}, h("a", { href: link("workers") }, `${reasons.length - MAX_REASONS} more`)),
-      gone.size > 0 &&
-        h(
-          "p",
-          {},
-          h("a", { href: link("workers") }, `${counted(gone.size, "worker")} gone`),
-          " since this page was opened",
-        ),
-      last_error &&
+      verdict.error_is_current &&
         h(
           "p.note.clipped",
           { title: last_error.message },
           `Last error, at ${clock(last_error.at)}: `,
           prose(brief(last_error.message)),
         ),
-      advice(page),
+      verdict.advice && command(...verdict.advice),
     ),
     h(
       "div.figures",
@@ -111,8 +80,9 @@ export function healthSummary(page) {
         ? figure("records read", whole(read), "flow")
         : [
             figure("records/s", short(overview.records_per_second), "flow"),
-            figure("lag", duration(overview.lag_seconds), "partitions"),
-            figure("workers", `${overview.ready_workers}/${overview.wanted_workers}`, "workers"),
+            figure("lag", lagTime(overview.lag_seconds), "partitions"),
+            figure("freshness", lagTime(overview.freshness_seconds), "partitions", FRESHNESS),
+            figure("workers", `${overview.running_workers}/${overview.wanted_workers}`, "workers"),
           ],
       figure("dead letters", short(deadLetters), "dead-letters"),
     ),

@@ -1,7 +1,7 @@
 // The page's entry point. It picks a view from the address (`#/TOPOLOGY/VIEW/ARGUMENT`), fetches
 // the overview every two seconds, and redraws. Each view is a module in views/.
 
-import { get } from "./api.js";
+import { ApiError, get } from "./api.js";
 import { empty, h, prose, show } from "./dom.js";
 import { clock } from "./format.js";
 import { brief, headline, healthSummary } from "./health.js";
@@ -19,8 +19,8 @@ import workers from "./views/workers.js";
  * @property {string} name The topology's name, or "" for the list of topologies.
  * @property {string} argument What follows the view in the address.
  * @property {any} overview The latest overview from the API.
- * @property {Map<string, any>} gone Workers that have died since the page was opened.
- * @property {Map<string, any>} seen Workers that have answered and are still alive.
+ * @property {boolean} isLoaded Whether `overview` was fetched for this view, with its `query`.
+ * @property {Map<string, any>} gone Workers that have vanished since the page was opened, by id.
  * @property {(view: string, argument?: string) => string} link
  * @property {() => void} draw
  */
@@ -36,6 +36,8 @@ const VIEWS = {
   audit: ["Audit", audit],
 };
 const PERIOD_MS = 2000;
+/** The page is stale once this many polls were skipped, because an earlier one has no answer. */
+const MAX_MISSED_POLLS = 3;
 const element = id => document.getElementById(id);
 
 /** @type {Page} */
@@ -43,6 +45,9 @@ let page;
 /** @type {View} */
 let view;
 let timer;
+/** The page whose overview is being fetched, and the view whose own data is. */
+let pendingPage, pendingView;
+let missedPolls = 0;
 /** The error of the latest refresh, if it failed. */
 let failure;
 /** The time of the latest successful refresh. */
@@ -60,7 +65,7 @@ function route() {
   };
   const [name = "", wanted, argument = ""] = location.hash.split("/").slice(1).map(decode);
   const chosen = Object.hasOwn(VIEWS, wanted) ? wanted : "flow";
-  const kept = page?.name === name ? page : { gone: new Map(), seen: new Map() };
+  const kept = page?.name === name ? page : { gone: new Map() };
   const link = (to, what) =>
     ["#", ...[name, to, what].filter(Boolean).map(encodeURIComponent)].join("/");
   const thisPage = {
@@ -70,7 +75,7 @@ function route() {
     chosen,
     overview: kept.overview,
     gone: kept.gone,
-    seen: kept.seen,
+    isLoaded: false,
     // Does nothing once the user has navigated elsewhere.
     draw: () => thisPage === page && view && draw(),
   };
@@ -96,53 +101,57 @@ function route() {
   refresh();
 }
 
+/** Fetches the overview, and schedules the next poll whether or not this one gets an answer. */
 async function refresh() {
   clearTimeout(timer);
+  if (!isPaused && !document.hidden) timer = setTimeout(poll, PERIOD_MS);
+  if (pendingPage === page) return;
   // The user may navigate while the request is under way.
-  const thisPage = page;
+  const thisPage = (pendingPage = page);
   const thisView = view;
-  try {
-    const overview = await get(thisPage.name ? [thisPage.name] : [], thisView.query);
-    noteGone(thisPage, overview);
-    thisPage.overview = overview;
-    failure = null;
-    lastUpdate = Date.now();
-    thisPage.draw();
-    // Errors are ignored here, because the overview already shows that no worker answers.
-    await thisView.refresh?.().catch(() => {});
-  } catch (error) {
-    failure = error;
-  }
+  const outcome = await get(thisPage.name ? [thisPage.name] : [], thisView.query).then(
+    overview => ({ overview }),
+    error => ({ error }),
+  );
   if (thisPage !== page) return;
+  pendingPage = null;
+  missedPolls = 0;
+  failure = outcome.error;
+  if (outcome.overview) {
+    noteGone(page, outcome.overview);
+    Object.assign(page, { overview: outcome.overview, isLoaded: true });
+    lastUpdate = Date.now();
+  }
   draw();
-  clearTimeout(timer);
-  if (!isPaused && !document.hidden) timer = setTimeout(refresh, PERIOD_MS);
+  if (failure || !thisView.refresh || pendingView === thisView) return;
+  pendingView = thisView;
+  // Errors are ignored here, because the overview already shows that no worker answers.
+  await thisView.refresh().catch(() => {});
+  if (pendingView === thisView) pendingView = null;
+  thisPage.draw();
+}
+
+/** A server that is frozen accepts a request and never answers, so no error reports it in time. */
+function poll() {
+  if (pendingPage && ++missedPolls >= MAX_MISSED_POLLS) {
+    failure = new ApiError(`${location.host} does not answer`);
+    draw();
+  }
+  refresh();
 }
 
 /**
- * Remembers workers that have died, because a platform soon forgets or replaces them.
+ * Remembers workers that have vanished unplanned, as a Pod does that is replaced under a new name.
  * @param {Page} page
  * @param {any} next
  */
-function noteGone({ overview, gone, seen }, next) {
-  const isPlanned = [overview?.state, next.state].some(
-    state => state === "changing" || state === "deactivated",
-  );
-  for (const [key, old] of seen) {
-    const now = next.workers.find(worker => worker.id === old.id);
-    if (now?.restarts === old.restarts) continue;
-    seen.delete(key);
-    const hasLeft =
-      isPlanned ||
-      old.state === "stopping" ||
-      (next.ready_workers >= next.wanted_workers && !now && old.version !== next.version);
-    if (now?.restarts > old.restarts || !hasLeft)
-      gone.set(key, { ...old, error: now?.error, time: Date.now() });
+function noteGone({ overview, gone }, next) {
+  if ([overview?.state, next.state].includes("deactivated")) return;
+  for (const old of overview?.workers ?? []) {
+    const isPlanned = overview.state === "changing" || next.wanted_workers < overview.wanted_workers;
+    if (!isPlanned && old.version === next.version) gone.set(old.id, { ...old, time: Date.now() });
   }
-  for (const worker of next.workers ?? []) {
-    const key = `${worker.id}/${worker.restarts}`;
-    if (worker.status || seen.has(key)) seen.set(key, { ...worker, status: null });
-  }
+  for (const worker of next.workers ?? []) gone.delete(worker.id);
 }
 
 function draw() {
@@ -155,7 +164,7 @@ function draw() {
   const reason = !failure && overview?.holdups?.[0]?.reason;
   show(
     element("spoken"),
-    title.replace(/^Lagging by [^,]*/, "Lagging"),
+    title,
     reason && `. ${brief(reason).replace(/\d+% of/, "most of")}`,
   );
   show(
@@ -166,7 +175,7 @@ function draw() {
     element("offline"),
     failure &&
       !isUnknown && [
-        h("strong", {}, "Disconnected. "),
+        h("strong", {}, overview ? "Disconnected, and stale. " : "Disconnected. "),
         prose(`${failure.message}. `),
         overview ? `What you see is from ${clock(lastUpdate)}. ` : "",
         "The page keeps trying.",

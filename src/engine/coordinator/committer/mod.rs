@@ -178,8 +178,9 @@ impl Committer {
 
     async fn publish(&self, commit: &ClosedCommit) -> Result<()> {
         if let (Some(sink), Some(output)) = (&self.sink, &commit.output) {
-            let published = sink.publish(output).await?;
-            self.observer.observe(CommitEvent::Published(&published));
+            let outputs = &sink.publish(output).await?;
+            self.observer
+                .observe(CommitEvent::Published { outputs, partitions: &commit.partitions });
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ import { chart } from "../chart.js";
 import { card, empty, h, meter, prose } from "../dom.js";
 import { counted, duration, percent, short, whole } from "../format.js";
 import { graph } from "../graph.js";
+import { bottleneckLabel } from "../health.js";
 import { Sampler } from "../sampler.js";
 
 const STEP_MS = 2000;
@@ -66,7 +67,7 @@ export default function flow(page) {
     const latency = !isFinished() && c.latency_seconds != null && duration(c.latency_seconds);
     return {
       cssClass: bottleneck && (bottleneck.broken ? "bad" : "slow"),
-      tag: bottleneck ? (bottleneck.broken ? "stuck" : "slowest") : c.kind,
+      tag: bottleneck ? bottleneckLabel(bottleneck) : c.kind,
       label: [
         `${c.name}, ${c.kind}`,
         bottleneck?.reason,

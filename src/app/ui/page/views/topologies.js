@@ -2,8 +2,8 @@
 // topology, it redirects to that.
 
 import { badge, card, empty, h, prose, table } from "../dom.js";
-import { duration, short } from "../format.js";
-import { headline } from "../health.js";
+import { short } from "../format.js";
+import { headline, lagTime } from "../health.js";
 
 const URGENCY = ["bad", "slow", "plain", "good"];
 
@@ -16,8 +16,8 @@ export default function topologies(page) {
       badge(health, text),
       prose(topology.error ?? topology.holdups[0]?.reason ?? ""),
       short(topology.records_per_second),
-      duration(topology.lag_seconds),
-      topology.error ? "–" : `${topology.ready_workers}/${topology.wanted_workers}`,
+      topology.wanted_workers && topology.state !== "deactivated" ? lagTime(topology.lag_seconds) : "–",
+      topology.error ? "–" : `${topology.running_workers}/${topology.wanted_workers}`,
       topology.version ?? "–",
     ];
   };

@@ -1,0 +1,144 @@
+//! Explains stopped partitions, and a lag that no outage explains.
+//!
+//! `LiveStatus` calls both functions for one worker. The overview of a topology calls
+//! [`stop_bottlenecks`] again, with the partitions of all workers.
+
+use std::collections::BTreeMap;
+
+use super::status::{Bottleneck, BottleneckKind, ComponentStatus, PartitionStatus, Status};
+
+/// A component that has this share of its tuples retried is failing, however busy it is.
+const FAILING_SHARE: f64 = 0.1;
+
+/// The settings that limit how fast a worker may go.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ThroughputLimits {
+    /// The setting `worker.max_rate`.
+    pub max_rate: Option<u64>,
+    pub needs_one_worker: bool,
+}
+
+/// Describes each distinct reason for a stop once, with the partitions that it has stopped.
+pub(crate) fn stop_bottlenecks<'a>(
+    partitions: impl Iterator<Item = &'a PartitionStatus>,
+) -> Vec<Bottleneck> {
+    let mut by_reason: BTreeMap<&str, Vec<&PartitionStatus>> = BTreeMap::new();
+    for partition in partitions {
+        if let Some(reason) = &partition.stopped {
+            by_reason.entry(reason).or_default().push(partition);
+        }
+    }
+    let describe = |(reason, stopped): (&str, Vec<&PartitionStatus>)| {
+        let verb = if stopped.len() == 1 { "has" } else { "have" };
+        let reason = format!("{} {verb} stopped: {reason}", name_partitions(&stopped));
+        Bottleneck::broken(BottleneckKind::Stopped, reason)
+    };
+    by_reason.into_iter().map(describe).collect()
+}
+
+/// Lists partitions for a message, as in `a:0, a:1, b:0 and 7 more`.
+pub(crate) fn name_partitions(partitions: &[&PartitionStatus]) -> String {
+    const MAX_NAMED: usize = 4;
+    let named = partitions.iter().take(MAX_NAMED).map(|partition| partition.name());
+    let named = Vec::from_iter(named).join(", ");
+    match partitions.len().saturating_sub(MAX_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// Returns the likeliest cause of a worker's lag, given that nothing is broken.
+pub(super) fn cause_of_lag(status: &Status, limits: ThroughputLimits) -> Bottleneck {
+    let components = &status.components;
+    let highest = |measure: fn(&ComponentStatus) -> f64| {
+        // The first of equal components is chosen, because a slow bolt also delays the acks of the
+        // sinks downstream of it.
+        components.iter().rev().max_by(|a, b| measure(a).total_cmp(&measure(b)))
+    };
+    let blame = |component: &ComponentStatus, kind, reason: &str| {
+        Bottleneck::slow(kind, format!("`{}` {reason}", component.name)).at(&component.name)
+    };
+    let failing = |component| {
+        let reason = "fails records, and later ones wait for their replays";
+        blame(component, BottleneckKind::Failing, reason)
+    };
+    // Another worker takes whole partitions, and so cannot help with a single one.
+    let can_share = status.partitions.len() > 1 && !limits.needs_one_worker;
+    let overloaded = if can_share { BottleneckKind::Overloaded } else { BottleneckKind::Busy };
+
+    if let Some(component) = highest(|c| c.retry_ratio).filter(|c| c.retry_ratio >= FAILING_SHARE) {
+        return failing(component);
+    }
+    if let Some(max_rate) = limits.max_rate
+        && status.records_per_second >= 0.8 * max_rate as f64
+    {
+        let reason = format!("`worker.max_rate` limits each worker to a rate of {max_rate}/s");
+        return Bottleneck::slow(BottleneckKind::Throttled, reason);
+    }
+    if let Some(busiest) =
+        highest(|c| (c.busy_ratio * 10.0).round()).filter(|c| c.busy_ratio >= 0.5)
+    {
+        let busy = format!("is busy {:.0}% of the time", busiest.busy_ratio * 100.0);
+        // A sink or an async bolt is busy while it waits for its server, which more workers would
+        // not make faster.
+        return match &*busiest.kind {
+            "sink" | "async" | "repartition" => blame(busiest, BottleneckKind::Busy, &busy),
+            _ => blame(busiest, overloaded, &busy),
+        };
+    }
+    if let Some(component) = components.iter().find(|c| c.has_recent_retries) {
+        return failing(component);
+    }
+    if let Some(bolt) = components.iter().find(|c| c.kind == "manual")
+        && status.partitions.iter().any(|partition| partition.is_memory_full)
+    {
+        return blame(bolt, BottleneckKind::Busy, "keeps tuples until the memory is full");
+    }
+    let bolts_busy_ratio: f64 =
+        components.iter().filter(|c| c.kind != "sink").map(|c| c.busy_ratio).sum();
+    if let Some(busiest) = highest(|c| c.busy_ratio).filter(|_| bolts_busy_ratio >= 0.7) {
+        return blame(busiest, overloaded, "is the busiest of the bolts, which use up the cores");
+    }
+    let reason = "reads no faster, or its records have old timestamps";
+    components.first().map(|spout| blame(spout, BottleneckKind::Other, reason)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the cause of the lag of a worker whose one component is always busy.
+    fn cause(
+        kind: &str,
+        retry_ratio: f64,
+        partitions: usize,
+        limits: ThroughputLimits,
+    ) -> BottleneckKind {
+        let component = ComponentStatus {
+            kind: kind.to_owned(),
+            busy_ratio: 1.0,
+            retry_ratio,
+            ..ComponentStatus::default()
+        };
+        let status = Status {
+            records_per_second: 100.0,
+            components: vec![component],
+            partitions: vec![PartitionStatus::default(); partitions],
+            ..Status::default()
+        };
+        cause_of_lag(&status, limits).kind
+    }
+
+    #[test]
+    fn a_worker_is_overloaded_only_if_another_worker_could_take_some_of_its_work() {
+        let none = ThroughputLimits::default();
+        assert_eq!(cause("bolt", 0.01, 2, none), BottleneckKind::Overloaded);
+        assert_eq!(cause("bolt", 0.0, 1, none), BottleneckKind::Busy);
+        assert_eq!(cause("sink", 0.0, 2, none), BottleneckKind::Busy);
+        assert_eq!(cause("bolt", 0.5, 2, none), BottleneckKind::Failing);
+        let alone = ThroughputLimits { needs_one_worker: true, ..none };
+        assert_eq!(cause("bolt", 0.0, 2, alone), BottleneckKind::Busy);
+        let throttled = ThroughputLimits { max_rate: Some(100), ..none };
+        assert_eq!(cause("bolt", 0.0, 2, throttled), BottleneckKind::Throttled);
+    }
+}
