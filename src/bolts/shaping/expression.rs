@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::functions::{ENV, FUNCTIONS};
 use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
+use super::integer_literals::LongIntegers;
 use super::origins::Origins;
 use super::timestamp::TimeContext;
 use super::{error_messages, rewrite, values};
@@ -47,7 +48,8 @@ impl Expression {
         if text.len() > MAX_TEXT_BYTES {
             return Err(format!("is over {MAX_TEXT_BYTES} bytes"));
         }
-        let parsed = ENV.parser().max_recursion_depth(rewrite::MAX_DEPTH).parse(text);
+        let integers = LongIntegers::extract(text);
+        let parsed = ENV.parser().max_recursion_depth(rewrite::MAX_DEPTH).parse(&integers.text);
         let mut tree = parsed.map_err(|errors| {
             let Some((line @ 1.., column)) = errors.errors.first().map(|first| first.pos) else {
                 return "is not CEL, or nests too deeply".to_owned();
@@ -57,7 +59,7 @@ impl Expression {
             let hint = if bad_character == Some('=') { "; to compare, write `==`" } else { "" };
             format!("is not CEL: see line {line}, column {column}{hint}")
         })?;
-        let inputs = rewrite::rewrite(&mut tree, text)?;
+        let inputs = rewrite::rewrite(&mut tree, integers)?;
         Ok(Self {
             name,
             tree: tree.into(),

@@ -5,7 +5,7 @@
 //! - The bolts: `condition` and `shape`. `settings` reads a shape's steps, `addition` computes an
 //!   added field, and `schema_cache` remembers the Avro schemas that the steps produce.
 //! - Compiling: `expression` is the entry point. `rewrite` checks and rewrites the syntax tree,
-//!   with `origins`, and lists its `inputs`.
+//!   with `origins`, and lists its `inputs`. `integer_literals` gets long integers past the parser.
 //! - Evaluating: `values` converts to and from CEL's values. `functions`, `numbers` and `timestamp`
 //!   are what expressions call, and `error_messages` words their errors.
 //!
@@ -18,6 +18,7 @@ mod error_messages;
 mod expression;
 mod functions;
 mod inputs;
+mod integer_literals;
 mod numbers;
 mod origins;
 mod rewrite;

@@ -21,6 +21,7 @@ use super::functions::{
     NEGATED, PLAIN, SORTABLE, TIMESTAMP, VISIBLE, WITH_NAME,
 };
 use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
+use super::integer_literals::LongIntegers;
 use super::numbers::double_holds;
 use super::origins::{Origins, PASSING, Tracer, Variable};
 use super::timestamp::FIELD_SEPARATOR;
@@ -101,11 +102,14 @@ impl Scope<'_> {
     }
 }
 
-/// Rewrites the `tree` that was parsed from `text`, and returns its inputs. The error is a phrase
-/// to put after the setting's name.
-pub(super) fn rewrite(tree: &mut IdedExpr, text: &str) -> Result<ExpressionInputs, String> {
-    let mut rewriter =
-        Rewriter { inputs: ExpressionInputs::default(), long_literals: long_literals(text)? };
+/// Rewrites the `tree` that was parsed from the text of `integers`, and returns its inputs. The
+/// error is a phrase to put after the setting's name.
+pub(super) fn rewrite(
+    tree: &mut IdedExpr,
+    integers: LongIntegers,
+) -> Result<ExpressionInputs, String> {
+    let long_literals = long_literals(&integers.text)?;
+    let mut rewriter = Rewriter { inputs: ExpressionInputs::default(), long_literals, integers };
     let written = tree.expr.clone();
     rewriter.visit(&mut tree.expr, Scope { variables: &[], depth: MAX_DEPTH, keys: &[] })?;
     rewriter.inputs.copied =
@@ -145,6 +149,7 @@ fn long_literals(text: &str) -> Result<Vec<(f64, String)>, String> {
 struct Rewriter {
     inputs: ExpressionInputs,
     long_literals: Vec<(f64, String)>,
+    integers: LongIntegers,
 }
 
 impl Rewriter {
@@ -172,6 +177,13 @@ impl Rewriter {
                 *expr = select_field(self.use_field(names, scope, true), true);
             }
             Expr::Select(select) => self.visit_select(select, scope)?,
+            // A long integer gets the type that the same number has in a record.
+            Expr::Ident(name) if let Some(digits) = self.integers.digits(name) => {
+                *expr = match digits.parse::<u64>() {
+                    Ok(unsigned) => Expr::Literal(LiteralValue::UInt(unsigned.into())),
+                    Err(_) => call(LITERAL, [text(digits)]),
+                };
+            }
             Expr::Ident(name) => self.visit_name(name, scope)?,
             Expr::Call(function_call) => {
                 check_function(function_call)?;
