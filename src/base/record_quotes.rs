@@ -6,7 +6,7 @@
 //! `app::ui::redact` cuts the message at [`find_quote`].
 //!
 //! Nothing enforces that rule: a message without a phrase is shown whole. The phrases are written
-//! by `engine::partition::failures` and the REST sink.
+//! by `engine::partition::failures`, the REST sink and the file sink.
 //!
 //! The phrases must never be reworded, because the web UI may be of an older version than the workers.
 
@@ -30,6 +30,12 @@ pub(crate) fn rejected_by(component: &str) -> String {
 /// server's URL before the phrase.
 pub(crate) fn server_answers(status: impl Display) -> String {
     format!("it answers {status}")
+}
+
+/// Quotes the path of a data file or of its folder, whose names a sink's `path` may have made from
+/// the fields of records. The phrase has the form of [`rejected_by`].
+pub(crate) fn data_path(path: &str) -> String {
+    format!("The name in full, by `path`: {path}")
 }
 
 /// Returns the index from which `message` may quote a record, or `None` if it has none of the
@@ -57,6 +63,7 @@ mod tests {
         for message in [
             format!("in a crash loop: {}: secret", failed_on("parse", "clicks", 0, 5)),
             format!("The last is offset 7, {}: secret", rejected_by("parse")),
+            format!("Permission denied. {}", data_path("user=secret/part-1")),
             format!("http://a: {} \"secret\"", server_answers("503 Service Unavailable")),
         ] {
             let (shown, withheld) = message.split_at(find_quote(&message).unwrap());

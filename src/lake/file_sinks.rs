@@ -65,6 +65,12 @@ impl FileSinks {
         }
     }
 
+    /// Returns the path of a file of the sink called `sink`, without the values of fields.
+    pub fn public_path(&self, sink: &str, path: &str) -> Option<String> {
+        let sink = self.sinks.values().find(|info| *info.name == *sink)?;
+        Some(sink.spec.field_folders.public_path(path))
+    }
+
     /// The sinks that get records of `topic`, which `spout` reads. A sink's `topics` pattern is about
     /// the topics that records first came from, so it does not apply to the topic of a repartition.
     pub fn sinks_of(&self, spout: SpoutId, topic: &str) -> impl Iterator<Item = &FileSinkInfo> {

@@ -7,6 +7,7 @@
 //! - [`spec`] and [`node`]: a sink's settings, and the sink as a node of a topology.
 //! - [`file_sinks`]: the file sinks of one topology, and the topics that each takes.
 //! - [`writer`]: stages files and commits them. Start here to follow a record.
+//! - [`field_folders`]: keeps the values in folder names out of the public status.
 //! - [`encoders`]: the file formats.
 //! - [`ledger`]: the commit log, which is kept beside the files.
 //! - [`followers`]: work that follows from the ledger, such as writing `_SUCCESS`.
@@ -15,6 +16,7 @@
 //! - [`table`]: the schema and the SQL that the `schema` command proposes.
 
 pub(crate) mod encoders;
+pub(crate) mod field_folders;
 pub(crate) mod file_sinks;
 mod followers;
 pub(crate) mod ledger;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::encoders::format::FileFormat;
+use super::field_folders::FieldFolders;
 use crate::stores::StoreAccess;
 
 /// Where a file sink writes, in which format, and how large or old a file may get before it is
@@ -25,6 +26,8 @@ pub(crate) struct FileSpec {
     pub path: String,
     /// How the names of the top-level folders begin, if they vary with the record.
     pub top_prefix: Option<String>,
+    /// Which of the sink's folders are named after fields of the record.
+    pub field_folders: FieldFolders,
     pub format: FileFormat,
     /// Set if the sink marks its time folders with `_SUCCESS`.
     pub completeness: Option<Completeness>,

@@ -264,6 +264,8 @@ pub(crate) struct PublishedOutput {
     pub sink: String,
     /// The output's name below the sink's URL.
     pub name: String,
+    /// The name without the parts that come from records.
+    pub public_name: String,
     pub bytes: u64,
     pub records: u64,
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::attributed::Attributed;
 use super::disk::Disk;
+use super::map_errors;
 use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result, needs_feature};
 use crate::config::{Section, units};
@@ -166,7 +166,7 @@ pub(crate) fn open(url: &str, access: StoreAccess) -> Result<Arc<dyn Store>> {
             ));
         }
     };
-    Ok(Arc::new(Attributed { inner, client }))
+    Ok(map_errors(inner.into(), move |_, error| error.of_client(&client)))
 }
 
 /// Returns a function that opens each URL once. `configured` has the URLs that the settings name,

@@ -6,15 +6,15 @@
 //!
 //! - `location`: parses a URL, and opens the store for it. This module lists the kinds of store.
 //! - `access`, `keys`: the settings with which a client reaches its server, and their declarations.
-//! - `attributed`: marks the errors of each store with its URL, for the worker's status.
+//! - `error_mapping`: changes the errors of a store, for the worker's status.
 //! - `disk`, `hdfs`: stores that publish by renaming.
 //! - `object`: a store over any client of the `object_store` crate, which publishes by completing a
 //!   multipart upload.
 //! - `s3`: the client and the errors of S3, for `object`.
 
 mod access;
-mod attributed;
 pub(crate) mod disk;
+mod error_mapping;
 #[cfg(feature = "hdfs")]
 mod hdfs;
 pub(crate) mod keys;
@@ -31,6 +31,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::access::StoreAccess;
+pub(crate) use self::error_mapping::map_errors;
 use crate::base::Result;
 
 /// The suffix of a data file's staged name. An object store recognizes the markers of its uploads by

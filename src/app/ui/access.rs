@@ -3,7 +3,7 @@
 //! localhost. Requests from other sites' pages are never admitted.
 //!
 //! A caller that is not admitted gets an error for taps, audits, traces and dead letters. It still
-//! gets the page, metrics and status, with errors cut by `redact`.
+//! gets the page, metrics, status and the list of files, with what `redact` leaves of them.
 //!
 //! A ticket, which has nothing to do with Kerberos, replaces the token where no header can be sent,
 //! as through `kubectl get --raw`. It has the form `TIME.NONCE.SIGNATURE`, and is signed with the

@@ -3,7 +3,7 @@
 //!
 //! The handlers check access, and leave the work to an `ApiBackend`, which checks none. Taps,
 //! audits, traces and dead letters are refused to a caller that `access` does not admit. That
-//! caller gets overviews with redacted errors, and the unredacted time series and list of files.
+//! caller gets overviews with redacted errors, the time series, and files with redacted folders.
 
 use std::sync::Arc;
 
@@ -121,11 +121,17 @@ async fn detail(
     respond(parameters.contains_key("relayed"), move || {
         let kind = QueryKind::from_name(&kind)
             .ok_or_else(|| ApiError::not_found(format!("there is no `{kind}`")))?;
+        let ticket = parameters.get("ticket").map(|ticket| (&**ticket, kind.name()));
+        let admission = api.access.admit(&headers, ticket);
+        let hides_folders = kind == QueryKind::Files && admission.is_err();
         if kind.needs_authorization() {
-            api.access
-                .admit(&headers, parameters.get("ticket").map(|ticket| (&**ticket, kind.name())))?;
+            admission?;
         }
-        api.backend.answer(&name, &ApiQuery { kind, parameters, cancellation })
+        let mut answer = api.backend.answer(&name, &ApiQuery { kind, parameters, cancellation })?;
+        if hides_folders {
+            redact::hide_in_files(&mut answer);
+        }
+        Ok(answer)
     })
     .await
 }

@@ -1,8 +1,11 @@
 //! Cuts off the error messages in a status at the point where they may begin to quote a record.
 //! `api` and `worker_routes` do this for callers that may not see records, as `access.rs` decides.
+//! In a list of files, it replaces the folder names that come from records.
 //!
 //! `base::record_quotes` defines the phrases that mark that point. A message with none of those
 //! phrases is left whole, and so is any field that is not named here.
+
+use serde_json::Value;
 
 use crate::app::deploy::Overview;
 use crate::base::record_quotes::find_quote;
@@ -31,6 +34,19 @@ pub(super) fn hide_in_status(status: &mut Status) {
     status.bottlenecks.iter_mut().for_each(|bottleneck| hide(&mut bottleneck.reason));
     let stops = status.partitions.iter_mut().flat_map(|partition| &mut partition.stopped);
     stops.chain(&mut status.unready).for_each(hide);
+}
+
+/// Gives each file in the response to a `files` query its public name, and marks the files whose
+/// name that changes. A file without a public name gets none.
+pub(super) fn hide_in_files(response: &mut Value) {
+    let workers = response["workers"].as_array_mut().into_iter().flatten();
+    for file in workers.filter_map(|worker| worker["items"].as_array_mut()).flatten() {
+        let public_name = Value::from(file["public_file"].as_str().unwrap_or("***"));
+        if file["file"] != public_name {
+            file["file"] = public_name;
+            file["redacted"] = true.into();
+        }
+    }
 }
 
 /// Replaces the part of `text` that may quote a record.

@@ -33,6 +33,9 @@ pub(crate) struct RecentOutput {
     /// The output's name below its sink's URL.
     #[serde(rename = "file")]
     name: String,
+    /// The name that callers get if they may not see records.
+    #[serde(rename = "public_file")]
+    public_name: String,
     bytes: u64,
     records: u64,
 }
@@ -62,6 +65,7 @@ impl RecentActivity {
             sink: output.sink.clone(),
             topic: topic.to_owned(),
             name: output.name.clone(),
+            public_name: output.public_name.clone(),
             bytes: output.bytes,
             records: output.records,
         };

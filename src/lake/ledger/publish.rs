@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{FileRecord, Ledger};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, record_quotes};
 use crate::stores::{PublishOutcome, Store};
 
 const RENAMES_AT_ONCE: usize = 16;
@@ -24,7 +24,7 @@ impl Ledger {
     pub async fn publish(&self, files: &[FileRecord]) -> Result<()> {
         let renames = files.iter().map(|file| async move {
             let store = (self.stores.open)(file.url.as_ref().unwrap_or(&self.stores.home))?;
-            let what = format!("publishing {}", file.name);
+            let what = format!("publishing {}", without_folder(&file.name));
             self.scheduler.retry_while_unavailable(&what, || publish(&*store, file)).await
         });
         let renames: Vec<_> = renames.collect();
@@ -96,8 +96,10 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
         (PublishOutcome::TargetExists, Some(size)) if size != file.size => {
             return Err(Error::fatal(format!(
                 "{} cannot be published, because another file has the name {}. Move that file \
-                 away, then start the worker again",
-                file.staged, file.name
+                 away, then start the worker again. {}",
+                file.staged,
+                without_folder(&file.name),
+                record_quotes::data_path(&file.name)
             )));
         }
         // The upload was completed, but the reply was lost. Its marker is deleted, because the file
@@ -106,7 +108,8 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
             store.delete(&file.staged).await?
         }
         (PublishOutcome::TargetExists, None) => {
-            return Err(Error::unavailable(format!("{} is being moved", file.name)));
+            let name = without_folder(&file.name);
+            return Err(Error::unavailable(format!("{name} is being moved")));
         }
         // Users move and delete published files, so a missing file is no reason to stop.
         (_, None) => tracing::warn!(
@@ -123,6 +126,11 @@ async fn publish(store: &dyn Store, file: &FileRecord) -> Result<()> {
         (_, Some(_)) => {}
     }
     Ok(())
+}
+
+/// Returns a file's own name for the worker's status. The names of its folders may come from records.
+fn without_folder(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
 /// Where a committed file is.

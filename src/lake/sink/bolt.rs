@@ -19,6 +19,7 @@ use crate::config::{Section, text, time_zone, units};
 use crate::lake::encoders;
 use crate::lake::encoders::format::FileFormat;
 use crate::lake::encoders::rows::RowFiles;
+use crate::lake::field_folders::FieldFolders;
 use crate::lake::node::FileSinkNode;
 use crate::lake::spec::FileSpec;
 use crate::lake::table::SinkTable;
@@ -82,6 +83,7 @@ fn read(settings: &Section) -> Result<(FileSpec, RecordEncoder)> {
         access: StoreAccess::read(settings, &url)?,
         url,
         top_prefix: folders.top_prefix(),
+        field_folders: FieldFolders::of(&folders),
         holds_ledger: settings.flag("ledger")?.unwrap_or(false),
         topics: settings.parse("topics", units::pattern)?,
         path: path.to_owned(),

@@ -151,9 +151,11 @@ impl SinkCommitter for LakeCommitter {
         let files = &ClosedFiles::of(output).files;
         self.writer.ledger().publish(files).await?;
 
+        let file_sinks = &self.topic.lake.file_sinks;
         let describe = |file: &FileRecord| PublishedOutput {
             sink: file.sink.clone(),
             name: file.name.clone(),
+            public_name: file_sinks.public_path(&file.sink, &file.name).unwrap_or_default(),
             bytes: file.size,
             records: file.lines(),
         };

@@ -31,6 +31,7 @@ use async_trait::async_trait;
 use self::committer::LakeCommitter;
 pub(super) use self::ledger_writer::LedgerWriter;
 use self::upload::UploadPool;
+use super::field_folders::hiding_field_folders;
 use super::file_sinks::{FileSinkInfo, FileSinks};
 use super::ledger::{FileRecord, Ledger, LedgerLayout, LedgerStores};
 use crate::base::Result;
@@ -56,7 +57,9 @@ pub(crate) struct LakeConnector {
 
 impl LakeConnector {
     pub fn new(topology: &Topology, open_store: OpenStore) -> Box<Self> {
-        Box::new(Self { file_sinks: FileSinks::of(topology), open_store, file_observer: None })
+        let file_sinks = FileSinks::of(topology);
+        let open_store = hiding_field_folders(open_store, &file_sinks);
+        Box::new(Self { file_sinks, open_store, file_observer: None })
     }
 }
 

@@ -108,7 +108,8 @@ pub(super) async fn abort<P: ObjectProvider>(
     let marker = versioned::decode::<UploadMarker>(&bytes, "version", VERSION);
     match marker.map(|marker| (Path::parse(marker.key), marker.upload_id)) {
         Ok((Ok(key), id)) => {
-            store.if_found(&key, store.client().abort_multipart(&key, &id).await)?;
+            // An error names the marker, because the upload's key may have values of records in it.
+            store.if_found(marker_key, store.client().abort_multipart(&key, &id).await)?;
         }
         // The marker belongs to a file that was never committed, so it is no reason to stop the topic.
         Err(Unreadable::Newer(version)) => {
