@@ -1,6 +1,6 @@
 //! The credentials and TLS settings for a web service. The schema registry client and the REST sink
 //! read them from their sections, and use them to build a `reqwest` client and to explain its errors.
-//! `read_token` also reads the tokens that the worker's own HTTP servers require.
+//! `read_token` also reads the tokens that the HTTP endpoints of components require.
 
 use std::time::Duration;
 

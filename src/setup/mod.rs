@@ -24,9 +24,9 @@ use crate::api::Context;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
 use crate::config::{Config, Section, units};
+use crate::connectors::http::caller::check_token;
 use crate::connectors::kafka::topic_name;
 use crate::engine::WorkerOptions;
-use crate::net::http_client::read_token;
 use crate::spi::source::{ConnectContext, Connection};
 use crate::stores::OpenStore;
 use crate::stores::location::{disk_url, read_url};
@@ -160,7 +160,10 @@ impl Setup {
     fn apply_worker_section(&mut self, worker: &Section) -> Result<()> {
         worker.allow_declared(keys::WORKER_SECTION.tables)?;
         self.monitoring = MonitoringSettings::from_section(worker)?;
-        self.token = read_token(worker)?;
+        self.token = worker.text("token")?.map(|token| token.trim().to_owned());
+        if let Some(token) = &self.token {
+            check_token(token).map_err(|why| worker.error("token", why))?;
+        }
         if let Some(url) = read_url(worker, "storage")? {
             self.storage = url;
         }

@@ -44,6 +44,11 @@ impl TapSerializers {
         });
     }
 
+    /// Whether the type of the batch's records is registered.
+    pub fn can_show(&self, batch: &Batch) -> bool {
+        self.0.contains_key(&<dyn Any>::type_id(&*batch.records))
+    }
+
     /// Returns a record as JSON, or `None` if its type is not registered.
     pub fn show(&self, batch: &Batch, item: Item) -> Option<Result<String>> {
         let serialize = self.0.get(&<dyn Any>::type_id(&*batch.records))?;

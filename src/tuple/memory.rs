@@ -211,6 +211,12 @@ pub(crate) struct MemoryCharge {
     bytes: usize,
 }
 
+impl MemoryCharge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
 impl Drop for MemoryCharge {
     fn drop(&mut self) {
         let budget = &self.control.budget;

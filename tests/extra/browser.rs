@@ -1,4 +1,4 @@
-//! A small WebDriver client that controls headless Chromium, for the tests in `web_ui.rs` and
+//! A small WebDriver client that controls headless Chromium, for the tests in `web_ui*.rs` and
 //! `trending.rs`.
 
 use std::fs;
@@ -86,6 +86,29 @@ impl Browser {
 
     pub fn click(&self, selector: &str) {
         self.send(&format!("{}/click", self.element(selector)), &json!({}));
+    }
+
+    pub fn double_click(&self, selector: &str) {
+        let id = self.element(selector).replace("element/", "");
+        let element = json!({ "element-6066-11e4-a52e-4f735466cecf": id });
+        let down = json!({ "type": "pointerDown", "button": 0 });
+        let up = json!({ "type": "pointerUp", "button": 0 });
+        let steps = json!([{ "type": "pointerMove", "origin": element, "x": 0, "y": 0 }, down, up, down, up]);
+        self.send(
+            "actions",
+            &json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": steps }] }),
+        );
+    }
+
+    /// Sets the size of the page, which unlike the window may be as narrow as a phone.
+    pub fn resize(&self, width: u32, height: u32) {
+        let size =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.send(
+            "goog/cdp/execute",
+            &json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": size }),
+        );
+        wait_until("the page has its size", || self.evaluate("innerWidth") == width);
     }
 
     pub fn type_into(&self, selector: &str, keys: &str) {

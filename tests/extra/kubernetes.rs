@@ -102,7 +102,7 @@ fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
     topology.submit("--set cassandra.password=${file:PASS} --set worker.token=${PASS}").report();
     topology.start("tap NAME kafka").exits(1, &["the token is missing"]);
     let mut tap = job.start_program(
-        topology.command("tap NAME kafka --limit 1").env("RAINBAND_TOKEN", "cassandra"),
+        topology.command("tap NAME kafka --only-new --limit 1").env("RAINBAND_TOKEN", "cassandra"),
     );
     wait_until("a record is sampled", || {
         topic.send_ids(0, 7..8);

@@ -9,6 +9,7 @@ mod gssapi;
 mod kerberos;
 mod kubernetes;
 mod lake;
+mod prefix_proxy;
 mod prometheus;
 mod s3;
 mod sql;
@@ -18,6 +19,8 @@ mod support;
 mod trending;
 mod uploads;
 mod web_ui;
+mod web_ui_layout;
+mod web_ui_samples;
 
 /// Returns the path of a program, from an environment variable that `scripts/test --extra` sets.
 fn program(variable: &str) -> String {

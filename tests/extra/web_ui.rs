@@ -28,17 +28,6 @@ fn send_clicks(topic: &Topic, partitions: i64, round: i64) {
     );
 }
 
-/// Waits until a sample contains `part`. The page samples for only a few seconds, in which a busy
-/// machine may process no record, so this starts it again as needed.
-fn await_samples(browser: &Browser, part: &str) {
-    wait_until(&format!("a sample has {part:?}"), || {
-        if browser.text("aside").contains("No records arrived") {
-            browser.type_into("aside input", ENTER);
-        }
-        browser.text("aside .samples").contains(part)
-    });
-}
-
 /// Checks that [`HTML`] is shown as text, and has created no element.
 fn assert_only_text(browser: &Browser) {
     browser.await_text("main", "<img src=x onerror=");
@@ -121,10 +110,10 @@ fn look_at_every_view(browser: &Browser, name: &str) {
 
     // The panel of samples must work by keyboard alone, and return the focus when it closes.
     browser.type_into(".rate[aria-label*='from dedup']", ENTER);
-    await_samples(browser, "\"page\":");
+    browser.await_text("aside .samples", "\"page\":");
     browser.type_into("aside input", &format!("record.id < 0{ENTER}"));
     browser.await_text("aside .command", "--filter 'record.id < 0'");
-    await_samples(browser, "<img");
+    browser.await_text("aside .samples", "<img");
     assert_only_text(browser);
     browser.screenshot("samples");
     browser.type_into("aside input", ESCAPE);
@@ -174,7 +163,7 @@ fn forty_components_do_not_overlap_the_slow_one_stands_out_and_records_need_the_
 
             browser.click(".rate[aria-label*='to fraud-check']");
             browser.type_into("aside input[name=token]", &format!("sesame{ENTER}"));
-            await_samples(&browser, "0}");
+            browser.await_text("aside .samples", "0}");
             browser.click("aside .head button");
             browser.click(".node[data-name=parity]");
             browser.await_text("aside", "not .tappable()");

@@ -6,7 +6,7 @@
 //!
 //! - `page`: the static files. `api`: the JSON routes. `query`: the API's request and error types.
 //! - `backend`: where the API gets its data, from this process or from other workers.
-//! - `samples`: taps. `admin_queries`: audits, traces and dead letters.
+//! - `samples`, `sample_format`: taps. `admin_queries`: audits, traces and dead letters.
 //! - `worker_routes`, `metrics`: `/healthz`, `/readyz`, `/status` and `/metrics` of a worker.
 //! - `lag_route`: how the relay asks a worker for the lag of partitions that have no owner.
 //! - `audit_metrics`: `/metrics` of `audit --every`.
@@ -22,6 +22,7 @@ mod metrics;
 mod page;
 mod query;
 mod redact;
+mod sample_format;
 mod samples;
 mod worker_routes;
 
@@ -29,7 +30,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{HeaderName, HeaderValue};
+use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::Response;
 use tokio::net::TcpListener;
 
@@ -39,14 +40,11 @@ pub(crate) use self::audit_metrics::AuditMetrics;
 pub(crate) use self::backend::{ApiBackend, InProcessWorker, Relay};
 pub(crate) use self::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::{Error, Result};
+use crate::connectors::http::caller::{TOKEN_VARIABLE, check_token};
 
-/// Sent with every response. The page then loads and runs nothing from other origins, and no other
-/// site can frame the page or embed a response.
-const SECURITY_HEADERS: [(&str, &str); 5] = [
-    (
-        "content-security-policy",
-        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    ),
+/// Sent with every response, together with the page's content security policy. No other site can
+/// then embed a response.
+const SECURITY_HEADERS: [(&str, &str); 4] = [
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "no-referrer"),
@@ -72,6 +70,9 @@ pub(crate) async fn serve_worker(
 
 /// Serves the page and the API for the workers that `relay` reaches. Returns the bound address.
 pub(crate) async fn serve_relay(address: SocketAddr, relay: Relay) -> Result<SocketAddr> {
+    if let Some(token) = &relay.token {
+        check_token(token).map_err(|why| Error::settings(format!("{TOKEN_VARIABLE} {why}")))?;
+    }
     let access = Arc::new(AccessControl::new(address, relay.token.clone()));
     listen(
         address,
@@ -90,6 +91,7 @@ async fn listen(address: SocketAddr, routes: Router, fix: &str) -> Result<Socket
         let headers = SECURITY_HEADERS
             .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
         response.headers_mut().extend(headers);
+        response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, page::POLICY.clone());
         response
     };
     tokio::spawn(

@@ -14,9 +14,20 @@ pub(crate) fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// Returns the token of an `Authorization: Bearer` header.
+/// Checks that a trimmed token can be typed into the web page and sent in a header. The error is a
+/// phrase to put after the token's name.
+pub(crate) fn check_token(token: &str) -> Result<(), &'static str> {
+    let is_unsendable = |c: char| (c.is_control() && c != '\t') || c == char::REPLACEMENT_CHARACTER;
+    if token.is_empty() || token.contains(is_unsendable) {
+        return Err("must be one line of UTF-8 text, without control characters");
+    }
+    Ok(())
+}
+
+/// Returns the token of an `Authorization: Bearer` header, which is read as UTF-8.
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, given) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    let value = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, given) = value.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| given.trim())
 }
 

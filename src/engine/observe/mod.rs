@@ -13,7 +13,7 @@
 //! - [`rates`]: turns two samples of a component's meter into rates.
 //! - [`sampler`]: the background task that takes samples and looks up end offsets.
 //! - [`recent`]: recently published output, and the history of rate and lag.
-//! - [`tap`]: samples of the tuples in a running stream.
+//! - [`tap`]: the latest batches of each stream, for samples.
 //! - [`probe`]: the test driver's hook into a worker.
 
 pub(crate) mod backlog;

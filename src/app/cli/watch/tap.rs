@@ -1,9 +1,10 @@
 //! `topology tap`: prints sample records from a running topology as JSON lines.
 //!
 //! Once a second it asks every worker for samples through a `Relay`. The workers' side is in
-//! `ui::samples`. The output is only a sample: records beyond `--rate`, or between two requests,
-//! are not shown.
+//! `ui::samples`. The first request finds recent records, and each later one goes on at the
+//! workers' cursors. The output is only a sample: records beyond `--rate` are not shown.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,9 @@ pub(in crate::app::cli) struct TapArgs {
     /// Print only records that match this CEL expression, such as "record.country == 'DE'"
     #[arg(long, value_name = "CEL")]
     filter: Option<String>,
+    /// Print only records that arrive after the command has started, and no recent ones
+    #[arg(long)]
+    only_new: bool,
     /// Stop after this many records [default: run until Ctrl-C]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -54,13 +58,16 @@ pub(in crate::app::cli) struct TapArgs {
 }
 
 impl TapArgs {
-    /// Builds the query that is sent in each round.
-    fn query(&self) -> ApiQuery {
+    /// Builds the query of one round. `cursors` has the latest cursor of each worker, by its id.
+    fn query(&self, cursors: &BTreeMap<String, String>) -> ApiQuery {
+        let after = Vec::from_iter(cursors.values().map(String::as_str)).join(",");
         let limit = self.limit.unwrap_or(usize::MAX).min(self.rate.into());
         let parameters = [
             ("component", Some(self.component.clone())),
             ("output", self.output.clone()),
             ("filter", self.filter.clone()),
+            ("recent", (!self.only_new).then(|| "yes".to_owned())),
+            ("after", Some(after)),
             ("limit", Some(limit.to_string())),
             ("wait_ms", Some(ROUND.as_millis().to_string())),
         ];
@@ -74,15 +81,15 @@ impl TapArgs {
     }
 
     pub fn run(&self) -> Result<()> {
-        let query = self.query();
         let relay = self.workers.relay()?;
         let began = Instant::now();
         let mut remaining = self.limit.unwrap_or(usize::MAX);
+        let mut cursors = BTreeMap::new();
         let mut has_answer = false;
         let mut reported_errors = Vec::new();
         while remaining > 0 && self.time.is_none_or(|time| began.elapsed() < time) {
             let round_began = Instant::now();
-            let answer = match relay.answer(&self.name, &query) {
+            let answer = match relay.answer(&self.name, &self.query(&cursors)) {
                 // Keep going while the workers restart.
                 Err(error) if has_answer && error.is_temporary() => {
                     json!({ "workers": [{ "error": error.message }] })
@@ -99,14 +106,12 @@ impl TapArgs {
             has_answer = true;
             reported_errors = errors;
 
-            let lines = parts.iter().flat_map(|part| {
-                part["items"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(|sample| line(&part["id"], sample))
-            });
-            for line in lines.take(remaining) {
+            for part in parts {
+                if let Some(cursor) = part["cursor"].as_str() {
+                    cursors.insert(part["id"].to_string(), cursor.to_owned());
+                }
+            }
+            for line in latest_lines(parts, remaining) {
                 if writeln!(io::stdout(), "{line}").is_err() {
                     return Ok(());
                 }
@@ -118,6 +123,18 @@ impl TapArgs {
         }
         Ok(())
     }
+}
+
+/// Formats the latest `limit` samples of all workers, oldest first.
+fn latest_lines(parts: &[Value], limit: usize) -> Vec<String> {
+    let mut samples = Vec::new();
+    for part in parts {
+        let items = part["items"].as_array().into_iter().flatten();
+        samples.extend(items.map(|sample| (&part["id"], sample)));
+    }
+    samples.sort_by_key(|(_, sample)| sample["seen_ms"].as_i64());
+    let older = samples.len().saturating_sub(limit);
+    samples[older..].iter().map(|(worker, sample)| line(worker, sample)).collect()
 }
 
 /// Returns a message if one worker's part of the response is an error.

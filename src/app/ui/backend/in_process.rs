@@ -46,10 +46,10 @@ impl InProcessWorker {
         }
     }
 
-    /// Keeps the first records of every stream, for a local run that may end before anyone opens
+    /// Keeps the last records of every stream, for a local run that may end before anyone opens
     /// the page.
     pub fn keeping_samples(self) -> Self {
-        Self { sampler: self.sampler.keeping_first(), ..self }
+        Self { sampler: self.sampler.for_local_run(), ..self }
     }
 
     /// Sets the commands that the page offers.
@@ -101,11 +101,9 @@ impl ApiBackend for InProcessWorker {
             }
             QueryKind::Files => json!(self.progress.recent.outputs()),
             QueryKind::Tap => {
-                let (samples, failure) = self.sampler.sample(query)?;
-                if let Some(failure) = failure {
-                    part["error"] = failure.into();
-                }
-                json!(samples)
+                let mut part = json!(self.sampler.sample(query)?);
+                part["id"] = Deployment::STANDALONE_WORKER_ID.into();
+                return Ok(json!({ "workers": [part] }));
             }
             QueryKind::DeadLetters | QueryKind::Trace | QueryKind::Audit => {
                 return self.admin_queries.ask(query);

@@ -57,7 +57,9 @@ impl Relay {
     }
 
     fn new(location: WorkerLocation) -> Self {
-        let token = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned());
+        // A token that is not UTF-8 must not count as no token, which would admit more callers.
+        let token = std::env::var_os(TOKEN_VARIABLE);
+        let token = token.map(|token| token.to_string_lossy().trim().to_owned());
         Self {
             location,
             token: token.filter(|token| !token.is_empty()),

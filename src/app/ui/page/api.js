@@ -1,7 +1,8 @@
 // The client of the JSON API in ui/api.rs. It sends the token that the user has entered, and asks
 // for the token when the server requires it.
 
-import { empty, form, h, prose } from "./dom.js";
+import { empty, h, prose } from "./dom.js";
+import { tokenForm, tokenHeaders } from "./token.js";
 
 /** The shortest pause before a failed query is sent again. */
 const RETRY_MS = 2000;
@@ -33,8 +34,7 @@ export async function get(path, parameters = {}, seconds = 30, abandoned) {
     Object.entries(parameters).filter(([, value]) => value != null && value !== ""),
   );
   const url = `${["api/topologies", ...path.map(encodeURIComponent)].join("/")}?${query}`;
-  const token = sessionStorage.getItem("token");
-  const headers = token ? { authorization: `Bearer ${token}` } : {};
+  const headers = tokenHeaders();
   let response;
   let answer;
   try {
@@ -118,30 +118,6 @@ export class OnDemandQuery {
         ? h("div", { role: "alert" }, empty("No answer", prose(this.failure.message)))
         : shown(this.answer);
     }
-    const unlock = ({ token }) => {
-      sessionStorage.setItem("token", token.replace(/[^!-~]/g, ""));
-      this.again();
-    };
-    return h(
-      "div.empty",
-      {},
-      h(
-        "strong",
-        {},
-        sessionStorage.getItem("token") ? "That token was not accepted" : "Records need the token",
-      ),
-      h(
-        "p",
-        {},
-        prose(
-          "Enter the `worker.token`, or the `RAINBAND_TOKEN` that `topology ui` was started with. This tab remembers it until you close it.",
-        ),
-      ),
-      form(
-        unlock,
-        h("input", { name: "token", type: "password", "aria-label": "Token", autocomplete: "off" }),
-        h("button", {}, "Unlock"),
-      ),
-    );
+    return tokenForm("Records need the token", () => this.again());
   }
 }

@@ -16,26 +16,30 @@ function roundUp(value) {
 }
 
 /**
- * @param {string} title @param {[number, number][]} points times and values
+ * @param {string} title @param {[number, number?][]} points times, and values or null if unknown
  * @param {[number, number]} span @param {(value: number) => string} format
  */
 export function chart(title, points, [from, to], format) {
-  const peak = Math.max(0, ...points.map(([, value]) => value));
+  const peak = Math.max(0, ...points.map(([, value]) => value ?? 0));
   const top = roundUp(Math.max(1, peak));
   const x = time => ((1000 * (time - from)) / (to - from)).toFixed(1);
   const y = value => (100 - (100 * value) / top).toFixed(1);
   const runs = [];
-  points.forEach((point, index) =>
-    point[0] - points[index - 1]?.[0] <= GAP_MS ? runs.at(-1).push(point) : runs.push([point]),
-  );
+  points.forEach(([time, value], index) => {
+    if (value == null) return;
+    const [timeBefore, valueBefore] = points[index - 1] ?? [];
+    if (valueBefore == null || time - timeBefore > GAP_MS) runs.push([]);
+    runs.at(-1).push([time, value]);
+  });
+  const text = value => (value == null ? "unknown" : format(value));
   const line = run => run.map(([time, value]) => `${x(time)} ${y(value)}`).join("L");
-  const latest = points.length ? format(points.at(-1)[1]) : "no figures yet";
+  const latest = points.length ? text(points.at(-1)[1]) : "no figures yet";
   const showValueAtPointer = ({ currentTarget: plot, clientX }) => {
     const box = plot.getBoundingClientRect();
     const wanted = from + ((to - from) * (clientX - box.left)) / box.width;
     const [time, value] = points.find(([time]) => time >= wanted) ?? points.at(-1) ?? [];
     if (time)
-      plot.closest("figure").querySelector("b").textContent = `${format(value)} at ${clock(time)}`;
+      plot.closest("figure").querySelector("b").textContent = `${text(value)} at ${clock(time)}`;
   };
   return h(
     "figure.chart",

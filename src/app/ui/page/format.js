@@ -46,5 +46,9 @@ export function clock(time) {
   return (isToday ? "" : `${date.toLocaleDateString()} `) + date.toLocaleTimeString("en-GB");
 }
 
+/** Whether an overview is that of a local run which has ended. @param {any} overview */
+export const hasEnded = ({ state, submitted }) =>
+  state === "finished" || (state === "failed" && !submitted);
+
 /** @param {{topic: string, partition: number, offset: number}} record */
 export const recordId = ({ topic, partition, offset }) => `${topic}:${partition}:${offset}`;

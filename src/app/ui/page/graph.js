@@ -1,11 +1,13 @@
 // Draws a topology's components and streams, for the Flow and Trace views. layout.js computes the
-// positions, and the caller supplies each node's and edge's appearance.
+// positions from the sizes that measure.js finds, and the caller supplies each node's and edge's
+// appearance.
 //
 // Nodes and edge labels are HTML elements in the order of the flow, so a screen reader can read the
 // graph without the picture.
 
 import { h, svg } from "./dom.js";
-import { NODE, layout } from "./layout.js";
+import { layout } from "./layout.js";
+import { measure } from "./measure.js";
 
 /**
  * @typedef {{cssClass?: string, tag?: string, body: any, label: string, pick?: () => void}} NodeLook
@@ -16,6 +18,23 @@ import { NODE, layout } from "./layout.js";
 
 /** The graph shrinks to fit, down to this scale. Beyond that it scrolls, to keep text legible. */
 const MIN_SCALE = 0.62;
+
+/**
+ * Renders a node, without its position and size.
+ * @param {any} component @param {NodeLook} look
+ */
+function nodeBox({ name, kind }, { cssClass = "", tag = kind, body, label, pick }) {
+  const attributes = {
+    class: `node ${kind} ${cssClass}`,
+    role: !pick && "img",
+    onclick: pick,
+    title: label,
+    "aria-label": label,
+    "data-name": name,
+  };
+  const top = h("span.top", {}, h("b", {}, name), h("span.tag", {}, tag));
+  return h(pick ? "button" : "div", attributes, top, body);
+}
 
 /**
  * @param {any[]} components
@@ -29,9 +48,16 @@ export function graph(components, nodeLook, edgeLook) {
     .flatMap(({ name, inputs }) =>
       inputs.map(input => ({ ...input, from: input.component, to: name })),
     )
-    .filter(edge => names.includes(edge.from));
-  const { nodes, edges: lines, width, height } = layout(names, edges, room / 0.8);
-  const drawn = edges.map((edge, index) => ({ ...edge, ...lines[index], look: edgeLook(edge) }));
+    .filter(edge => names.includes(edge.from))
+    .map(edge => ({ ...edge, look: edgeLook(edge) }));
+  const boxes = components.map(component => nodeBox(component, nodeLook(component)));
+  const sizes = measure(
+    [location.hash, ...names].join(),
+    boxes.map(box => box.cloneNode(true)),
+    edges.filter(({ look }) => look.text).map(({ look }) => h("button.rate", {}, look.text)),
+  );
+  const { nodes, edges: lines, width, height } = layout(names, edges, room / 0.8, sizes);
+  const drawn = edges.map((edge, index) => ({ ...edge, ...lines[index] }));
   const at = ({ x, y }) => ({ left: `${x}px`, top: `${y}px` });
 
   const line = ({ path, look, repartition }) =>
@@ -48,30 +74,10 @@ export function graph(components, nodeLook, edgeLook) {
       { style: at(label), onclick: look.pick, "aria-label": look.label, title: look.label },
       look.text,
     );
-  const node = component => {
-    const { cssClass = "", tag = component.kind, body, label, pick } = nodeLook(component);
-    const style = {
-      ...at(nodes.get(component.name)),
-      width: `${NODE.width}px`,
-      height: `${NODE.height}px`,
-    };
-    const attributes = {
-      class: `node ${component.kind} ${cssClass}`,
-      style,
-      onclick: pick,
-      title: label,
-      "aria-label": label,
-      "data-name": component.name,
-    };
-    return [
-      h(
-        pick ? "button" : "div",
-        { ...attributes, role: !pick && "img" },
-        h("span.top", {}, h("b", {}, component.name), h("span.tag", {}, tag)),
-        body,
-      ),
-      drawn.filter(edge => edge.from === component.name).map(stream),
-    ];
+  const node = (name, index) => {
+    const size = { width: `${sizes.node.width}px`, height: `${sizes.node.height}px` };
+    Object.assign(boxes[index].style, at(nodes.get(name)), size);
+    return [boxes[index], drawn.filter(edge => edge.from === name).map(stream)];
   };
   const arrow = svg(
     "marker",
@@ -98,7 +104,7 @@ export function graph(components, nodeLook, edgeLook) {
         style: { width: `${width}px`, height: `${height}px`, zoom },
       },
       svg("svg", { width, height, "aria-hidden": "true" }, arrow, drawn.map(line)),
-      components.map(node),
+      names.map(node),
     ),
   );
 }

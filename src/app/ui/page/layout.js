@@ -9,9 +9,8 @@
  * @typedef {{rank: number, at: number, size: number, before: Slot[], after: Slot[]}} Slot
  */
 
-export const NODE = { width: 184, height: 84 };
-const LABEL = { width: 64, height: 22 };
-const GAP = { across: 20, right: 76, down: 66 };
+/** `label` is the room beside an edge's label, between the layers of a rightward graph. */
+const GAP = { across: 20, label: 16, down: 66 };
 const EDGE_SLOT_SIZE = 14;
 const MARGIN = 12;
 const SWEEPS = 8;
@@ -19,15 +18,19 @@ const SWEEPS = 8;
 /**
  * Lays the graph out from left to right if that fits in `room` pixels, and otherwise downwards.
  * @param {string[]} names each after its inputs @param {{from: string, to: string}[]} edges @param {number} room
+ * @param {import("./measure.js").Sizes} sizes
  * @returns {{nodes: Map<string, Point>, edges: {path: string, label: Point}[], width: number, height: number}}
  */
-export function layout(names, edges, room) {
+export function layout(names, edges, room, { node, label }) {
   const ranks = rank(names, edges);
   const depth = Math.max(...ranks.values()) + 1;
-  const isRightward = depth * (NODE.width + GAP.right) - GAP.right + 2 * MARGIN <= room;
+  const gapRight = label.width + GAP.label;
+  const isRightward = depth * (node.width + gapRight) - gapRight + 2 * MARGIN <= room;
   const [long, broad, gap] = isRightward
-    ? [NODE.width, NODE.height, GAP.right]
-    : [NODE.height, NODE.width, GAP.down];
+    ? [node.width, node.height, gapRight]
+    : [node.height, node.width, GAP.down];
+  // A passing edge has its label between the nodes of a layer.
+  const edgeSlotSize = Math.max(EDGE_SLOT_SIZE, isRightward ? 0 : label.width - GAP.across);
   const layers = Array.from({ length: depth }, () => []);
   const add = (rank, size) => {
     const slot = { rank, size, at: 0, before: [], after: [] };
@@ -39,7 +42,7 @@ export function layout(names, edges, room) {
   const chains = edges.map(({ from, to }) => {
     const chain = [slots.get(from)];
     for (let rank = ranks.get(from) + 1; rank < ranks.get(to); rank++)
-      chain.push(add(rank, EDGE_SLOT_SIZE));
+      chain.push(add(rank, edgeSlotSize));
     chain.push(slots.get(to));
     chain.slice(1).forEach((slot, index) => {
       slot.before.push(chain[index]);
@@ -71,7 +74,7 @@ export function layout(names, edges, room) {
       return point(along, from.at + (to.at - from.at) * eased);
     };
     const near =
-      isRightward || Math.abs(from.at - to.at) < LABEL.width
+      isRightward || Math.abs(from.at - to.at) < label.width
         ? [0.5]
         : to.before.length > 1
           ? [0.25]
@@ -81,7 +84,7 @@ export function layout(names, edges, room) {
       : [...near, 0.5, 0.7, 0.3, 0.6, 0.4, 0.85, 0.15].map(onCurve);
     const isFree = ({ x, y }) =>
       labels.every(
-        other => Math.abs(other.x - x) > LABEL.width || Math.abs(other.y - y) > LABEL.height,
+        other => Math.abs(other.x - x) > label.width || Math.abs(other.y - y) > label.height,
       );
     labels.push(choices.find(isFree) ?? choices[0]);
     return labels.at(-1);

@@ -198,7 +198,7 @@ impl Dispatcher {
             if let Some(index) = index {
                 add(&worker.live.components[from].emitted[index], batch.items.len());
             }
-            worker.taps.offer((from, port), &batch);
+            worker.taps.offer((from, port), &batch, worker.scheduler);
             if let Some(probe) = worker.probe {
                 probe.observe(from, port, &batch);
             }
@@ -239,7 +239,7 @@ impl Dispatcher {
         }
         add(&worker.live.components[id].received, batch.items.len());
         if node.is_sink() || node.encodes() {
-            worker.taps.offer((id, Port::MAIN), &batch);
+            worker.taps.offer((id, Port::MAIN), &batch, worker.scheduler);
         }
 
         let mut failed = cx.failures.quarantined_tuples(id, &batch);

@@ -4,7 +4,7 @@
 import { get } from "../api.js";
 import { chart } from "../chart.js";
 import { card, empty, h, meter, prose } from "../dom.js";
-import { counted, duration, percent, short, whole } from "../format.js";
+import { counted, duration, hasEnded, percent, short, whole } from "../format.js";
 import { graph } from "../graph.js";
 import { bottleneckLabel } from "../health.js";
 import { Sampler } from "../sampler.js";
@@ -16,8 +16,8 @@ const LARGE = 12;
 
 /**
  * Merges the workers' time series into steps of STEP_MS, with the sum of their rates and the
- * highest lag. Workers sample at different moments, so each point also fills the next step, unless
- * a gap follows it.
+ * highest lag, which is null if any lag is unknown. Workers sample at different moments, so each
+ * point also fills the next step, unless a gap follows it.
  * @param {any[][]} series
  */
 function combine(series) {
@@ -32,7 +32,9 @@ function combine(series) {
     });
     for (const [step, point] of pointsByStep) {
       const [rate, lag] = steps.get(step) ?? [0, 0];
-      steps.set(step, [rate + point.records_per_second, Math.max(lag, point.lag_seconds)]);
+      const isLagKnown = lag != null && point.lag_seconds != null;
+      const highestLag = isLagKnown ? Math.max(lag, point.lag_seconds) : null;
+      steps.set(step, [rate + point.records_per_second, highestLag]);
     }
   }
   return [...steps]
@@ -46,7 +48,7 @@ export default function flow(page) {
   const series = new Map();
   const sampler = new Sampler(page);
   const worker = page.argument;
-  const isFinished = () => page.overview.state === "finished";
+  const isFinished = () => hasEnded(page.overview);
   /** The topology's figures, or those of the chosen worker. */
   const scope = () =>
     (worker ? page.overview.workers.find(({ id }) => id === worker)?.status : page.overview) ?? {
@@ -59,9 +61,10 @@ export default function flow(page) {
   function nodeLook(c) {
     const bottleneck = bottleneckOf(c.name);
     const [fill, of] = c.queue_ratio == null ? [c.busy_ratio, "busy"] : [c.queue_ratio, "queue"];
+    const errorRate = short(c.failures_per_second);
     const errors =
       c.failures_per_second > 0 && !isFinished()
-        ? `${short(c.failures_per_second)} errors/s`
+        ? `${errorRate} ${errorRate === "1" ? "error" : "errors"}/s`
         : c.failures > 0 && counted(c.failures, "error");
     const amount = isFinished() ? `${whole(c.received)} in` : `${short(c.received_per_second)}/s`;
     const latency = !isFinished() && c.latency_seconds != null && duration(c.latency_seconds);
@@ -73,7 +76,7 @@ export default function flow(page) {
         bottleneck?.reason,
         amount,
         latency && `latency ${latency}`,
-        `${of} ${percent(fill)}`,
+        !isFinished() && `${of} ${percent(fill)}`,
         errors,
       ]
         .filter(Boolean)
@@ -85,7 +88,7 @@ export default function flow(page) {
           {},
           h("span", {}, amount),
           errors ? h("span.errors", {}, errors) : null,
-          h("span.note", {}, latency),
+          latency && h("span.note", {}, latency),
         ),
         !isFinished() && h("span.row.note", {}, of, meter(fill), percent(fill)),
       ],
@@ -112,9 +115,11 @@ export default function flow(page) {
       Dropped: whole(c.dropped),
       Errors: whole(c.failures),
       "Dead letters": whole(c.dead_letters),
-      Busy: percent(c.busy_ratio),
-      Queued: whole(c.queued),
-      Latency: duration(c.latency_seconds),
+      ...(!isFinished() && {
+        Busy: percent(c.busy_ratio),
+        Queued: whole(c.queued),
+        Latency: duration(c.latency_seconds),
+      }),
     };
     return (
       c &&
