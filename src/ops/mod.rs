@@ -12,8 +12,9 @@
 //! - `resume_check` and `sample` serve the `validate` and `schema` commands.
 //!
 //! The commands share `context` (the topology and its connections), `scan` and `lead_in` (reading a
-//! partition), and `time_range` and `file_selection` (what a command applies to). The reports are
-//! the JSON output of the commands, so their serialized field names must not change.
+//! partition), `roles` (what the components in a ledger did), and `time_range` and `file_selection`
+//! (what a command applies to). The reports are the JSON output of the commands, so their
+//! serialized field names must not change.
 //!
 //! Most commands read the *ledger*, the log of commits that a topology with a file sink keeps for
 //! each topic. The *stored offsets* are those committed outside the ledger, as in the consumer
@@ -28,6 +29,7 @@ mod lead_in;
 pub(crate) mod removal;
 pub(crate) mod replay;
 pub(crate) mod resume_check;
+mod roles;
 pub(crate) mod sample;
 mod scan;
 pub(crate) mod seek;

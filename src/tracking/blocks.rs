@@ -118,7 +118,8 @@ impl InFlightBlock {
         acked.any(|(_, batch)| !batch.span(root..root + 1).is_empty())
     }
 
-    /// Adds the tuples of `roots` that a sink has acked to the account, and returns their number.
+    /// Adds the tuples of `roots` that a sink has acked to the account. Returns their number, without
+    /// the tombstones, which write nothing.
     pub fn account_stored(
         &self,
         sink: NodeId,
@@ -126,14 +127,21 @@ impl InFlightBlock {
         account: &mut OffsetAccount,
     ) -> usize {
         let batches = self.buffered.iter().filter(|(node, _)| *node == sink);
-        let items = batches.flat_map(|(_, batch)| &batch.items[batch.span(roots.clone())]);
-        let mut acked: Vec<u32> = items.map(|item| item.root).collect();
+        let mut acked = Vec::new();
+        let mut written = 0;
+        for (_, batch) in batches {
+            let items = &batch.items[batch.span(roots.clone())];
+            acked.extend(items.iter().map(|item| item.root));
+            if self.block.tick.is_some() || !batch.has_tombstones() {
+                written += items.len();
+            }
+        }
         if self.block.tick.is_none() && !acked.is_empty() {
             acked.sort();
             let stored = account.stored.entry(sink).or_default();
             acked.iter().for_each(|&root| stored.push(self.block.messages[root as usize].offset()));
         }
-        acked.len()
+        written
     }
 
     /// Returns the tuples of `roots` that wait at a buffering node, in order.

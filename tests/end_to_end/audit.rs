@@ -33,7 +33,7 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
     let report = job.report("audit --deep");
     let expected = json!({
         "partition": 0, "start": 0, "position": 12, "end": 14, "delivered": 6, "dropped": 2, "rejected": 1, "no_message": 0,
-        "gap": 3, "skipped": 0, "unaccounted": 0, "uncommitted": 2,
+        "repartitioned": 0, "gap": 3, "skipped": 0, "unaccounted": 0, "uncommitted": 2,
     });
     let tally = &report["topics"][0];
     assert_eq!((&tally["partitions"][0], &tally["records"]), (&expected, &json!(16)));

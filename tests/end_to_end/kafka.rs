@@ -246,7 +246,7 @@ fn a_recreated_topic_stops_the_worker_and_overwrites_nothing() {
     job.report("audit");
     assert!(
         job.text("trace NAME:0:3")
-            .starts_with("NAME:0:3, in an earlier topic of that name, was delivered")
+            .contains("NAME:0:3 was written in an earlier topic of that name")
     );
     assert_eq!(job.hdfs().ids(), Vec::from_iter((0..10).chain(100..130)));
 }

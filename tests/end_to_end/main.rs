@@ -38,6 +38,7 @@ mod stopped_partitions;
 mod stored_formats;
 mod support;
 mod surface;
+mod trace;
 mod upgrade;
 mod values;
 mod with_servers_down;

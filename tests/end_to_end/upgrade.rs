@@ -174,10 +174,13 @@ fn a_global_dedup_keeps_its_keys_its_waiting_records_and_its_dead_letters() {
     assert_eq!(upgraded.run_with(&[(1, 1), (0, 5), (0, 6)]), [1, 2, 3, 4, 5, 6]);
     assert!(job.text("trace NAME:0:0").contains("`files` has it in line"));
     assert_eq!(job.report("dead-letters")["groups"][0]["component"], "by-key");
+    assert_eq!(job.report("trace NAME:0:0")["verdict"]["fate"], "delivered");
 
     upgraded.delete("NAME.by-key.repartition");
     upgraded.delete("NAME.by-key.repartition.changelog");
     assert_eq!(upgraded.run_with(&[(0, 2), (1, 4), (1, 6), (1, 7)]), [1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(job.report("trace NAME:0:0")["verdict"]["fate"], "unknown");
+    assert_eq!(job.report("audit")["topics"][0]["repartitioned"], json!({ "by-key": 9 }));
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod uploads;
 mod web_ui;
 mod web_ui_layout;
 mod web_ui_samples;
+mod web_ui_trace;
 
 /// Returns the path of a program, from an environment variable that `scripts/test --extra` sets.
 fn program(variable: &str) -> String {

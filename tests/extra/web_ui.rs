@@ -198,7 +198,7 @@ fn local_mode_keeps_its_page_up_with_samples_dead_letters_and_traces() {
     browser.screenshot("local");
     browser.click(".node[data-name=files]");
     browser.click("aside .samples a");
-    browser.await_text(".trace", "It was delivered");
+    browser.await_text(".trace", "was delivered to");
     browser.click("nav a[href$=audit]");
     browser.await_text(".audit", "No faults");
     browser.click("nav a[href$=dead-letters]");

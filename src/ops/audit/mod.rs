@@ -7,19 +7,23 @@
 //! - `files` compares the ledgers' files with the store.
 //! - `foreign_files` looks for the owner of files that the audited ledgers do not list.
 //! - `repartitions` compares the two sides of each repartition.
+//! - `rounds` reads the replays and dismissals of dead letters.
+//! - `totals` sums up the topics.
 
 pub(crate) mod files;
 mod foreign_files;
 mod repartitions;
+mod rounds;
 pub(super) mod tally;
+mod totals;
 
 use serde::Serialize;
 
 use self::files::{FileLocation, Inventory};
 use self::repartitions::RepartitionTally;
 pub(crate) use self::tally::{PartitionTally, TopicTally};
+pub(crate) use self::totals::AuditTotal;
 use super::context::TopicBounds;
-use super::dead_letters::DeadLetterRound;
 use super::{AdminContext, TimeRange};
 use crate::base::{ErrorKind, Result};
 use crate::engine::resume::StoredOffsets;
@@ -39,12 +43,17 @@ pub(crate) struct AuditRequest {
 /// What an audit found.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct AuditReport {
+    /// Whether the topology has a file sink. Without one, little is known about single offsets.
+    pub has_ledger: bool,
     pub topics: Vec<TopicTally>,
+    pub totals: Vec<AuditTotal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repartitions: Vec<RepartitionTally>,
     pub faults: Vec<AuditFault>,
     /// What the audit could not check, and findings that are not faults.
     pub notes: Vec<String>,
+    /// What the audit has shown, in a sentence, if it found no fault.
+    pub conclusion: Option<&'static str>,
 }
 
 /// A violation of the guarantees.
@@ -121,9 +130,10 @@ impl AuditReport {
 
 /// Audits each topic, then the repartitions, and then the files of all topics together.
 pub(crate) async fn audit(admin: &AdminContext, request: &AuditRequest) -> Result<AuditReport> {
-    let mut audit = AuditReport::default();
+    let has_ledger = admin.topology.ledger_url().is_some();
+    let mut audit = AuditReport { has_ledger, ..AuditReport::default() };
     let mut inventory = Inventory::default();
-    note_limits(admin, request.period, &mut audit);
+    note_limits(request.period, &mut audit);
     for topic in admin.topics_and_repartitions(&request.topics).await? {
         audit_topic(admin, &topic, request.period, &mut inventory, &mut audit).await?;
     }
@@ -133,12 +143,24 @@ pub(crate) async fn audit(admin: &AdminContext, request: &AuditRequest) -> Resul
         }
     }
     inventory.check(admin, request, &mut audit).await?;
+    audit.totals = totals::totals(&admin.topology, &audit.topics);
+    audit.conclusion = audit.faults.is_empty().then(|| conclusion(&audit));
     Ok(audit)
 }
 
+fn conclusion(audit: &AuditReport) -> &'static str {
+    if audit.topics.iter().all(|tally| tally.partitions.is_empty()) {
+        "There was nothing to check."
+    } else if audit.has_ledger {
+        "Every offset is accounted for."
+    } else {
+        "No fault was found."
+    }
+}
+
 /// Notes what this audit cannot cover.
-fn note_limits(admin: &AdminContext, period: TimeRange, audit: &mut AuditReport) {
-    if admin.topology.ledger_url().is_none() {
+fn note_limits(period: TimeRange, audit: &mut AuditReport) {
+    if !audit.has_ledger {
         audit.notes.push(
             "without a file sink there is no ledger. Each record below a committed offset was stored, \
              dropped, rejected, or skipped by a gap or a seek, but the audit cannot tell which".to_owned(),
@@ -168,7 +190,7 @@ async fn audit_topic(
     let partitions = before.as_ref().map_or(0, TopicBounds::partitions);
     let stored = admin.stored_offsets(topic, partitions).await?;
 
-    let mut tally = TopicTally::new(topic, period);
+    let mut tally = TopicTally::new(&admin.topology, topic, period);
     let mut ledger_state = None;
     if let Some(history) = admin.history(topic)? {
         match read_ledgers(admin, history, &mut tally, inventory, audit).await {
@@ -228,19 +250,7 @@ async fn read_ledgers(
         inventory.add(admin.home(), &topic, &history_entry, tally.period, audit);
     }
     tally.set_positions(history.state().positions.iter().map(|(&p, at)| (p, at.offset)));
-    for round in DeadLetterRound::all(admin, &topic).await? {
-        let mut history = round.history(admin)?;
-        let mut round_tally = TopicTally::new(&topic, tally.period);
-        while let Some(history_entry) = history.next().await? {
-            round_tally.add(&history_entry, audit);
-            inventory.add(admin.home(), &topic, &history_entry, tally.period, audit);
-        }
-        tally.replayed +=
-            round_tally.partitions.values().map(|p| p.delivered + p.dropped).sum::<u64>();
-        tally.files += round_tally.files;
-        tally.records += round_tally.records;
-        tally.bytes += round_tally.bytes;
-    }
+    rounds::read_rounds(admin, tally, inventory, audit).await?;
     Ok(history.state().clone())
 }
 

@@ -9,8 +9,10 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 
 use super::{AuditReport, FaultKind};
-use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, OffsetRun, PartitionSpan};
+use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, OffsetRun};
 use crate::ops::TimeRange;
+use crate::ops::roles::ComponentRoles;
+use crate::topology::Topology;
 use crate::tracking::Offsets;
 
 /// The totals of one topic's ledger.
@@ -20,15 +22,21 @@ pub(crate) struct TopicTally {
     /// Only entries with records in this range are counted.
     #[serde(skip)]
     pub period: TimeRange,
+    #[serde(skip)]
+    roles: ComponentRoles,
     #[serde(serialize_with = "as_list")]
     pub partitions: BTreeMap<i32, PartitionTally>,
     /// The records that each sink has written. One record may count under several components, here
-    /// and in `dropped` and `rejected`.
+    /// and in the next three fields.
     pub written: BTreeMap<String, u64>,
+    /// The records that each repartition has sent on.
+    pub repartitioned: BTreeMap<String, u64>,
     pub dropped: BTreeMap<String, u64>,
     pub rejected: BTreeMap<String, u64>,
     /// Rejected records that a replay has since delivered or dropped.
     pub replayed: u64,
+    /// Rejected records whose dead letters were dismissed.
+    pub dismissed: u64,
     /// Records that were written to a time folder after the topic had passed that folder's time.
     pub late_records: u64,
     /// The number of committed files, including any that were removed later.
@@ -45,6 +53,8 @@ pub(crate) struct PartitionTally {
     pub rejected: u64,
     /// Written to a file, or stored by another sink.
     pub delivered: u64,
+    /// Sent through a repartition, in whose topic the tuples are counted again.
+    pub repartitioned: u64,
     pub dropped: u64,
     /// Offsets without a message: compacted away, aborted, or a transaction marker.
     pub no_message: u64,
@@ -77,17 +87,23 @@ fn as_list<S: Serializer>(all: &BTreeMap<i32, PartitionTally>, out: S) -> Result
 
 impl PartitionTally {
     /// Returns each count with its name in reports and metrics.
-    pub fn outcomes(&self) -> [(&'static str, u64); 8] {
+    pub fn outcomes(&self) -> [(&'static str, u64); 9] {
         [
             ("delivered", self.delivered),
             ("dropped", self.dropped),
             ("rejected", self.rejected),
+            ("repartitioned", self.repartitioned),
             ("no_message", self.no_message),
             ("gap", self.gap),
             ("skipped", self.skipped),
             ("unaccounted", self.unaccounted),
             ("uncommitted", self.uncommitted),
         ]
+    }
+
+    /// Returns how many records were processed without a reject.
+    pub fn succeeded(&self) -> u64 {
+        self.delivered + self.repartitioned + self.dropped
     }
 }
 
@@ -110,8 +126,9 @@ impl HistoryEntry {
 }
 
 impl TopicTally {
-    pub(in crate::ops) fn new(topic: &str, period: TimeRange) -> Self {
-        Self { topic: topic.to_owned(), period, ..Self::default() }
+    pub(in crate::ops) fn new(topology: &Topology, topic: &str, period: TimeRange) -> Self {
+        let roles = ComponentRoles::new(topology, topic);
+        Self { topic: topic.to_owned(), period, roles, ..Self::default() }
     }
 
     /// Sets the committed offset of each given partition.
@@ -279,11 +296,11 @@ impl TopicTally {
                 in_files.entry(partition).or_default().entry(&file.sink).or_default().push(offsets);
             }
         }
-        for (&partition, span) in &commit.partitions {
+        for &partition in commit.partitions.keys() {
             let in_files = in_files.remove(&partition).into_iter().flatten();
             let in_files =
                 in_files.map(|(sink, ranges)| (sink.to_owned(), ranges.into_iter().collect()));
-            let unaccounted = self.add_span(partition, span, &in_files.collect());
+            let unaccounted = self.add_span(commit, partition, &in_files.collect());
             if !unaccounted.is_empty() {
                 audit.add_fault(
                     FaultKind::Hole,
@@ -302,32 +319,54 @@ impl TopicTally {
     /// sink's files. Returns the offsets that nothing accounts for.
     fn add_span(
         &mut self,
+        commit: &CommitEntry,
         partition: i32,
-        span: &PartitionSpan,
         in_files: &BTreeMap<String, Offsets>,
     ) -> Offsets {
+        let span = &commit.partitions[&partition];
         let counts = self.partitions.entry(partition).or_default();
         let mut unaccounted = Offsets::from(span.from..span.to);
+        let (sent, in_sinks): (Vec<_>, Vec<_>) =
+            span.stored.iter().partition(|(name, _)| self.roles.is_repartition(name, commit));
 
-        // Removes `offsets` from the unaccounted ones, and returns how many were removed.
-        let mut take = |offsets: &Offsets| {
-            let before = unaccounted.count();
-            unaccounted.remove(offsets);
-            before - unaccounted.count()
-        };
-        let mut count = |sets: &BTreeMap<String, Offsets>, totals: &mut BTreeMap<String, u64>| {
-            let each = sets.iter().map(|(component, offsets)| {
-                *totals.entry(component.clone()).or_default() += offsets.count();
-                take(offsets)
-            });
-            each.sum::<u64>()
-        };
-        counts.rejected += count(&span.rejected, &mut self.rejected);
-        counts.delivered +=
-            count(in_files, &mut self.written) + count(&span.stored, &mut self.written);
-        counts.dropped += count(&span.dropped, &mut self.dropped);
-        counts.no_message += take(&span.absent);
+        for (component, offsets) in &span.rejected {
+            add_count(&mut self.rejected, component, offsets);
+            counts.rejected += take(&mut unaccounted, offsets);
+        }
+        for (sink, offsets) in in_files.iter().chain(in_sinks) {
+            add_count(&mut self.written, sink, offsets);
+            counts.delivered += take(&mut unaccounted, offsets);
+        }
+        for (repartition, offsets) in sent {
+            add_count(&mut self.repartitioned, repartition, offsets);
+            counts.repartitioned += take(&mut unaccounted, offsets);
+        }
+        let not_taken = unaccounted.clone();
+        for (component, offsets) in &span.dropped {
+            let reason = self.roles.drop_reason(component);
+            if reason.is_drop(true) {
+                add_count(&mut self.dropped, component, offsets);
+            } else if reason.is_drop(false) {
+                add_count(&mut self.dropped, component, &offsets.shared_with(&not_taken));
+            }
+            counts.dropped += take(&mut unaccounted, offsets);
+        }
+        counts.no_message += take(&mut unaccounted, &span.absent);
         counts.unaccounted += unaccounted.count();
         unaccounted
     }
+}
+
+/// Adds offsets to a component's total. A component with none gets no entry.
+fn add_count(totals: &mut BTreeMap<String, u64>, component: &str, offsets: &Offsets) {
+    if !offsets.is_empty() {
+        *totals.entry(component.to_owned()).or_default() += offsets.count();
+    }
+}
+
+/// Removes `offsets` from `unaccounted`, and returns how many were in it.
+fn take(unaccounted: &mut Offsets, offsets: &Offsets) -> u64 {
+    let before = unaccounted.count();
+    unaccounted.remove(offsets);
+    before - unaccounted.count()
 }

@@ -44,6 +44,9 @@ pub(crate) struct ParsedDeadLetter {
 }
 
 impl ParsedDeadLetter {
+    /// What follows the component's name in the [`rejecter`](Self::rejecter) of a tick.
+    pub const TICK_SUFFIX: &str = " tick";
+
     /// Decodes a stored message. Returns `None` if it is not a dead letter, and fails if a newer
     /// program wrote it.
     pub fn open(mut message: OwnedMessage) -> Result<Option<Self>> {
@@ -58,7 +61,7 @@ impl ParsedDeadLetter {
     /// The component name under which this reject is closed. A tick gets a name of its own, since
     /// it has the offset of the next record, which the same component may reject too.
     pub fn rejecter(&self) -> String {
-        if self.is_tick { format!("{} tick", self.component) } else { self.component.clone() }
+        self.component.clone() + if self.is_tick { Self::TICK_SUFFIX } else { "" }
     }
 
     /// Removes from the error any values that were not masked or dropped when the dead letter was

@@ -97,7 +97,7 @@ fn note_repeated_rejects(report: &mut ReplayReport) {
     let mut succeeded = 0;
     let mut rejected = 0;
     for counts in report.jobs.iter().flat_map(|job| job.partitions.values()) {
-        succeeded += counts.delivered + counts.dropped;
+        succeeded += counts.succeeded();
         rejected += counts.rejected;
     }
     if rejected > 0 {

@@ -66,6 +66,7 @@ impl ReplayRun {
             self.bypasses_dedup,
             self.rewrite,
         )?;
+        let tally = TopicTally::new(&topology, &self.topic, TimeRange::default());
         prepare(&mut topology, &routing);
         context.replay_hooks = Some(Arc::new(routing));
 
@@ -142,13 +143,16 @@ impl ReplayRun {
         };
         worker.run(std::future::pending()).await?;
 
-        read_outcome(History::new(store, layout), &self.topic, &self.plan).await
+        read_outcome(History::new(store, layout), tally, &self.plan).await
     }
 }
 
-/// Sums up a replay's ledger. Fails if the ledger has not reached the end of the plan.
-async fn read_outcome(mut history: History, topic: &str, plan: &ReplayPlan) -> Result<TopicTally> {
-    let mut tally = TopicTally::new(topic, TimeRange::default());
+/// Sums up a replay's ledger in `tally`. Fails if the ledger has not reached the end of the plan.
+async fn read_outcome(
+    mut history: History,
+    mut tally: TopicTally,
+    plan: &ReplayPlan,
+) -> Result<TopicTally> {
     while let Some(history_entry) = history.next().await? {
         tally.add(&history_entry, &mut AuditReport::default());
     }

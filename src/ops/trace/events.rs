@@ -5,19 +5,23 @@
 
 use std::collections::BTreeMap;
 
-use super::report::{FileLines, FilePaths, RecordOutcome, TraceEvent, TracedReject, WrittenBy};
+use super::report::{
+    FileLines, FilePaths, RecordOutcome, TraceEvent, TracedDrop, TracedReject, WrittenBy,
+};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::engine::observe::status::time_text;
 use crate::lake::ledger::{CommitEntry, FileRecord, HistoryEntry, LedgerEntry};
 use crate::ops::AdminContext;
-use crate::ops::dead_letters::{DeadLetterReader, DeadLetterRound, Dismissal};
+use crate::ops::dead_letters::{DeadLetterReader, DeadLetterRound, Dismissal, ParsedDeadLetter};
+use crate::ops::roles::ComponentRoles;
 use crate::tracking::Offsets;
 
 /// Adds an event if the ledger entry covers the record. A repair entry instead updates the file
 /// that it replaces in an earlier event.
 pub(super) fn apply_entry(
     admin: &AdminContext,
+    roles: &ComponentRoles,
     history_entry: &HistoryEntry,
     partition_offset: PartitionOffset,
     events: &mut Vec<TraceEvent>,
@@ -37,7 +41,7 @@ pub(super) fn apply_entry(
                 .get(&partition)
                 .is_some_and(|span| (from.min(span.from)..span.to).contains(&offset)) =>
         {
-            read_commit(admin, commit, partition_offset, &mut event);
+            read_commit(admin, roles, commit, partition_offset, &mut event);
         }
         LedgerEntry::Gap(gap)
             if gap.partition == partition && (gap.from..gap.to).contains(&offset) =>
@@ -59,6 +63,7 @@ pub(super) fn apply_entry(
         {
             event.outcome = RecordOutcome::Skipped;
             event.reason = Some(adopt.reason.clone());
+            event.is_adopted = true;
         }
         LedgerEntry::Repair(repair) => {
             let mut files = events.iter_mut().flat_map(|event| &mut event.files);
@@ -78,6 +83,7 @@ pub(super) fn apply_entry(
 /// Fills in `event` from a commit that covers the record.
 fn read_commit(
     admin: &AdminContext,
+    roles: &ComponentRoles,
     commit: &CommitEntry,
     partition_offset: PartitionOffset,
     event: &mut TraceEvent,
@@ -107,8 +113,18 @@ fn read_commit(
     };
     event.rejected =
         rejected.into_iter().map(|component| TracedReject { component, error: None }).collect();
+    for name in stored.iter().filter(|name| roles.is_repartition(name, commit)) {
+        event.sent.insert(name.clone(), commit.sent.get(name).cloned().unwrap_or_default());
+    }
     event.stored = stored;
-    event.dropped = dropped;
+    let is_taken = matches!(event.outcome, RecordOutcome::Rejected | RecordOutcome::Delivered);
+    for component in dropped {
+        let reason = roles.drop_reason(&component).clone();
+        if reason.is_drop(is_taken) {
+            event.dropped.push(component.clone());
+        }
+        event.drops.push(TracedDrop { component, reason });
+    }
     event.written_by = Some(WrittenBy::of(&commit.by));
 }
 
@@ -146,6 +162,7 @@ fn lines_in(
 /// Adds an event for each dismissal and each replay of the record's dead letters.
 pub(super) async fn add_replays(
     admin: &AdminContext,
+    roles: &ComponentRoles,
     topic: &str,
     partition_offset: PartitionOffset,
     events: &mut Vec<TraceEvent>,
@@ -155,8 +172,16 @@ pub(super) async fn add_replays(
         .into_iter()
         .filter(|round| round.plan.has(partition_offset))
     {
+        // A tick's dead letter has the offset of the next record, but does not concern it.
+        let rejecters = round.plan.rejects.components(partition_offset);
+        let rejecters = rejecters.filter(|name| !name.ends_with(ParsedDeadLetter::TICK_SUFFIX));
+        let rejecters = Vec::from_iter(rejecters.map(str::to_owned));
+        if rejecters.is_empty() {
+            continue;
+        }
         if let Some(Dismissal { user, reason, at_ms }) = &round.plan.dismissal {
             events.push(TraceEvent {
+                closes: rejecters,
                 outcome: RecordOutcome::Dismissed,
                 at: Some(time_text(*at_ms)),
                 reason: Some(format!("by {user}: {reason}")),
@@ -168,42 +193,53 @@ pub(super) async fn add_replays(
         let mut history = round.history(admin)?;
         let known = events.len();
         while let Some(history_entry) = history.next().await? {
-            apply_entry(admin, &history_entry, partition_offset, events);
+            apply_entry(admin, roles, &history_entry, partition_offset, events);
         }
-        events[known..].iter_mut().for_each(|event| event.replay = Some(round.name.clone()));
+        for event in &mut events[known..] {
+            event.replay = Some(round.name.clone());
+            event.topic_id.clone_from(&round.plan.topic_id);
+            // A reject stays open if its dead letter was gone, or if the replay has not got past it.
+            let is_passed = |rejecter: &&String| {
+                event.outcome != RecordOutcome::NoMessage
+                    && !event.rejected.iter().any(|new| round.plan.feeds(&new.component, rejecter))
+            };
+            event.closes = rejecters.iter().filter(is_passed).cloned().collect();
+        }
     }
     Ok(())
 }
 
 /// Copies the errors from the record's dead letters into its rejects. Replays get the newest
-/// error, and other events the oldest. Without a ledger, the dead letters are the only
-/// evidence of a reject, so they add the rejects too.
+/// error, and other events the oldest. Without a ledger, or before the commit, the dead letters are
+/// the only evidence of a reject, so they add the rejects too.
 pub(super) async fn add_errors(
     admin: &AdminContext,
     topic: &str,
     partition_offset: PartitionOffset,
     events: &mut [TraceEvent],
 ) -> Result<()> {
-    if !events
-        .iter()
-        .any(|event| matches!(event.outcome, RecordOutcome::Rejected | RecordOutcome::Committed))
-    {
+    if !events.iter().any(|event| !event.rejected.is_empty() || event.is_unrecorded()) {
         return Ok(());
     }
+    // After a seek back, the dead letters may be those of the first commit.
+    let has_live_reject = events
+        .iter()
+        .any(|event| !event.rejected.is_empty() && event.replay.is_none() && !event.earlier_topic);
     let mut dead_letters = DeadLetterReader::open(admin, admin.spout(topic)?).await?;
     while let Some(dead_letter) = dead_letters.next().await? {
         let is_traced = dead_letter.topic == topic
             && dead_letter.partition_offset == partition_offset
             && !dead_letter.is_tick;
-        for event in
-            events.iter_mut().filter(|event| is_traced && event.topic_id == dead_letter.topic_id)
-        {
+        // The id of a custom spout's topic is not known before its ledger has an entry.
+        let is_of_topic = |id: &str| id.is_empty() || id == dead_letter.topic_id;
+        for event in events.iter_mut().filter(|event| is_traced && is_of_topic(&event.topic_id)) {
+            let adds_rejects = event.is_unrecorded() && !has_live_reject;
             match event.rejected.iter_mut().find(|reject| reject.component == dead_letter.component)
             {
                 Some(reject) if reject.error.is_none() || event.replay.is_some() => {
                     reject.error = Some(dead_letter.error.clone())
                 }
-                None if event.outcome == RecordOutcome::Committed => {
+                None if adds_rejects => {
                     event.rejected.push(TracedReject {
                         component: dead_letter.component.clone(),
                         error: Some(dead_letter.error.clone()),

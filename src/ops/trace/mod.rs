@@ -1,38 +1,64 @@
 //! The `trace` command, which reports what happened to one record: which files, sinks and dead
 //! letters it went to, or why it went nowhere. Without a file sink there is no ledger, so a trace
 //! shows only whether the record is committed or rejected. The command line and the web UI call
-//! `trace`, which writes nothing. This file reads the ledger and follows the record across
-//! repartitions.
+//! `trace`, which writes nothing, and they only display its result. This file reads the ledger.
 //!
 //! - `report` has the types of the result.
-//! - `events` turns ledger entries, replays and dead letters into the events of the result.
+//! - `events` turns ledger entries, replays and dead letters into the record's history.
+//! - `onward` follows the record across repartitions.
+//! - `endings` works out where the record stands after that history.
+//! - `verdict`, `components` and `steps` draw the conclusions, and put them into words.
 
+mod components;
+mod endings;
 mod events;
+mod onward;
 mod report;
+mod steps;
+mod verdict;
 
-pub(crate) use self::report::{RecordOutcome, RemovalNote, Trace, TraceEvent, WrittenBy};
+pub(crate) use self::report::{RecordOutcome, TraceReport};
 
 use self::events::{add_errors, add_replays, apply_entry};
-use self::report::{FileLines, FilePaths, OnwardTuple};
+use self::onward::{SourceRecord, add_committed_tuples, add_rejected_tuples, find_sender};
+use self::report::{FileLines, FilePaths, RemovalNote, Trace, TraceEvent};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result};
 use crate::engine::observe::status::time_text;
-use crate::lake::ledger::{HistoryEntry, LedgerEntry, Presence, RemovalEntry, locate};
+use crate::lake::ledger::{LedgerEntry, Presence, RemovalEntry, locate};
 use crate::ops::AdminContext;
-use crate::repartition::stamp::ProducerId;
-use crate::topology::RepartitionSpec;
+use crate::ops::roles::ComponentRoles;
 
 /// Traces the record at a partition and offset of `topic`.
 pub(crate) async fn trace(
     admin: &AdminContext,
     topic: &str,
     partition_offset: PartitionOffset,
+) -> Result<TraceReport> {
+    let history = read_trace(admin, topic, partition_offset).await?;
+    Ok(TraceReport {
+        verdict: verdict::verdict(&history),
+        steps: steps::steps(&history),
+        components: components::components(&admin.topology, topic, &history),
+        history,
+    })
+}
+
+/// Reads the history of a record, and that of its tuples downstream of repartitions.
+async fn read_trace(
+    admin: &AdminContext,
+    topic: &str,
+    partition_offset: PartitionOffset,
 ) -> Result<Trace> {
     let (partition, offset) = partition_offset;
+    let roles = ComponentRoles::new(&admin.topology, topic);
     let bounds = admin.peek_bounds(topic).await?;
     let (spout_node, _) = admin.topology.spouts[admin.spout(topic)?];
-    let mut trace =
-        Trace { spout: admin.topology.nodes[spout_node].name.to_string(), ..Trace::default() };
+    let mut trace = Trace {
+        record: format!("{topic}:{partition}:{offset}"),
+        spout: admin.topology.nodes[spout_node].name.to_string(),
+        ..Trace::default()
+    };
     if let Some(bounds) = &bounds {
         let (_, end) = bounds.of_partition(topic, partition)?;
         trace.end = Some(end);
@@ -45,7 +71,7 @@ pub(crate) async fn trace(
     let has_ledger = history.is_some();
     if let Some(mut history) = history {
         while let Some(history_entry) = history.next().await? {
-            apply_entry(admin, &history_entry, partition_offset, &mut trace.events);
+            apply_entry(admin, &roles, &history_entry, partition_offset, &mut trace.events);
             trace.sent_by = find_sender(&history_entry, partition_offset).or(trace.sent_by);
             if let LedgerEntry::Removal(removal) = history_entry.entry {
                 removals.push((removal, history_entry.written_ms));
@@ -76,32 +102,30 @@ pub(crate) async fn trace(
         return Err(Error::fatal(format!("the topic `{topic}` does not exist")));
     }
 
-    for event in &mut trace.events {
-        event.earlier_topic = Some(&event.topic_id) != topic_id.as_ref();
-    }
+    mark_earlier_topics(&mut trace, topic_id.as_deref());
     if let Some(outcome) = outcome_outside_ledger(&trace, offset, has_ledger) {
         let topic_id = topic_id.clone().unwrap_or_default();
         trace.events.push(TraceEvent { outcome, topic_id, ..TraceEvent::default() });
     }
-    add_replays(admin, topic, partition_offset, &mut trace.events).await?;
+    add_replays(admin, &roles, topic, partition_offset, &mut trace.events).await?;
+    mark_earlier_topics(&mut trace, topic_id.as_deref());
     add_errors(admin, topic, partition_offset, &mut trace.events).await?;
     for file in trace.events.iter_mut().flat_map(|event| &mut event.files) {
         check_presence(admin, file, &removals).await?;
     }
-    for repartition in &admin.topology.repartitions {
-        if admin.topology.sends_to(topic, repartition) {
-            add_onward_tuples(
-                admin,
-                repartition,
-                topic,
-                topic_id.as_deref(),
-                partition_offset,
-                &mut trace,
-            )
-            .await?;
-        }
+    let source = SourceRecord { topic, topic_id: topic_id.as_deref(), partition, offset };
+    add_committed_tuples(admin, source, &mut trace).await?;
+    if admin.topology.repartition_through(topic).is_none() {
+        add_rejected_tuples(admin, source, &mut trace).await?;
     }
     Ok(trace)
+}
+
+/// Marks the events that concern another topic than the one with the id `topic_id`, if that is known.
+fn mark_earlier_topics(trace: &mut Trace, topic_id: Option<&str>) {
+    for event in &mut trace.events {
+        event.earlier_topic = topic_id.is_some_and(|id| id != event.topic_id);
+    }
 }
 
 /// Returns the record's current outcome, unless a ledger entry already records it.
@@ -142,69 +166,5 @@ async fn check_presence(
         reason: removal.reason.clone(),
         at: time_text(*written_ms),
     });
-    Ok(())
-}
-
-/// If this entry commits the message in a repartition topic, returns the source record that sent
-/// it.
-fn find_sender(
-    history_entry: &HistoryEntry,
-    (partition, offset): PartitionOffset,
-) -> Option<String> {
-    let LedgerEntry::Commit(commit) = &history_entry.entry else { return None };
-    let span =
-        commit.partitions.get(&partition).filter(|span| (span.from..span.to).contains(&offset))?;
-    span.arrivals.iter().find_map(|(producer, arrivals)| {
-        let from = arrivals.iter().find(|arrival| arrival.offset == offset)?.from;
-        let producer = ProducerId::parse(producer)?;
-        Some(format!("{}:{}:{from}", producer.topic, producer.partition))
-    })
-}
-
-/// Finds the record's tuples in the ledger of a repartition, and traces each.
-async fn add_onward_tuples(
-    admin: &AdminContext,
-    repartition: &RepartitionSpec,
-    topic: &str,
-    topic_id: Option<&str>,
-    (partition, offset): PartitionOffset,
-    source_trace: &mut Trace,
-) -> Result<()> {
-    let repartition_topic = admin.topology.topic_of(repartition);
-    let name = admin.topology.nodes[repartition.sender].name.to_string();
-    let Some(mut history) = admin.history(repartition_topic)? else { return Ok(()) };
-    let is_traced = |producer: ProducerId<'_>| {
-        (producer.topic, Some(producer.topic_id), producer.partition)
-            == (topic, topic_id, partition)
-    };
-    let mut partition_offsets = Vec::new();
-    while let Some(history_entry) = history.next().await? {
-        let LedgerEntry::Commit(commit) = &history_entry.entry else { continue };
-        for (&receiving_partition, span) in &commit.partitions {
-            let of_producer = span
-                .arrivals
-                .iter()
-                .filter(|(producer, _)| ProducerId::parse(producer).is_some_and(is_traced));
-            let arrivals = of_producer
-                .flat_map(|(_, arrivals)| arrivals.iter())
-                .filter(|arrival| arrival.from == offset);
-            partition_offsets.extend(arrivals.map(|arrival| (receiving_partition, arrival.offset)));
-        }
-    }
-    if partition_offsets.is_empty()
-        && source_trace.events.iter().any(|event| event.stored.contains(&name))
-    {
-        source_trace.onward.push(OnwardTuple {
-            repartition: name.clone(),
-            record: None,
-            trace: None,
-        });
-    }
-    for partition_offset in partition_offsets {
-        let (partition, offset) = partition_offset;
-        let record = Some(format!("{repartition_topic}:{partition}:{offset}"));
-        let trace = Some(Box::pin(trace(admin, repartition_topic, partition_offset)).await?);
-        source_trace.onward.push(OnwardTuple { repartition: name.clone(), record, trace });
-    }
     Ok(())
 }

@@ -1,14 +1,124 @@
 //! The result of `trace`. The command line and the UI show it, and `--json` prints it as it is. The
 //! serialized names of these fields are therefore seen by users.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::lake::ledger::RemovalKind;
+use crate::ops::roles::DropReason;
 use crate::spi::two_phase::WriterInfo;
 
-/// What happened to one record.
+/// What happened to one record: the conclusions, and the history that they are drawn from.
+#[derive(Debug, Serialize)]
+pub(crate) struct TraceReport {
+    pub verdict: TraceVerdict,
+    /// The history in words.
+    pub steps: Vec<TraceStep>,
+    /// Every component of the topology, in the order of the graph.
+    pub components: Vec<TracedComponent>,
+    #[serde(flatten)]
+    pub history: Trace,
+}
+
+/// What became of the record in the whole topology.
+#[derive(Debug, Serialize)]
+pub(crate) struct TraceVerdict {
+    pub fate: RecordFate,
+    pub health: TraceHealth,
+    /// The rest of a sentence that begins with the record, such as ``was rejected by `parse` ``.
+    pub text: String,
+}
+
+/// What a verdict can say. If several apply to a record's branches, the first is its fate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecordFate {
+    /// A file that has the record is missing.
+    Missing,
+    Unaccounted,
+    /// A reject is open: neither replayed nor dismissed.
+    Rejected,
+    Gap,
+    /// The record is not committed, in its own topic or behind a repartition.
+    Uncommitted,
+    Skipped,
+    /// The record was sent through a repartition, and no ledger has it on the other side.
+    Unknown,
+    Dismissed,
+    /// A file that has the record is committed, but not published yet.
+    Staged,
+    /// A file that had the record is marked as removed.
+    Removed,
+    Delivered,
+    /// The record was committed without a ledger.
+    Committed,
+    BeforeStart,
+    Dropped,
+    NoMessage,
+    Unwritten,
+}
+
+/// How a verdict is to be shown: as a success, a warning, a failure or none of these.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TraceHealth {
+    Good,
+    Slow,
+    Bad,
+    Plain,
+}
+
+/// One paragraph of the history.
+#[derive(Debug, Serialize)]
+pub(crate) struct TraceStep {
+    pub record: String,
+    /// The rest of a sentence that begins with `record`. An only step has none, because the verdict
+    /// says the same.
+    pub text: Option<String>,
+    pub details: Vec<String>,
+}
+
+/// What one component did with the record.
+#[derive(Debug, Serialize)]
+pub(crate) struct TracedComponent {
+    pub name: String,
+    pub fate: ComponentFate,
+    pub text: String,
+    /// The components from which the record came here.
+    pub from: Vec<String>,
+}
+
+/// What a component can have done. If several apply to a record's tuples, the last is its fate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ComponentFate {
+    NotReached,
+    /// The record is not meant for the component, as when a sink's `topics` does not match.
+    NotTaken,
+    Unknown,
+    Dropped,
+    Passed,
+    Removed,
+    Stored,
+    Staged,
+    Dismissed,
+    Rejected,
+    Missing,
+}
+
+impl ComponentFate {
+    /// Whether the component is known to have handled the record.
+    pub(super) fn is_reached(self) -> bool {
+        self > Self::Unknown
+    }
+}
+
+/// The history of a record in one topic, and of its tuples downstream of repartitions.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Trace {
+    /// The record, as `TOPIC:PARTITION:OFFSET`.
+    pub record: String,
     /// The component that reads the record's topic.
     pub spout: String,
     /// The record's history, in order. A record that was read again or replayed has several
@@ -36,6 +146,15 @@ pub(crate) struct OnwardTuple {
     /// are known once the receiving side has committed that message.
     pub record: Option<String>,
     pub trace: Option<Trace>,
+    /// Without a `trace`, whether the receiving side has yet to commit as far as the tuple.
+    #[serde(skip)]
+    pub(super) is_on_the_way: bool,
+}
+
+impl OnwardTuple {
+    pub(super) fn not_found(repartition: String, is_on_the_way: bool) -> Self {
+        Self { repartition, record: None, trace: None, is_on_the_way }
+    }
 }
 
 /// One event in a record's history: a commit, a gap, a seek, a replay or a dismissal. For a record
@@ -60,12 +179,44 @@ pub(crate) struct TraceEvent {
     pub stored: Vec<String>,
     /// The components that dropped the record.
     pub dropped: Vec<String>,
+    /// All that the ledger lists as drops, including the sinks that the record was not meant for.
+    #[serde(skip)]
+    pub(super) drops: Vec<TracedDrop>,
+    /// The repartitions among `stored`, each with the offsets that the commit has reached in the
+    /// partitions of its topic.
+    #[serde(skip)]
+    pub(super) sent: BTreeMap<String, BTreeMap<i32, i64>>,
+    /// For a replay or a dismissal, the components whose rejects it closes.
+    #[serde(skip)]
+    pub(super) closes: Vec<String>,
+    /// Whether an adopt entry has skipped the record, which was committed without this ledger.
+    #[serde(skip)]
+    pub(super) is_adopted: bool,
     pub rejected: Vec<TracedReject>,
     /// The reason that was given for a gap, a seek or a dismissal.
     pub reason: Option<String>,
 }
 
-/// What happened to the record in one event.
+impl TraceEvent {
+    /// Whether the record may have been processed, with no ledger entry to say how.
+    pub(super) fn is_unrecorded(&self) -> bool {
+        use RecordOutcome::*;
+        self.is_adopted || matches!(self.outcome, Committed | Uncommitted | BeforeStart)
+    }
+
+    pub(super) fn is_tombstone(&self) -> bool {
+        self.drops.iter().any(|drop| drop.reason == DropReason::Tombstone)
+    }
+}
+
+/// A component that a commit lists as having dropped the record.
+#[derive(Debug)]
+pub(super) struct TracedDrop {
+    pub component: String,
+    pub reason: DropReason,
+}
+
+/// What happened to the record in one event, up to the next repartition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RecordOutcome {
@@ -112,6 +263,14 @@ pub(crate) struct FileLines {
     pub(super) paths: FilePaths,
 }
 
+impl FileLines {
+    /// Returns the line numbers in words, as `line 2` or `lines 2, 3`.
+    pub(super) fn line_numbers(&self) -> String {
+        let noun = if self.lines.len() == 1 { "line" } else { "lines" };
+        format!("{noun} {}", Vec::from_iter(self.lines.iter().map(u64::to_string)).join(", "))
+    }
+}
+
 /// Where to look for a file in its store.
 #[derive(Debug)]
 pub(super) struct FilePaths {
@@ -156,6 +315,17 @@ pub(crate) struct TracedReject {
 }
 
 impl Trace {
+    /// Returns the events that concern the present topic, and not an earlier one of its name.
+    pub(super) fn current_events(&self) -> impl Iterator<Item = &TraceEvent> {
+        self.events.iter().filter(|event| !event.earlier_topic)
+    }
+
+    /// Returns this trace, and those of the record's tuples downstream of all repartitions.
+    pub(super) fn hops(&self) -> Vec<&Self> {
+        let onward = self.onward.iter().filter_map(|onward| onward.trace.as_ref());
+        [self].into_iter().chain(onward.flat_map(Self::hops)).collect()
+    }
+
     /// Whether the record, or any of its repartitioned tuples, is unaccounted for or in a missing
     /// file.
     pub fn has_fault(&self) -> bool {

@@ -316,8 +316,9 @@ fn trace_and_dead_letters_follow_records_across_a_repartition() {
         );
         assert_eq!(summary.written, [("files".to_owned(), 2)].into());
         let admin = world.admin(rejecting(2, 3));
-        let onward =
-            async |place| trace(&admin, TOPIC, place).await.unwrap().onward.pop().unwrap().trace;
+        let onward = async |place| {
+            trace(&admin, TOPIC, place).await.unwrap().history.onward.pop().unwrap().trace
+        };
         let in_files = onward((0, 1)).await.unwrap();
         assert_eq!(
             (in_files.sent_by.as_deref(), in_files.events[0].files.len()),

@@ -91,6 +91,7 @@ fn a_seek_forward_keeps_the_state_and_one_backward_empties_it() {
                     trace(&world.admin(job()), TOPIC, (0, offset))
                         .await
                         .unwrap()
+                        .history
                         .events
                         .iter()
                         .map(|event| event.outcome),

@@ -116,8 +116,7 @@ pub(super) async fn audit(
         let result =
             audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: arguments.deep })
                 .await?;
-        let has_ledger = admin.topology.ledger_url().is_some();
-        print_result(&result, json, |result| text::audit(result, has_ledger))?;
+        print_result(&result, json, text::audit)?;
         Ok::<_, Error>(result)
     };
     let Some(every) = arguments.every else {
@@ -156,10 +155,8 @@ pub(super) async fn trace(
 ) -> Result<()> {
     admin.spout(topic)?;
     let result = trace::trace(admin, topic, (*partition, *offset)).await?;
-    print_result(&result, json, |result| {
-        text::trace(result, &format!("{topic}:{partition}:{offset}"))
-    })?;
-    if result.has_fault() {
+    print_result(&result, json, text::trace)?;
+    if result.history.has_fault() {
         Err(Error::fatal("the record is not where it should be; run `audit`"))
     } else {
         Ok(())

@@ -10,14 +10,14 @@ use std::collections::BTreeMap;
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::app::cli::report::{or_dash, plain, table, table_of};
-use crate::base::counted;
+use crate::base::{counted, counted_as};
 use crate::ops::adopt::AdoptReport;
-use crate::ops::audit::{AuditReport, PartitionTally, TopicTally};
+use crate::ops::audit::{AuditReport, AuditTotal, PartitionTally, TopicTally};
 use crate::ops::dead_letters::{DeadLetterListing, DismissReport, ErrorGroup};
 use crate::ops::removal::RemovalReport;
 use crate::ops::replay::ReplayReport;
 use crate::ops::seek::{OffsetMove, SeekReport};
-use crate::ops::trace::{RecordOutcome, RemovalNote, Trace, TraceEvent, WrittenBy};
+use crate::ops::trace::TraceReport;
 
 /// Longer lists are cut off in text. `--json` has them in full.
 const MAX_LIST_ITEMS: usize = 50;
@@ -41,35 +41,39 @@ fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
 }
 
-pub(super) fn audit(audit: &AuditReport, has_ledger: bool) -> String {
+pub(super) fn audit(audit: &AuditReport) -> String {
+    let has_ledger = audit.has_ledger;
     let topics = audit.topics.iter().map(|tally| {
         let head = if has_ledger { files(tally) } else { tally.topic.clone() };
         format!("{head}\n{}\n{}", partitions(tally, has_ledger), components(tally))
             .trim_end()
             .to_owned()
     });
-    let notes = labelled("note", audit.notes.iter());
-    let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
-    let conclusion = match has_ledger {
-        _ if audit.topics.iter().all(|tally| tally.partitions.is_empty()) => {
-            "There was nothing to check."
-        }
-        true => "Every offset is accounted for.",
-        false => "No fault was found.",
-    };
+    // The total of one topic would only repeat its table.
+    let totals = audit.totals.iter().filter(|_| audit.topics.len() > 1).filter_map(total);
     let repartitions = audit.repartitions.iter().map(|repartition| {
         format!(
-            "`{}`: {} arrived once, and {} are on the way",
+            "`{}`: {} arrived once, and {} on the way",
             repartition.repartition,
             counted(repartition.arrived, "record"),
-            HumanCount(repartition.on_the_way)
+            counted_as(repartition.on_the_way, "is", "are")
         )
     });
-    paragraphs(
-        topics
-            .chain(repartitions)
-            .chain([notes, if faults.is_empty() { conclusion.to_owned() } else { faults }]),
-    )
+    let summary = Vec::from_iter(totals.chain(repartitions)).join("\n");
+    let notes = labelled("note", audit.notes.iter());
+    let faults = labelled("fault", audit.faults.iter().map(|fault| &fault.message));
+    let conclusion = audit.conclusion.unwrap_or_default().to_owned();
+    paragraphs(topics.chain([summary, notes, faults, conclusion]))
+}
+
+/// Formats a total on one line, unless it has no offsets.
+fn total(total: &AuditTotal) -> Option<String> {
+    let label = total.behind.as_ref().map_or("Input".to_owned(), |name| format!("Behind `{name}`"));
+    let counts = total.offsets.iter().map(|offsets| {
+        format!("{} {}", HumanCount(offsets.count), offsets.outcome.replace('_', " "))
+    });
+    let counts = Vec::from_iter(counts);
+    (!counts.is_empty()).then(|| format!("{label}: {}", counts.join(", ")))
 }
 
 fn files(tally: &TopicTally) -> String {
@@ -115,129 +119,31 @@ fn components(tally: &TopicTally) -> String {
             format!("{verb:<9}{:>13}  {word} {}", HumanCount(count).to_string(), plain(name))
         }))
     };
-    let replayed = BTreeMap::from_iter(
-        (tally.replayed > 0).then(|| ("the dead letters".to_owned(), tally.replayed)),
-    );
-    let late = BTreeMap::from_iter(
-        (tally.late_records > 0).then(|| ("their folders".to_owned(), tally.late_records)),
-    );
+    let only =
+        |name: &str, count: u64| BTreeMap::from_iter((count > 0).then(|| (name.to_owned(), count)));
     [
         rows("written", "to", &tally.written),
+        rows("sent", "through", &tally.repartitioned),
         rows("dropped", "by", &tally.dropped),
         rows("rejected", "by", &tally.rejected),
-        rows("replayed", "from", &replayed),
-        rows("late", "for", &late),
+        rows("replayed", "from", &only("the dead letters", tally.replayed)),
+        rows("dismissed", "from", &only("the dead letters", tally.dismissed)),
+        rows("late", "for", &only("their folders", tally.late_records)),
     ]
     .concat()
     .join("\n")
 }
 
-/// Formats the trace of `record`, followed by its traces downstream of any repartition.
-pub(super) fn trace(trace: &Trace, record: &str) -> String {
-    let sent_by = trace
-        .sent_by
-        .iter()
-        .map(|sender| plain(&format!("{sender} was repartitioned to {record}")));
-    let onward =
-        trace.onward.iter().map(|onward| match onward.trace.as_ref().zip(onward.record.as_ref()) {
-            Some((trace, record)) => self::trace(trace, record),
-            None => {
-                format!("The record is not committed downstream of `{}` yet", onward.repartition)
-            }
-        });
-    paragraphs(sent_by.chain([events(trace, record)]).chain(onward))
-}
-
-/// Formats a paragraph for each time that the record was processed.
-fn events(trace: &Trace, record: &str) -> String {
-    paragraphs(trace.events.iter().map(|event| {
-        let position = or_dash(trace.position);
-        let reason = event.reason.as_deref().unwrap_or_default();
-        let outcome = match event.outcome {
-            RecordOutcome::Rejected => "was rejected".to_owned(),
-            RecordOutcome::Delivered => "was delivered".to_owned(),
-            RecordOutcome::Dropped => "was dropped".to_owned(),
-            RecordOutcome::NoMessage => {
-                "held no record: it was compacted away or aborted, or marks a transaction"
-                    .to_owned()
-            }
-            RecordOutcome::Gap => format!("is in a recorded gap ({reason})"),
-            RecordOutcome::Skipped => format!("was skipped ({reason})"),
-            RecordOutcome::Unaccounted => {
-                "was committed, but the ledger does not say what became of it".to_owned()
-            }
-            RecordOutcome::Dismissed => format!(
-                "had its dead letter dismissed {}",
-                event.reason.as_deref().unwrap_or_default()
-            ),
-            RecordOutcome::Committed => {
-                "is committed. Without a file sink there is no ledger, so no more is known"
-                    .to_owned()
-            }
-            RecordOutcome::BeforeStart => {
-                "is before the offset at which the topology began".to_owned()
-            }
-            RecordOutcome::Uncommitted if trace.position.is_none() => {
-                "is not committed yet, nor is anything of its partition".to_owned()
-            }
-            RecordOutcome::Uncommitted => {
-                format!("is not committed yet; the committed offset is {position}")
-            }
-            RecordOutcome::Unwritten => {
-                format!("does not exist yet; the partition ends before {}", or_dash(trace.end))
-            }
-        };
-        let qualifier = match (&event.replay, event.earlier_topic) {
-            (Some(_), _) => ", from its dead letter,",
-            (_, true) => ", in an earlier topic of that name,",
-            _ => "",
-        };
-        let details = details(event).into_iter().map(|line| format!("\n  {}", plain(&line)));
-        plain(&format!("{record}{qualifier} {outcome}")) + &String::from_iter(details)
-    }))
-}
-
-/// Lists the files, sinks and components where the record ended, and its ledger entry.
-fn details(event: &TraceEvent) -> Vec<String> {
-    let mut lines = Vec::new();
-    for file in &event.files {
-        let numbers = Vec::from_iter(file.lines.iter().map(u64::to_string)).join(", ");
-        let state = match (file.is_missing, file.is_staged, &file.rebuilt_by) {
-            _ if let Some(RemovalNote { kind, user, reason, at }) = &file.removed => {
-                format!(", which {user} marked as {kind} at {at}: {reason}")
-            }
-            (true, ..) => ", which is MISSING".to_owned(),
-            (_, true, _) => ", which is still staged".to_owned(),
-            (.., Some(by)) => format!(", rebuilt by {}", writer_info(by)),
-            _ => String::new(),
-        };
-        lines.push(format!("`{}` has it in line {numbers} of {}{state}", file.sink, file.file));
+/// Formats the verdict, and then a paragraph for each time that the record was handled.
+pub(super) fn trace(report: &TraceReport) -> String {
+    let mut text = plain(&format!("{} {}", report.history.record, report.verdict.text));
+    for step in &report.steps {
+        if let Some(outcome) = &step.text {
+            text += &format!("\n\n{} {}", step.record, plain(outcome));
+        }
+        text.extend(step.details.iter().map(|line| format!("\n  {}", plain(line))));
     }
-    lines.extend(event.stored.iter().map(|sink| format!("`{sink}` stored it")));
-    lines.extend(event.dropped.iter().map(|component| format!("`{component}` dropped it")));
-    lines.extend(event.rejected.iter().map(|reject| {
-        format!(
-            "`{}` rejected it: {}",
-            reject.component,
-            reject.error.as_deref().unwrap_or("its dead letter is gone")
-        )
-    }));
-    if let Some((entry, written)) = event.entry.zip(event.at.as_ref()) {
-        let by = event
-            .written_by
-            .as_ref()
-            .map_or(String::new(), |by| format!(", by {}", writer_info(by)));
-        lines.push(format!(
-            "entry {entry} of {}, at {written}{by}",
-            event.replay.as_deref().unwrap_or("the ledger")
-        ));
-    }
-    lines
-}
-
-fn writer_info(WrittenBy { rainband, version, settings }: &WrittenBy) -> String {
-    let version = version.map_or(String::new(), |version| format!("version {version} on "));
-    format!("{version}rainband {rainband} with settings {settings}")
+    text
 }
 
 pub(super) fn replay(replayed: &ReplayReport) -> String {

@@ -403,8 +403,8 @@ impl Dispatcher {
 
         if node == self.dead_letter_node {
             note_durable_dead_letters(&done, cx.tracker);
-        } else if cx.worker.topology.nodes[node].is_sink() && !tombstones {
-            if let Some(probe) = cx.worker.probe {
+        } else if cx.worker.topology.nodes[node].is_sink() {
+            if !tombstones && let Some(probe) = cx.worker.probe {
                 probe.observe(node, Port::MAIN, &done);
             }
             // What a sink has acked is kept until it settles, so that the commit can list it as

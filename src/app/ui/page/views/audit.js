@@ -10,6 +10,7 @@ const FATES = [
   "delivered",
   "dropped",
   "rejected",
+  "repartitioned",
   "no_message",
   "skipped",
   "gap",
@@ -22,7 +23,7 @@ const MAX_FAULTS = 20;
 /** @param {string} fate */
 const label = fate => fate.replace("_", " ");
 /** @param {any} tally */
-const total = tally => FATES.reduce((sum, fate) => sum + tally[fate], 0);
+const offsetCount = tally => FATES.reduce((sum, fate) => sum + tally[fate], 0);
 
 /**
  * Draws a partition's offsets by fate, scaled to `maxTotal`. Even one offset in a billion gets a
@@ -38,12 +39,48 @@ function bar(tally, maxTotal) {
     {
       role: "img",
       "aria-label": fates.map(words).join(", ") || "no offsets",
-      style: { width: `${(100 * total(tally)) / maxTotal}%` },
+      style: { width: `${(100 * offsetCount(tally)) / maxTotal}%` },
     },
     fates.map(fate =>
       h(`i.fate.${fate}`, { title: words(fate), style: { flexGrow: tally[fate] } }),
     ),
   );
+}
+
+/**
+ * Renders the totals of the input topics or of one repartition's topic, which are also the legend
+ * of the bars.
+ * @param {any} total
+ * @param {boolean} isLabelled
+ */
+function summary({ behind, offsets, dropped, rejected, replayed, dismissed }, isLabelled) {
+  const by = (verb, counts) =>
+    Object.entries(counts).map(([name, count]) => `${whole(count)} ${verb} by \`${name}\``);
+  const details = [
+    ...by("dropped", dropped),
+    ...by("rejected", rejected),
+    replayed > 0 && `${whole(replayed)} replayed`,
+    dismissed > 0 && `${whole(dismissed)} dismissed`,
+  ].filter(Boolean);
+  const entry = ({ fate, count }) =>
+    h("li", {}, h(`i.fate.${fate}`), h("b", {}, whole(count)), ` ${label(fate)}`);
+  return (
+    offsets.length > 0 &&
+    h(
+      "ul.legend",
+      {},
+      isLabelled && h("li.name", {}, behind ? prose(`Behind \`${behind}\``) : "Input"),
+      offsets.map(entry),
+      details.length > 0 && h("li.note", {}, prose(`(${details.join(", ")})`)),
+    )
+  );
+}
+
+/** @param {{repartition: string, arrived: number, on_the_way: number}} tally */
+function crossing({ repartition, arrived, on_the_way }) {
+  const waiting = `${whole(on_the_way)} ${on_the_way === 1 ? "is" : "are"} on the way`;
+  const text = `\`${repartition}\`: ${counted(arrived, "record")} arrived once, and ${waiting}`;
+  return h("p.note", {}, prose(text));
 }
 
 /** @param {import("../main.js").Page} page @returns {import("../main.js").View} */
@@ -56,7 +93,8 @@ export default function audit(page) {
     query.ask([page.name, "audit"], { since_ms: period && Date.now() - period });
   };
 
-  function findings({ topics, faults, notes, repair }) {
+  function findings(report) {
+    const { topics, totals = [], repartitions = [], faults, notes, repair } = report;
     const isWrong = tally => tally.unaccounted + tally.gap > 0;
     const sum = (list, key) => list.reduce((all, one) => all + one[key], 0);
     const all = topics
@@ -64,7 +102,9 @@ export default function audit(page) {
         partitions.map(tally => ({ name: `${topic}:${tally.partition}`, ...tally })),
       )
       .sort((a, b) => isWrong(b) - isWrong(a));
-    const maxTotal = all.reduce((max, tally) => Math.max(max, total(tally)), 1);
+    const maxTotal = all.reduce((max, tally) => Math.max(max, offsetCount(tally)), 1);
+    const files = counted(sum(topics, "files"), "file");
+    const records = counted(sum(topics, "records"), "record");
     const row = tally => [
       h("code", {}, tally.name),
       whole(tally.start),
@@ -79,11 +119,9 @@ export default function audit(page) {
         "p",
         {},
         faults.length ? badge("bad", counted(faults.length, "fault")) : badge("good", "No faults"),
-        h(
-          "span.note",
-          {},
-          ` ${counted(sum(topics, "files"), "file")} with ${counted(sum(topics, "records"), "record")} in ${bytes(sum(topics, "bytes"))}`,
-        ),
+        report.conclusion && ` ${report.conclusion}`,
+        report.has_ledger &&
+          h("span.note", {}, ` ${files} with ${records} in ${bytes(sum(topics, "bytes"))}`),
       ),
       faults
         .slice(0, MAX_FAULTS)
@@ -94,13 +132,8 @@ export default function audit(page) {
         h("p.advice", {}, `${faults.length - MAX_FAULTS} more. `, offer(page, "audit")),
       repairs(page, "To rebuild missing files", repair),
       notes.map(note => h("p.note", {}, prose(note))),
-      h(
-        "ul.legend",
-        {},
-        FATES.filter(fate => sum(all, fate) > 0).map(fate =>
-          h("li", {}, h(`i.fate.${fate}`), h("b", {}, whole(sum(all, fate))), ` ${label(fate)}`),
-        ),
-      ),
+      totals.map(total => summary(total, totals.length > 1)),
+      repartitions.map(crossing),
       table(
         ["Partition", "#Start", "Offsets by outcome", "#Committed", "#End"],
         all.slice(shown * PAGE_SIZE, (shown + 1) * PAGE_SIZE).map(row),
@@ -122,7 +155,7 @@ export default function audit(page) {
           ask();
         },
       },
-      Object.keys(PERIODS).map(name => h("option", {}, name)),
+      Object.keys(PERIODS).map(name => h("option", { selected: PERIODS[name] === period }, name)),
     ),
     h("button", { onclick: ask }, "Audit again"),
   ];
