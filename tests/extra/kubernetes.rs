@@ -9,11 +9,12 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use crate::browser::{Browser, ENTER};
 use crate::program;
 use crate::support::cassandra::{Cassandra, KEYSPACE};
 use crate::support::kafka::Topic;
 use crate::support::submitted::*;
-use crate::support::{HDFS, Job, TOPOLOGY, json, repository, wait_until};
+use crate::support::{HDFS, Job, TOPOLOGY, free_port, json, repository, wait_until};
 
 /// The folder and the process of `kubelet.py`, which ends when the test program does.
 static KUBELET: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
@@ -69,7 +70,7 @@ fn each_record_lands_once_through_every_command() {
 #[test]
 fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
     let table = "[cassandra]\nhosts = '127.0.0.1:9142'\nusername = 'cassandra'\npassword = '${PASS}'\ntable = 'tests.NAME'\nschema = 'schema.cql'";
-    let job = Job::new(table);
+    let job = Job::new(&format!("{table}\n{HDFS}roll_age = '1s'"));
     job.write("schema.cql", &format!("{KEYSPACE} CREATE TABLE tests.NAME (id int PRIMARY KEY)"));
     let topic = Topic::create(&job.name, 1);
     let topology = in_cluster(job);
@@ -109,6 +110,7 @@ fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
         !tap.is_running()
     });
     assert_eq!(tap.report()["record"]["id"], 7);
+    check_page(&topology, &topic, "cassandra");
     let pod =
         json(&kubectl(job, "get deployment NAME --output=json"))["spec"]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"]["limits"]["memory"], "2Gi");
@@ -117,6 +119,50 @@ fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
         json(&kubectl(job, "get poddisruptionbudget NAME --output=json"))["status"]["disruptionsAllowed"]
             == 1
     });
+}
+
+/// Checks the views of `topology ui`, which reaches the one Pod through the API server.
+fn check_page(topology: &Submitted, topic: &Topic, token: &str) {
+    let job = &topology.job;
+    let name = &job.name;
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut command = topology.command(&format!("ui --http {address}"));
+    let ui = job.start_program(command.env("RAINBAND_TOKEN", token));
+    wait_until("it listens", || ui.output().contains(&address));
+    let browser = Browser::open(job, &format!("http://{address}/#/"));
+    browser.click("main a.name");
+    browser.await_text("#health h2", "Keeping up");
+
+    browser.click(".node[data-name=parse]");
+    browser.type_into("aside input[name=token]", &format!("{token}{ENTER}"));
+    wait_until("a record is sampled", || {
+        topic.send_ids(0, 8..9);
+        browser.text("aside .samples").contains(r#""id":8"#)
+    });
+    browser.screenshot("kubernetes");
+
+    let pod = topology.status()["workers"][0]["id"].take();
+    browser.go(&format!("#/{name}/workers"));
+    browser.await_text("tbody", &format!("{} running", pod.as_str().unwrap()));
+
+    let (_, rejected) = topic.watermarks()[0];
+    topic.send(0, ["broken"]);
+    wait_until("the lag is zero", || topic.has_no_lag(name));
+    browser.click("nav a[href$=dead-letters]");
+    browser.await_text("#view .samples", "broken");
+    browser.screenshot("kubernetes-dead-letters");
+    browser.click("#view .samples a");
+    browser.await_text(".outcome.bad", &format!("{name}:0:{rejected} was rejected by parse"));
+    browser.go(&format!("#/{name}/trace/{name}:0:0"));
+    browser.await_text(".outcome.good", "was delivered to cassandra and files");
+    // The worker's own error must survive the API server, which replaces the body of a failure.
+    browser.go(&format!("#/{name}/trace/{name}:5:0"));
+    browser.await_text("#view", "has no partition 5");
+
+    browser.click("nav a[href$=audit]");
+    browser.await_text(".audit", "No faults");
+    browser.await_text(".legend", &format!("{rejected} delivered 1 rejected"));
+    assert_eq!(browser.errors(), [Value::Null; 0]);
 }
 
 #[test]
