@@ -8,7 +8,8 @@
 use std::any::Any;
 use std::time::Duration;
 
-use super::{Deployment, Goal, Platform, Version, VersionOutcome, WorkerRange};
+use super::steps::pursuing;
+use super::{Deployment, Goal, Platform, StepLog, Version, VersionOutcome, WorkerRange};
 use crate::base::{Error, Result};
 
 /// A topology that is locked for a change, with its state and history as they were when the change
@@ -17,17 +18,23 @@ pub(crate) struct DeploymentChange<'a> {
     platform: &'a dyn Platform,
     name: String,
     timeout: Duration,
+    steps: &'a StepLog,
     deployment: Option<Deployment>,
     history: Vec<(Version, VersionOutcome)>,
     _lock: Box<dyn Any>,
 }
 
 impl<'a> DeploymentChange<'a> {
-    pub fn begin(platform: &'a dyn Platform, name: &str, timeout: Duration) -> Result<Self> {
+    pub fn begin(
+        platform: &'a dyn Platform,
+        name: &str,
+        timeout: Duration,
+        steps: &'a StepLog,
+    ) -> Result<Self> {
         let _lock = platform.lock(name)?;
         let deployment = platform.deployment(name)?;
         let history = platform.history(name)?;
-        Ok(Self { platform, name: name.to_owned(), timeout, deployment, history, _lock })
+        Ok(Self { platform, name: name.to_owned(), timeout, steps, deployment, history, _lock })
     }
 
     fn version(&self, number: u64) -> Result<&(Version, VersionOutcome)> {
@@ -81,6 +88,12 @@ impl<'a> DeploymentChange<'a> {
         self.check_orphans(&version, allows_orphans)?;
         version.allows_orphans = allows_orphans;
         version.number = self.history.last().map_or(1, |(last, _)| last.number + 1);
+        let origin = version.rollback_to.map(|old| format!(", a copy of version {old}"));
+        self.steps.print(format!(
+            "storing version {}{}",
+            version.number,
+            origin.unwrap_or_default()
+        ));
         self.platform.store(&version)?;
         self.apply_goal(&version, Goal { version: version.number, active: true, ..goal })
     }
@@ -121,7 +134,8 @@ impl<'a> DeploymentChange<'a> {
 
     fn apply_goal(&self, version: &Version, goal: Goal) -> Result<Goal> {
         let from = self.deployment.as_ref().and_then(|deployment| Some(deployment.goal?.version));
-        self.platform.apply_goal(version, from, goal, self.timeout)?;
+        self.steps.print(pursuing(goal));
+        self.platform.apply_goal(version, from, goal, self.timeout, self.steps)?;
         Ok(goal)
     }
 }

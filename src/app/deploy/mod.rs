@@ -2,6 +2,7 @@
 //! `cli::deploy` work the same way on every [`Platform`], which stores versions and runs workers.
 //!
 //! - `change`: the checks and steps of an update or a rollback.
+//! - `steps`: the lines that show a change as it happens.
 //! - `version`: what one `submit` stores. `footprint`: where a version keeps its data.
 //! - `workers`: the number of workers, and autoscaling.
 //! - `overview`: a topology's health, combined from its platform and its workers.
@@ -14,6 +15,7 @@ mod footprint;
 pub(crate) mod host;
 pub(crate) mod kubernetes;
 mod overview;
+mod steps;
 mod version;
 mod workers;
 
@@ -27,6 +29,7 @@ use self::change::{concurrent_change, failed_update};
 pub(crate) use self::command_lines::{CommandLines, shell_line};
 pub(crate) use self::footprint::Footprint;
 pub(crate) use self::overview::{Overview, PartitionOverview, PartitionState, WorkerOverview};
+pub(crate) use self::steps::StepLog;
 pub(crate) use self::version::{PodChoices, Version, VersionOutcome, check_workers, user};
 pub(crate) use self::workers::{Autoscale, AutoscaleReport, ScaleSignal, WorkerRange};
 use crate::base::cancellation::Cancellation;
@@ -145,6 +148,11 @@ pub(crate) struct WorkerState {
     pub passes_probes: bool,
 }
 
+impl WorkerState {
+    /// The id of the extra worker with which a host tries a new version.
+    pub const TRIAL_ID: &str = "trial";
+}
+
 /// A place where topologies are submitted: this host or a Kubernetes cluster. All methods block.
 pub(crate) trait Platform: Send + Sync {
     /// Returns the names of the submitted topologies.
@@ -180,10 +188,11 @@ pub(crate) trait Platform: Send + Sync {
         from: Option<u64>,
         goal: Goal,
         timeout: Duration,
+        steps: &StepLog,
     ) -> Result<()>;
 
     /// Stops the topology's workers and deletes its versions.
-    fn remove(&self, name: &str, timeout: Duration) -> Result<()>;
+    fn remove(&self, name: &str, timeout: Duration, steps: &StepLog) -> Result<()>;
 
     fn print_logs(&self, name: &str, tail: usize, follows: bool) -> Result<()>;
 

@@ -130,7 +130,11 @@ pub fn check_lifecycle(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
     let rounds =
         under_load(Duration::from_millis(100), send, || run_lifecycle_commands(topology, &pid_of));
     wait_until("the lag is zero", || topic.has_no_lag(&job.name));
-    assert_eq!(topology.report("kill NAME")["state"], "killed");
+    let killed = check_steps(
+        topology.start("kill NAME --json"),
+        &["of version 4 has stopped", "deleting the versions"],
+    );
+    assert_eq!(killed["state"], "killed");
     assert_eq!(topology.report("list")["topologies"], json!([]));
     topology.start("status NAME").exits(1, &["is not submitted"]);
 
@@ -150,6 +154,18 @@ pub fn check_lifecycle(topology: &Submitted, pid_of: impl Fn(&Value) -> Value) {
     assert_eq!(last["passes"][0]["written_by"]["version"], 4);
 }
 
+/// Checks that a command succeeds and prints `steps` in this order, and returns its JSON report.
+#[track_caller]
+fn check_steps(mut command: Process, steps: &[&str]) -> Value {
+    let report = command.report();
+    let log = command.log();
+    let mut lines = log.lines();
+    for step in steps {
+        assert!(lines.any(|line| line.contains(step)), "{step:?} is missing or early in:\n{log}");
+    }
+    report
+}
+
 fn run_lifecycle_commands(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value) {
     let submitted = topology.submit("--workers 2").report();
     assert_eq!(
@@ -160,7 +176,10 @@ fn run_lifecycle_commands(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value
     // From here on, only the stored copy of the schema is there.
     let schema = topology.job.path("schema.cql");
     std::fs::rename(&schema, schema.with_extension("away")).unwrap();
-    topology.report("rebalance NAME --workers 3");
+    check_steps(
+        topology.start("rebalance NAME --workers 3 --json"),
+        &["on 3 workers", "of version 1 is starting", "of version 1 is ready"],
+    );
     topology.check_workers(3, 1);
     let status = topology.await_status("all three read", |status| {
         let reads = |w: &Value| w["status"]["partitions"].as_array().is_some_and(|p| p.len() == 2);
@@ -175,11 +194,26 @@ fn run_lifecycle_commands(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value
     });
 
     std::fs::rename(schema.with_extension("away"), &schema).unwrap();
-    topology.submit("--set files.path=b --workers 2").report();
+    check_steps(
+        topology.submit("--set files.path=b --workers 2"),
+        &[
+            "validating",
+            "storing version 2",
+            "running version 2 on 2 workers",
+            "of version 2 is starting",
+            "of version 2 is ready",
+            "of version 1 has stopped",
+        ],
+    );
     let workers = topology.check_workers(2, 2);
     topology.submit(INVALID_SESSION_TIMEOUT).exits(
         1,
-        &["version 3 did not become ready", "Kafka refuses this worker", "Version 2 is running"],
+        &[
+            "version 3 did not become ready",
+            "Kafka refuses this worker",
+            "rolling back to version 2",
+            "Version 2 is running",
+        ],
     );
     assert_eq!(
         Vec::from_iter(topology.check_workers(2, 2).iter().map(pid_of)),
@@ -188,7 +222,11 @@ fn run_lifecycle_commands(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value
     topology
         .submit("--set files.url=hdfs://127.0.0.1:8020/tests/NAME-b")
         .exits(2, &["would leave behind", "the ledger at hdfs://", "--allow-orphans"]);
-    assert_eq!(topology.report("rollback NAME")["version"], 4);
+    let rolled_back = check_steps(
+        topology.start("rollback NAME --json"),
+        &["storing version 4, a copy of version 1", "of version 4 is ready"],
+    );
+    assert_eq!(rolled_back["version"], 4);
     topology.check_workers(2, 4);
     let history = topology.report("history NAME")["versions"].take();
     let of_each = |field: &str| {
@@ -202,7 +240,10 @@ fn run_lifecycle_commands(topology: &Submitted, pid_of: &dyn Fn(&Value) -> Value
             && history[0]["at"].as_str().unwrap().ends_with('Z')
     );
 
-    topology.report("deactivate NAME");
+    check_steps(
+        topology.start("deactivate NAME --json"),
+        &["stopping all workers", "of version 4 has stopped"],
+    );
     topology.check_workers(0, 4);
     assert_eq!(topology.report("list")["topologies"][0]["state"], "deactivated");
     assert_eq!(topology.report("activate NAME")["wanted_workers"], 2);

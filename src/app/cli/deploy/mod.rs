@@ -16,7 +16,9 @@ use serde_json::json;
 use self::arguments::{ChangeArgs, DeployCommand, SubmitArgs, worker_range};
 use super::{overview, report, validate};
 use crate::app::deploy::host::{Host, supervisor};
-use crate::app::deploy::{Autoscale, AutoscaleReport, DeploymentChange, Goal, PodChoices, Version};
+use crate::app::deploy::{
+    Autoscale, AutoscaleReport, DeploymentChange, Goal, PodChoices, StepLog, Version,
+};
 use crate::base::{Error, Result};
 use crate::config::StoredSettings;
 use crate::setup::Setup;
@@ -56,6 +58,10 @@ pub(super) async fn submit(
         }
     };
 
+    let steps = StepLog::start();
+    if !dry_run {
+        steps.print(format!("validating `{}`", setup.topology.shown_name()));
+    }
     setup.options.is_supervised = true;
     setup.options.allows_orphans = submit.allow_orphans;
     // For a cluster the validation is offline, because its servers are rarely reachable from this
@@ -90,14 +96,14 @@ pub(super) async fn submit(
     }
 
     let name = setup.topology.shown_name();
-    let change = DeploymentChange::begin(&*platform, name, submit.wait.timeout)?;
+    let change = DeploymentChange::begin(&*platform, name, submit.wait.timeout, &steps)?;
     // This check comes before `check_stored`, because its error lists everything that the update
     // would abandon.
     change.check_orphans(&version, submit.allow_orphans)?;
     if !is_cluster {
+        steps.print("checking the stored offsets and state");
         validate::check_stored(&setup, build_setup).await?;
     }
-    tracing::info!("`{name}` is valid; waiting for its workers");
     let goal = change.submit(version, workers, submit.allow_orphans)?;
     print_goal(name, goal, json);
     Ok(())
@@ -142,7 +148,7 @@ pub(super) fn run_command(operation: &DeployCommand) -> Result<()> {
             let platform = target.location.platform()?;
             let name = &target.name;
             let _lock = platform.lock(name)?;
-            platform.remove(name, wait.timeout)?;
+            platform.remove(name, wait.timeout, &StepLog::start())?;
             let text = format!("`{name}` is killed. Its files, rows, offsets and state stay");
             report::print(if target.json {
                 json!({ "name": name, "state": "killed" }).to_string()
@@ -164,7 +170,8 @@ fn apply_change(
 ) -> Result<()> {
     let target = &args.target;
     let platform = target.location.platform()?;
-    let change = DeploymentChange::begin(&*platform, &target.name, args.wait.timeout)?;
+    let steps = StepLog::start();
+    let change = DeploymentChange::begin(&*platform, &target.name, args.wait.timeout, &steps)?;
     let goal = apply(&change)?;
     print_goal(&target.name, goal, target.json);
     Ok(())

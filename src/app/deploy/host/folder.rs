@@ -45,7 +45,18 @@ pub(super) struct SupervisorState {
     pub is_changing: bool,
     /// The reply to the latest request.
     pub answer: Option<SupervisorReply>,
+    /// The steps taken so far for the latest request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<RequestProgress>,
     pub workers: Vec<WorkerState>,
+}
+
+/// The lines that the command with the request `id` prints. Lines are only ever appended, so a command
+/// misses none between two reads.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct RequestProgress {
+    pub id: u64,
+    pub steps: Vec<String>,
 }
 
 /// The result of the request that had this `id`.
@@ -113,6 +124,7 @@ impl TopologyFolder {
                 goal: None,
                 is_changing: false,
                 answer: None,
+                progress: None,
                 workers,
             });
         }

@@ -32,8 +32,10 @@ use self::folder::TopologyFolder;
 pub(crate) use self::supervised::SupervisorLink;
 use self::supervisor::{SupervisorCommand, SupervisorRequest};
 pub(crate) use self::worker::{fetch, reachable};
+use super::steps::WorkerSteps;
 use super::{
-    CommandLines, Deployment, Goal, Platform, STOP_GRACE, Version, VersionOutcome, WorkerState,
+    CommandLines, Deployment, Goal, Platform, STOP_GRACE, StepLog, Version, VersionOutcome,
+    WorkerState,
 };
 use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
@@ -219,17 +221,19 @@ impl Platform for Host {
     }
 
     /// Sends the goal to the supervisor, starting one if needed, and polls `state.json` for its
-    /// reply.
+    /// steps and its reply.
     fn apply_goal(
         &self,
         version: &Version,
         from: Option<u64>,
         goal: Goal,
         timeout: Duration,
+        steps: &StepLog,
     ) -> Result<()> {
         let name = &version.name;
         let folder = self.folder(&version.name);
         if !folder.is_supervised() {
+            steps.print("starting the supervisor");
             self.start_supervisor(name)?;
         }
         let id = fastrand::u64(..);
@@ -242,9 +246,14 @@ impl Platform for Host {
             timeout,
             environment,
         }))?;
+        let mut printed = 0;
         loop {
             let is_supervised = folder.is_supervised();
             let state = folder.state()?;
+            if let Some(progress) = state.progress.filter(|progress| progress.id == id) {
+                steps.print_all(progress.steps.iter().skip(printed));
+                printed = progress.steps.len();
+            }
             match state.answer.filter(|answer| answer.id == id) {
                 // A detached supervisor with nothing to run exits. Wait for that, so that the next
                 // command does not send a request to a supervisor that is exiting.
@@ -267,16 +276,20 @@ impl Platform for Host {
         }
     }
 
-    fn remove(&self, name: &str, timeout: Duration) -> Result<()> {
+    fn remove(&self, name: &str, timeout: Duration, steps: &StepLog) -> Result<()> {
         let folder = self.folder(name);
         let began = Instant::now();
         if !folder.exists() {
             return Err(self.unknown(name));
         }
+        // The workers are only reported, so a damaged `state.json` does not prevent a kill.
+        let workers = || self.deployment(name).ok().flatten().map_or(Vec::new(), |now| now.workers);
+        let mut worker_steps = WorkerSteps::new(&workers());
         if folder.is_supervised() {
             folder.send(&SupervisorRequest::new(SupervisorCommand::Quit))?;
         }
         while folder.is_supervised() || folder.has_workers()? {
+            steps.print_all(worker_steps.follow_processes(&workers()));
             if began.elapsed() > timeout {
                 return Err(Error::fatal(format!(
                     "`{name}` has not stopped in {timeout:?}; `topology status {name}` shows its processes"
@@ -284,6 +297,8 @@ impl Platform for Host {
             }
             sleep(POLL);
         }
+        steps.print_all(worker_steps.follow_processes(&[]));
+        steps.print("deleting the versions and the log");
         // Rename the folder first, so that it disappears at once. Otherwise `logs --follow` could
         // mistake the remaining log files for new ones.
         let renamed = self.root.join(format!(".killed-{name}"));

@@ -1,7 +1,7 @@
 //! The supervisor process of one topology on a host, which `topology supervise` runs. It keeps the
 //! workers running and rolls out updates.
 //!
-//! Commands send it requests through a named pipe, and read its replies from `state.json`. An
+//! Commands send it requests through a named pipe, and read its steps and replies from `state.json`. An
 //! update that has begun is finished or undone here, even if the command that requested it has
 //! exited. A new version becomes the stored goal only once its workers are ready. A new goal for
 //! the same version, as from `rebalance`, is stored first and is not undone.
@@ -25,10 +25,11 @@ use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::environment::RememberedEnvironments;
-use super::folder::{SupervisorReply, SupervisorState, TopologyFolder};
+use super::folder::{RequestProgress, SupervisorReply, SupervisorState, TopologyFolder};
 use super::log::TopologyLog;
 use super::worker::{LaunchSpec, WorkerProcess};
 use super::{Host, POLL, files, folder};
+use crate::app::deploy::steps::{WorkerSteps, undoing};
 use crate::app::deploy::version::decode;
 use crate::app::deploy::{
     Goal, Platform, STOP_GRACE, Version, VersionOutcome, concurrent_change, failed_update,
@@ -90,6 +91,7 @@ struct Supervisor {
     /// How to start each version that this supervisor has run, by version number.
     launches: BTreeMap<u64, Rc<LaunchSpec>>,
     environments: RememberedEnvironments,
+    worker_steps: WorkerSteps,
     /// Set by a signal or by `SupervisorCommand::Quit`.
     is_quitting: Arc<AtomicBool>,
 }
@@ -141,6 +143,7 @@ pub(crate) fn run(host: &Host, name: &str, is_detached: bool) -> Result<()> {
         workers,
         launches,
         environments,
+        worker_steps: WorkerSteps::default(),
         is_quitting,
     };
     let result = supervisor.serve(&commands);
@@ -216,6 +219,8 @@ impl Supervisor {
                 command
             {
                 self.state.is_changing = true;
+                self.state.progress = Some(RequestProgress { id, steps: Vec::new() });
+                self.worker_steps = WorkerSteps::new(&self.state.workers);
                 let result = if from == self.state.goal.map(|goal| goal.version) {
                     self.discard_unproven_launch(goal.version);
                     self.launch(goal.version, environment)
@@ -292,6 +297,7 @@ impl Supervisor {
             self.state.goal = Some(goal);
             return self.folder.record_outcome(goal.version, &VersionOutcome::Ready);
         };
+        self.add_steps([undoing(goal, old)]);
         self.stop_where(|worker| worker.launch.version.number == goal.version);
         let restored = old.map(|old| (old, self.roll_out(old, timeout, false)));
         self.folder.record_outcome(goal.version, &VersionOutcome::Failed(error.to_string()))?;
@@ -348,6 +354,7 @@ impl Supervisor {
     /// Stops the matching workers, and waits until they have exited.
     fn stop_where(&mut self, should_stop: impl Fn(&WorkerProcess) -> bool) {
         self.workers.iter_mut().filter(|worker| should_stop(worker)).for_each(WorkerProcess::stop);
+        self.publish_state();
         while self.workers.iter().any(WorkerProcess::is_stopping) {
             sleep(POLL / 2);
             self.poll();
@@ -364,16 +371,17 @@ impl Supervisor {
         let exits: BTreeMap<_, _> = self.workers.iter().map(exits_so_far).collect();
         let began = Instant::now();
         let mut ready_since = None;
+        let mut has_announced_wait = false;
         loop {
             self.poll();
             if self.is_quitting.load(Relaxed) {
                 return Err(Error::fatal("the supervisor was told to stop"));
             }
             let mut workers = self.workers.iter().filter(is_new);
-            if let Some(ended) = workers.clone().find(|worker| worker.exits > exits[&worker.slot]) {
+            if let Some(ended) = workers.find(|worker| worker.exits > exits[&worker.slot]) {
                 return Err(Error::fatal(ended.error.clone().unwrap_or_default()));
             }
-            match workers.find_map(|worker| Some((worker.id(), worker.unready()?))) {
+            match self.find_unready(goal) {
                 Some((id, why)) if began.elapsed() > timeout => {
                     return Err(Error::fatal(format!(
                         "worker {id} is not ready after {timeout:?}: {why}"
@@ -383,19 +391,58 @@ impl Supervisor {
                 None if ready_since.get_or_insert(Instant::now()).elapsed() >= steady => {
                     return Ok(());
                 }
+                None if !has_announced_wait => {
+                    has_announced_wait = true;
+                    self.add_steps([format!(
+                        "checking that version {} stays ready for {steady:?}",
+                        goal.version
+                    )]);
+                }
                 None => {}
             }
             sleep(POLL);
         }
     }
 
-    /// Restarts or reaps workers as needed, and saves the state if it changed. A failure to save
-    /// does not stop the workers; the next poll tries again.
+    /// Asks each worker of the goal's version whether it is ready, and reports any changes. Returns the
+    /// id and the reason of the first worker that is not.
+    fn find_unready(&mut self, goal: Goal) -> Option<(String, String)> {
+        let mut first = None;
+        let mut steps = Vec::new();
+        for worker in self.workers.iter().filter(|w| w.launch.version.number == goal.version) {
+            let state = worker.state();
+            let unready = worker.unready();
+            // A worker without an address has been reported as starting.
+            if state.address.is_some() {
+                steps.extend(self.worker_steps.follow_readiness(&state, unready.as_deref()));
+            }
+            first = first.or(unready.map(|why| (state.id, why)));
+        }
+        self.add_steps(steps);
+        first
+    }
+
+    /// Adds lines for the command whose request is being carried out, if there is one.
+    fn add_steps(&mut self, steps: impl IntoIterator<Item = String>) {
+        if let Some(progress) = self.state.progress.as_mut().filter(|_| self.state.is_changing) {
+            progress.steps.extend(steps);
+        }
+    }
+
+    /// Restarts or reaps workers as needed.
     fn poll(&mut self) {
         self.workers.iter_mut().for_each(|worker| worker.poll(&self.folder, &self.log));
         self.workers.retain(|worker| !worker.is_gone());
+        self.publish_state();
+    }
+
+    /// Saves the state if it has changed. A failure to save does not stop the workers; the next poll
+    /// tries again.
+    fn publish_state(&mut self) {
         self.workers.sort_by_key(|worker| worker.slot);
         self.state.workers = self.workers.iter().map(WorkerProcess::state).collect();
+        let steps = self.worker_steps.follow_processes(&self.state.workers);
+        self.add_steps(steps);
         if self.saved.as_ref() != Some(&self.state) && self.folder.save(&self.state).is_ok() {
             self.saved = Some(self.state.clone());
         }

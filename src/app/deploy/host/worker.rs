@@ -96,7 +96,7 @@ impl WorkerProcess {
     }
 
     pub fn id(&self) -> String {
-        self.slot.map_or("trial".to_owned(), |slot| slot.to_string())
+        self.slot.map_or(WorkerState::TRIAL_ID.to_owned(), |slot| slot.to_string())
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -26,8 +26,9 @@ pub(crate) use self::kubectl::Kubectl;
 use self::manifests::{MANAGED_BY, NAME, OUTCOME, PROGRAM, config_flag, config_map_name, selector};
 use self::objects::ClusterObjects;
 use super::command_lines::this_program;
+use super::steps::{WorkerSteps, undoing};
 use super::{
-    CommandLines, Deployment, Goal, Platform, Version, VersionOutcome, WorkerState,
+    CommandLines, Deployment, Goal, Platform, StepLog, Version, VersionOutcome, WorkerState,
     concurrent_change, failed_update,
 };
 use crate::base::cancellation::Cancellation;
@@ -150,9 +151,12 @@ impl Kubernetes {
         goal: Goal,
         timeout: Duration,
         workers_before: &[WorkerState],
+        steps: &StepLog,
     ) -> Result<RolloutResult> {
         let mut began = Instant::now();
         let mut seen = BTreeSet::new();
+        let mut worker_steps = WorkerSteps::new(workers_before);
+        let mut reported_stall = None;
         loop {
             let objects = match self.objects(name) {
                 Err(_) if began.elapsed() < timeout => {
@@ -175,6 +179,12 @@ impl Kubernetes {
                     })
             };
             let workers = objects.workers();
+            steps.print_all(self.follow_pods(&workers, goal, &mut worker_steps));
+            let stall = objects.stall_reason().map(str::to_owned);
+            if stall != reported_stall {
+                steps.print_all(stall.iter().map(|why| format!("the rollout is delayed: {why}")));
+                reported_stall = stall;
+            }
             if let Some(WorkerState { id, error, .. }) = workers.iter().find(has_failed) {
                 return Ok(RolloutResult::Failed(Error::fatal(format!(
                     "{id}: {}",
@@ -199,18 +209,43 @@ impl Kubernetes {
         }
     }
 
+    /// Returns the lines for what has happened to the Pods. Only the first Pod that is not ready is
+    /// asked for its reason, because each question runs `kubectl`.
+    fn follow_pods(
+        &self,
+        workers: &[WorkerState],
+        goal: Goal,
+        worker_steps: &mut WorkerSteps,
+    ) -> Vec<String> {
+        let mut steps = worker_steps.follow_processes(workers);
+        let is_wanted =
+            |worker: &&WorkerState| worker.version == goal.version && worker.state != "stopping";
+        let (ready, unready): (Vec<_>, Vec<_>) =
+            workers.iter().filter(is_wanted).partition(|worker| worker.passes_probes);
+        steps.extend(ready.iter().filter_map(|worker| worker_steps.follow_readiness(worker, None)));
+        if let Some(worker) = unready.first()
+            && let Some(why) = self.unready_reason(worker)
+        {
+            steps.extend(worker_steps.follow_readiness(worker, Some(&why)));
+        }
+        steps
+    }
+
+    /// Returns what the worker, or else Kubernetes, gives as the reason why a Pod is not ready.
+    fn unready_reason(&self, worker: &WorkerState) -> Option<String> {
+        let fetch =
+            |path: &str, timeout| self.fetch(worker, path, timeout, &Cancellation::default());
+        let status = super::fetch_status(fetch).ok();
+        status.and_then(|status| status.unready).or_else(|| worker.error.clone())
+    }
+
     /// Explains why a rollout has not finished.
     fn delay_reason(&self, objects: &ClusterObjects) -> String {
         let Some(worker) = objects.unready() else {
             let unavailable = "the Deployment does not have the expected number of available Pods";
             return objects.stall_reason().unwrap_or(unavailable).to_owned();
         };
-        let why = super::fetch_status(|path, timeout| {
-            self.fetch(&worker, path, timeout, &Cancellation::default())
-        })
-        .ok()
-        .and_then(|status| status.unready)
-        .or(worker.error);
+        let why = self.unready_reason(&worker);
         format!("{} is not ready: {}", worker.id, why.unwrap_or(worker.state))
     }
 
@@ -220,10 +255,11 @@ impl Kubernetes {
         goal: Goal,
         is_exclusive: bool,
         timeout: Duration,
+        steps: &StepLog,
     ) -> Result<RolloutResult> {
         let before = self.objects(&version.name)?;
         match self.apply(version, goal, &before, is_exclusive) {
-            Ok(()) => self.await_goal(&version.name, goal, timeout, &before.workers()),
+            Ok(()) => self.await_goal(&version.name, goal, timeout, &before.workers(), steps),
             Err(error) => Ok(RolloutResult::Failed(error)),
         }
     }
@@ -241,11 +277,18 @@ impl Kubernetes {
     }
 
     /// Deletes everything except the versions, and waits until the Pods are gone.
-    fn stop(&self, name: &str, timeout: Duration) -> Result<()> {
-        self.delete_autoscaler(name, &self.objects(name)?)?;
+    fn stop(&self, name: &str, timeout: Duration, steps: &StepLog) -> Result<()> {
+        let before = self.objects(name)?;
+        let mut worker_steps = WorkerSteps::new(&before.workers());
+        self.delete_autoscaler(name, &before)?;
         self.delete("deployments,poddisruptionbudgets", name)?;
         let began = Instant::now();
-        while !self.objects(name)?.pods.is_empty() {
+        loop {
+            let workers = self.objects(name)?.workers();
+            steps.print_all(worker_steps.follow_processes(&workers));
+            if workers.is_empty() {
+                return Ok(());
+            }
             if began.elapsed() > timeout {
                 return Err(Error::fatal(format!(
                     "the Pods of `{name}` have not stopped in {timeout:?}; kill it again"
@@ -253,7 +296,6 @@ impl Kubernetes {
             }
             sleep(POLL);
         }
-        Ok(())
     }
 }
 
@@ -363,6 +405,7 @@ impl Platform for Kubernetes {
         from: Option<u64>,
         goal: Goal,
         timeout: Duration,
+        steps: &StepLog,
     ) -> Result<()> {
         let name = &version.name;
         let before = self.objects(&version.name)?;
@@ -375,7 +418,7 @@ impl Platform for Kubernetes {
             self.set_autoscaler(version, goal, &before)?;
             let patch = format!("--patch={}", manifests::scale(goal, before.replicas()));
             self.0.run(&["patch", "deployment", name, "--type=merge", &patch], None)?;
-            return self.await_goal(name, goal, timeout, &before.workers())?.into_result();
+            return self.await_goal(name, goal, timeout, &before.workers(), steps)?.into_result();
         }
         let history = self.history(name)?;
         let current =
@@ -390,7 +433,7 @@ impl Platform for Kubernetes {
             history.iter().rev().find(|(_, outcome)| *outcome == VersionOutcome::Ready);
         let is_exclusive = version.one_worker.is_some()
             || current.is_some_and(|(old, _)| old.one_worker.is_some());
-        let error = match self.roll_out(version, goal, is_exclusive, timeout)? {
+        let error = match self.roll_out(version, goal, is_exclusive, timeout, steps)? {
             RolloutResult::Reached => return self.record_outcome(version, &VersionOutcome::Ready),
             RolloutResult::Failed(error) => error,
             RolloutResult::GoalReplaced => return Err(concurrent_change()),
@@ -399,21 +442,24 @@ impl Platform for Kubernetes {
         let restored =
             old.zip(unrecorded.or(last_ready).or(current)).map(|(old, (fallback, _))| {
                 let old = Goal { version: fallback.number, ..old };
-                let rollout = self.roll_out(fallback, old, is_exclusive, timeout);
+                steps.print(undoing(goal, Some(old)));
+                let rollout = self.roll_out(fallback, old, is_exclusive, timeout, steps);
                 (old, rollout.and_then(RolloutResult::into_result))
             });
         if old.is_none() {
-            self.stop(name, timeout.max(super::STOP_GRACE))?;
+            steps.print(undoing(goal, None));
+            self.stop(name, timeout.max(super::STOP_GRACE), steps)?;
         }
         Err(failed_update(goal, &error, restored))
     }
 
-    fn remove(&self, name: &str, timeout: Duration) -> Result<()> {
+    fn remove(&self, name: &str, timeout: Duration, steps: &StepLog) -> Result<()> {
         check_name(name)?;
         if self.0.get("deployments,configmaps", &selector(name))?.is_empty() {
             return Err(self.unknown(name));
         }
-        self.stop(name, timeout)?;
+        self.stop(name, timeout, steps)?;
+        steps.print("deleting the versions");
         self.delete("configmaps", name)
     }
 
