@@ -14,6 +14,7 @@ mod files;
 mod folder_access;
 mod health;
 mod host;
+mod hung_servers;
 mod kafka;
 mod kafka_and_rest_sinks;
 mod kills;

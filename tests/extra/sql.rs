@@ -7,6 +7,8 @@ use serde_json::json;
 
 use crate::services;
 use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::outages::{WITH_STATUS, await_outages, no_answer};
+use crate::support::stalling_proxy::StallingProxy;
 use crate::support::{Job, certificates, wait_until};
 
 /// Checks validation, types, bad rows and an outage. `types` declares the columns whose syntax
@@ -82,6 +84,30 @@ fn check_upserts_and_outage(server: &str, port: u16, types: &str, select: &str) 
     // Older records come again, and change nothing.
     job.report("replay --offsets NAME:0:608-707 --sink sql");
     assert_eq!(totals(), format!("700|{}", (300..1000).sum::<i64>()));
+}
+
+/// Checks that the status names the server while it hangs, and that no row is lost.
+fn check_hang(server: &str, port: u16) {
+    let proxy = StallingProxy::to(&format!("127.0.0.1:{port}"));
+    let job = Job::new(&format!(
+        "{WITH_STATUS}max_retries = 0\n[sql]\nurl = '{server}://{}/tests'\nusername = 'etl'\n\
+         password = 'secret'\ntable = 'NAME'",
+        proxy.address
+    ));
+    let sql = |text: &str| services(&["sql", server, &text.replace("NAME", &job.name)]);
+    sql("CREATE TABLE NAME (id bigint PRIMARY KEY)");
+    let topic = Topic::create(&job.name, 1);
+    let mut worker = job.start("run --json");
+    let address = worker.http();
+    worker.await_log("reading");
+
+    proxy.stall();
+    topic.send_ids(0, 0..100);
+    await_outages(&address, &[no_answer("sql", proxy.address)]);
+    proxy.resume();
+    await_outages(&address, &[]);
+    wait_until("all is committed", || topic.has_no_lag(&job.name));
+    assert_eq!(sql("SELECT count(*) FROM NAME"), "100");
 }
 
 /// Checks the conversion of times. `instant` is the server's type for a timestamp in UTC, and
@@ -190,6 +216,7 @@ fn postgres_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
         CREATE FUNCTION NAME() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE SQLSTATE 'U0001'; END$$; \
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW WHEN (NEW.event = 'no') EXECUTE FUNCTION NAME()";
     check_rejected_rows("postgres", 15432, schema);
+    check_hang("postgres", 15432);
     check_times("postgres", 15432, "timestamptz", "timestamp");
     check_order_and_new_columns("postgres", 15432);
 }
@@ -205,6 +232,7 @@ fn mysql_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
     let schema = "CREATE TABLE NAME (id bigint AUTO_INCREMENT PRIMARY KEY, event varchar(9) UNIQUE);\nDELIMITER //\n\
         CREATE TRIGGER NAME BEFORE INSERT ON NAME FOR EACH ROW IF NEW.event = 'no' THEN SIGNAL SQLSTATE 'U0001'; END IF";
     check_rejected_rows("mysql", 13306, schema);
+    check_hang("mysql", 13306);
     check_times("mysql", 13306, "timestamp", "datetime");
     check_order_and_new_columns("mysql", 13306);
     check_row_over_the_packet_limit();

@@ -2,6 +2,7 @@
 //! and S3 on MinIO.
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -9,6 +10,7 @@ use rdkafka::Message;
 
 use crate::s3::{MINIO, PLAIN, bucket};
 use crate::support::kafka::Topic;
+use crate::support::outages::{WITH_STATUS, await_outages, no_answer};
 use crate::support::{Job, free_port, stdout_of, wait_until};
 use crate::{program, services};
 
@@ -100,6 +102,21 @@ fn sftp_is_read_once_after_an_outage_and_only_from_the_known_host() {
         .exits(1, &["the unknown key SHA256:", "put it in `host_key`"]);
     job.start(&format!("listen --until-end --set listen.private_key_file={home}/sshd/host"))
         .exits(1, &["check `username`"]);
+}
+
+#[test]
+fn a_file_server_that_hangs_is_named() {
+    // The system accepts the connections, and nothing answers on them.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    let jobs = [("ftp", ""), ("sftp", "host_key = 'SHA256:any'")].map(|(scheme, host_key)| {
+        new_job(&format!(
+            "uploads = '{scheme}://{address}/'\nusername = 'etl'\npassword = 'secret'\n{host_key}\n{WITH_STATUS}"
+        ))
+    });
+    for mut listener in jobs.each_ref().map(|job| job.start("listen")) {
+        await_outages(&listener.http(), &[no_answer("uploads", address)]);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //!
 //! - `kafka` creates, fills and inspects topics.
 //! - `cassandra` creates tables and reads their rows.
+//! - `outages` waits for outages in a worker's status.
 //! - `stalling_proxy` makes a server hang for one client.
 //! - `submitted` controls a topology that runs under `topology submit`.
 //! - `webhdfs` downloads a folder from HDFS.
@@ -13,6 +14,7 @@
 pub mod cassandra;
 mod http;
 pub mod kafka;
+pub mod outages;
 pub mod stalling_proxy;
 pub mod submitted;
 mod webhdfs;

@@ -10,6 +10,7 @@ use super::formats::{click, versions};
 use super::{AvroJob, clients, read, record, rows, sink};
 use crate::support::cassandra::{CASSANDRA, KEYSPACE};
 use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::outages::{WITH_STATUS, await_outages, no_answer};
 use crate::support::{FileTree, Job, certificates, wait_until};
 
 /// Returns how often the mock registry has been asked for its most requested path.
@@ -21,7 +22,7 @@ fn most_requests_for_one_path(job: &Job) -> usize {
 
 #[test]
 fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each() {
-    let worker = "[worker]\nmessage_timeout = '3s'\nmax_retries = 0\n";
+    let worker = format!("{WITH_STATUS}message_timeout = '3s'\nmax_retries = 0\n");
     let avro = AvroJob::new(&format!("{worker}{}", sink("lines", "jsonl", "roll_age = '1s'")));
     let job = &avro.job;
     let topic = Topic::create(&avro.job.name, 2);
@@ -47,6 +48,7 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
     job.write("hung", "");
     worker = job.start("run --json");
     worker.await_log("is waiting");
+    await_outages(&worker.http(), &[no_answer("parse", avro.url.trim_start_matches("http://"))]);
     job.write("down", "");
     // The worker repeats a request only after the last one has failed. The first repeat thus shows
     // that a request has timed out, which takes several times `message_timeout`.

@@ -14,6 +14,8 @@ use serde_json::json;
 use self::fakes::{Loss, LossyProxy, store_ignoring_conditions};
 use crate::program;
 use crate::support::kafka::{Topic, header, read_dead_letters};
+use crate::support::outages::{WITH_STATUS, await_outages, no_answer};
+use crate::support::stalling_proxy::StallingProxy;
 use crate::support::submitted::SHORT_SESSION;
 use crate::support::{
     FileTree, Job, STATIC_MEMBER, certificates, repository, signal, stdout_of, wait_until,
@@ -216,6 +218,27 @@ fn kills_and_freezes_of_workers_and_of_the_store_land_each_record_once() {
     assert!(tree.staged().is_empty() && unfinished(&job).iter().all(|&parts| parts == 0));
     tree.assert_in_offset_order(4);
     job.report("audit --deep");
+}
+
+#[test]
+fn a_store_that_hangs_is_named_and_each_record_lands_once() {
+    let _shared = MINIO.read();
+    let proxy = StallingProxy::to(PLAIN.trim_start_matches("http://"));
+    let job = new_job(&format!("roll_age = '1s'\n{WITH_STATUS}"));
+    let topic = Topic::create(&job.name, 1);
+    let endpoint = format!("--set files.properties.endpoint=http://{}", proxy.address);
+    let mut worker = job.start(&format!("run --json {endpoint}"));
+    let address = worker.http();
+    worker.await_log("reading");
+
+    proxy.stall();
+    topic.send_ids(0, 0..100);
+    await_outages(&address, &[no_answer("files", proxy.address)]);
+    proxy.resume();
+    await_outages(&address, &[]);
+    wait_until("the lag is zero", || topic.has_no_lag(&job.name));
+    worker.terminate();
+    check(&job, 0..100);
 }
 
 #[test]
