@@ -12,7 +12,7 @@ use crate::support::{HDFS, Job, example, get, json, wait_until};
 const HTTP: &str = "[worker]\nhttp = '127.0.0.1:0'\n";
 
 /// Returns the value of the sample that has this name and all these labels.
-fn metric(address: &str, name: &str, labels: &[&str]) -> Option<f64> {
+pub fn metric(address: &str, name: &str, labels: &[&str]) -> Option<f64> {
     let (_, text) = get(address, "/metrics");
     let is_meant = |line: &&str| {
         line.starts_with(&format!("rainband_{name}{{")) && labels.iter().all(|l| line.contains(l))
@@ -107,6 +107,10 @@ fn status_names_the_slow_bolt() {
         &|status| matches!(bottleneck(status), ("think", reason) if reason.contains("is busy")),
     );
     assert_eq!(status["keeping_up"], false);
+    // Another worker could not share the only partition.
+    assert_eq!(status["verdict"]["text"], "Lagging, bottleneck at `think`");
+    assert_eq!(status["verdict"]["advice"], Value::Null);
+    assert_eq!(status["partitions"][0]["why"], status["holdups"][0]["reason"]);
     assert!(
         status["lag_records"].as_u64() > Some(0) && status["lag_seconds"].as_f64() > Some(10.0)
     );

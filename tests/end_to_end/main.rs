@@ -42,4 +42,5 @@ mod surface;
 mod trace;
 mod upgrade;
 mod values;
+mod verdicts;
 mod with_servers_down;

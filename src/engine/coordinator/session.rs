@@ -29,6 +29,10 @@ use crate::tuple::memory::FeedControl;
 /// How long the first commit after a failed one may wait. Its records have waited for their roll
 /// once already, and only a commit shows whether the sink works again.
 const AGE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// How often a topic with staged records reads its commit log. The interval is multiplied for each
+/// further [`TOPICS_PER_PROBE`] topics, which bounds the requests of a worker with many topics.
+const PROBE_INTERVAL: Duration = Duration::from_secs(4);
+const TOPICS_PER_PROBE: u32 = 8;
 
 /// All of a topic's state that is dropped when a commit is refused or a write fails.
 pub(super) struct WriterSession {
@@ -249,6 +253,7 @@ impl TopicCoordinator {
         session.pending.add(from, settled, |node| live.work(node)).await?;
         if let Some((first, due)) = first_staged.zip(session.pending.due()) {
             live.note_staged(&self.topic, partition, first, due);
+            self.schedule_probe(session);
         }
 
         // Getting past a record that has crashed a worker is committed at once, so that the next such
@@ -316,7 +321,19 @@ impl TopicCoordinator {
         }
         session.next_idle_roll = committer.next_idle_roll();
         session.committer = Some(committer);
+        self.schedule_probe(session);
         Ok(())
+    }
+
+    /// Brings the next idle roll forward while records are staged. A sink that only fills a buffer
+    /// makes no request, so the status would not notice that its server is down.
+    fn schedule_probe(&self, session: &mut WriterSession) {
+        let engine = self.engine();
+        if engine.options.is_watched && !session.partitions_with_output.is_empty() {
+            let topics = self.resources.roll_scheduler.topic_count() as u32;
+            let probe = engine.scheduler.now() + PROBE_INTERVAL * topics.div_ceil(TOPICS_PER_PROBE);
+            session.next_idle_roll = session.next_idle_roll.map(|time| time.min(probe));
+        }
     }
 
     /// Drains and commits the partitions that were revoked or interrupted, and closes their tasks.

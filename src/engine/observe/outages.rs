@@ -50,12 +50,16 @@ pub(super) fn outage_bottlenecks(
     distinct
 }
 
-/// Whether the server of a two-phase sink has a fault, which stalls the commits of all topics.
+/// Whether a two-phase sink is waiting for its server, which stalls the commits of all topics. The
+/// outage of a single topic, such as a full quota, does not count.
 pub(super) fn is_two_phase_sink_waiting(components: &[ComponentInfo]) -> bool {
-    let is_used = |fault: &ServerFault| {
-        components.iter().any(|info| info.client.as_ref() == Some(&fault.client))
-    };
-    server_faults().iter().any(is_used)
+    let faults = server_faults();
+    let outages = outages();
+    components.iter().any(|info| {
+        let Some(client) = &info.client else { return false };
+        faults.iter().any(|fault| fault.client == *client)
+            || outages.iter().any(|(subject, _)| subject.component.as_ref() == Some(&info.name))
+    })
 }
 
 /// An outage, and the name of the component that it delays.

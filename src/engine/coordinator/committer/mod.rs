@@ -22,7 +22,7 @@ use super::seek_detector::SeekDetector;
 use super::trimmer::Trimmer;
 use super::{GroupOffsets, WorkerResources};
 use crate::base::Result;
-use crate::base::scheduler::Scheduler;
+use crate::base::scheduler::{Outage, OutageSubject, Scheduler};
 use crate::engine::Engine;
 use crate::engine::resume::{OffsetMetadata, StoredOffsets, recreated};
 use crate::repartition::RepartitionTrimmer;
@@ -47,6 +47,8 @@ pub(super) struct Committer {
     observer: Box<dyn CommitObserver>,
     group: GroupCommitter,
     seeks: SeekDetector,
+    /// Reports that the commit log cannot be read between two commits.
+    log_outage: Outage,
     topic: Arc<str>,
     source: Arc<dyn Source>,
     scheduler: Scheduler,
@@ -78,6 +80,8 @@ impl Committer {
             None => None,
         };
 
+        let first_sink = engine.topology.two_phase_sinks().next();
+        let sink_name = first_sink.map_or("", |(node, _)| engine.name(node));
         let connection = &engine.connections[spout];
         let changelog = engine.topology.has_changelog(spout).then(|| connection.changelog.clone());
         let repartition = RepartitionTrimmer::new(connection, engine.is_replay());
@@ -86,6 +90,7 @@ impl Committer {
             trimmer: Trimmer::new(topic.clone(), changelog, repartition),
             group: GroupCommitter::new(spout, topic.clone(), connection.source.clone()),
             seeks: SeekDetector::default(),
+            log_outage: Outage::new(OutageSubject::component(sink_name)),
             topic: topic.clone(),
             source: connection.source.clone(),
             scheduler: engine.scheduler.clone(),
@@ -109,6 +114,7 @@ impl Committer {
         let commit = self.pre_commit(pending).await?;
         self.check_topic_was_not_recreated().await?;
         self.commit_to_sink(&commit).await?;
+        self.log_outage.end();
         self.count_and_queue_offsets(&commit);
         self.publish(&commit).await?;
         if let Some(waiting_topics) = waiting_topics {
@@ -126,12 +132,13 @@ impl Committer {
     /// Retries the consumer group, and reads what others have appended to the commit log.
     async fn roll_idle(&mut self) -> Result<()> {
         self.commit_to_group().await?;
-        // An outage is left for the next commit to report.
-        if let Some(sink) = &mut self.sink
-            && let Err(error) = sink.catch_up().await
-            && !error.is_unavailable()
-        {
-            return Err(error);
+        if let Some(sink) = &mut self.sink {
+            match sink.catch_up().await {
+                Ok(()) => self.log_outage.end(),
+                // The staged output stays, since the outage may be over before the next commit.
+                Err(error) if error.is_unavailable() => self.log_outage.note(&error),
+                Err(error) => return Err(error),
+            }
         }
         self.maintain_sink().await
     }

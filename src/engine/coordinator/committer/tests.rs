@@ -176,6 +176,7 @@ async fn claim_and_settle(
         observer: Box::new(recorder.clone()),
         group: GroupCommitter::new(0, TOPIC.into(), group.clone()),
         seeks: SeekDetector::default(),
+        log_outage: Outage::new("the log"),
         topic: TOPIC.into(),
         source: group.clone(),
         scheduler: scheduler.clone(),
