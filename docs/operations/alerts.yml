@@ -9,6 +9,23 @@ groups:
         annotations:
           summary: "{{ $labels.topology }} has a lag of {{ $value | humanizeDuration }}"
           action: "topology status {{ $labels.topology }}"
+      # Set the threshold well above `roll_age`.
+      - alert: TopologyStale
+        expr: max by (topology) (rainband_freshness_seconds) > 1200
+        labels: { severity: critical }
+        annotations:
+          summary: "Readers of {{ $labels.topology }} cannot see records that are {{ $value | humanizeDuration }} old"
+          action: "topology status {{ $labels.topology }}"
+      # A lag is absent if its partition has no owner, or if Kafka does not answer.
+      - alert: TopologyLagUnknown
+        expr: >-
+          max by (topology, topic) (rainband_topic_partitions)
+          unless (count by (topology, topic) (rainband_lag_records) >= max by (topology, topic) (rainband_topic_partitions))
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "No worker of {{ $labels.topology }} reports the lag of some partitions of {{ $labels.topic }}"
+          action: "topology status {{ $labels.topology }}"
       - alert: TopologyWaitingForServer
         expr: max by (topology, component) (rainband_waiting) == 1
         for: 5m
@@ -33,6 +50,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.component }} of {{ $labels.topology }} is rejecting many records"
+      - alert: TopologyRejecting
+        expr: max by (topology, component) (rainband_rejecting) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.component }} of {{ $labels.topology }} rejects most records"
       - alert: TopologyLostRecords
         expr: max by (topology) (rainband_gap_offsets_total) > 0
         labels: { severity: critical }
@@ -45,11 +68,11 @@ groups:
           summary: "A worker of {{ $labels.topology }} keeps restarting"
       # This alert also fires for a day after a `deactivate` or a `kill`.
       - alert: TopologyDown
-        expr: max by (topology) (max_over_time(rainband_ready[1d])) == 1 unless max by (topology) (rainband_ready) == 1
+        expr: max by (topology) (max_over_time(rainband_running[1d])) == 1 unless max by (topology) (rainband_running) == 1
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.topology }} has no ready worker"
+          summary: "{{ $labels.topology }} has no running worker"
       # The next two alerts need a running `topology audit --every`.
       - alert: TopologyAuditFault
         expr: rainband_audit_faults > 0

@@ -22,6 +22,7 @@ mod web_ui;
 mod web_ui_layout;
 mod web_ui_samples;
 mod web_ui_trace;
+mod web_ui_trouble;
 
 /// Returns the path of a program, from an environment variable that `scripts/test --extra` sets.
 fn program(variable: &str) -> String {

@@ -89,7 +89,7 @@ fn the_page_shows_an_hdfs_outage_at_the_file_sink_escapes_payloads_and_shows_a_d
 
         browser.go(&format!("#/{name}/workers"));
         send_signal("KILL", &topology.status()["workers"][0]["pid"]);
-        browser.await_text("tbody", "gone");
+        browser.await_text("tbody", "The process last exited with");
         browser.screenshot("workers");
     });
     drop(ui);
@@ -196,6 +196,12 @@ fn local_mode_keeps_its_page_up_with_samples_dead_letters_and_traces() {
     let browser = Browser::open(&job, &format!("http://{}/", run.http()));
     browser.await_text("#health h2", "Finished");
     browser.screenshot("local");
+    let overview =
+        crate::support::json(&crate::support::get(&run.http(), "/api/topologies/clicks").1);
+    assert_eq!(
+        (&overview["records_per_second"], &overview["lag_seconds"]),
+        (&json!(0.0), &json!(0.0))
+    );
     browser.click(".node[data-name=files]");
     browser.click("aside .samples a");
     browser.await_text(".trace", "was delivered to");

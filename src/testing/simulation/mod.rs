@@ -12,7 +12,7 @@
 //! - `faults` checks the guarantees under random faults, against the model in `job`.
 //! - `completeness`, `dedup`, `order`, `repartitions`, `replays` and `resuming` do so for one
 //!   feature each.
-//! - `acks`, `audits`, `recovery`, `seeks` and `topics` script single situations.
+//! - `acks`, `audits`, `lag`, `recovery`, `seeks` and `topics` script single situations.
 
 mod acks;
 mod audits;
@@ -20,6 +20,7 @@ mod completeness;
 mod dedup;
 mod faults;
 mod job;
+mod lag;
 mod order;
 mod recovery;
 mod repartitions;
