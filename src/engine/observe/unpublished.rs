@@ -64,8 +64,10 @@ impl UnpublishedRecords {
         }
     }
 
-    /// Notes that all staged records have been dropped with their writer session.
+    /// Notes that all staged records have been dropped with their writer session. They will be staged
+    /// again in other commits, so only the oldest is remembered.
     pub fn note_failure(&mut self) {
+        self.0.truncate(1);
         self.0.iter_mut().for_each(|commit| commit.has_failed = true);
     }
 
