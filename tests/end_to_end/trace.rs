@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::job_with_table;
 use crate::support::kafka::Topic;
-use crate::support::{Job, json};
+use crate::support::{Job, json, wait_until};
 
 /// Returns the fate of each component of a trace, as `NAME=FATE` with spaces between them.
 fn fates(report: &Value) -> String {
@@ -124,6 +124,23 @@ fn the_verdict_is_what_happened_behind_the_last_repartition() {
     let missing = json(&missing.output());
     assert_eq!([&missing["verdict"]["fate"], &missing["verdict"]["health"]], ["missing", "bad"]);
     assert_fates(&missing, "check=passed files=missing");
+}
+
+#[test]
+fn before_the_commit_a_dead_letter_is_known_and_the_rest_is_not() {
+    let job = Job::new("[across]\npartitions = 1\ntwice = true\n[files]\nurl = 'file://./data'");
+    Topic::create(&job.name, 1).send(0, [r#"{"id":1}"#, r#"{"id":2,"bad":1}"#]);
+    let _worker = job.start_example("repartitioned", "run");
+    let mut rejected = Value::Null;
+    wait_until("the dead letter is written", || {
+        rejected = report(&job, "trace NAME:0:1");
+        rejected["verdict"]["fate"] == "rejected"
+    });
+    assert_fates(&rejected, "dedup=passed check=rejected files=not_reached");
+
+    let waiting = report(&job, "trace NAME:0:0");
+    assert_eq!(waiting["verdict"]["fate"], "uncommitted");
+    assert_fates(&waiting, "check=unknown files=unknown");
 }
 
 #[test]

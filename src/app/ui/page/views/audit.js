@@ -120,7 +120,7 @@ export default function audit(page) {
         {},
         faults.length ? badge("bad", counted(faults.length, "fault")) : badge("good", "No faults"),
         report.conclusion && ` ${report.conclusion}`,
-        report.has_ledger &&
+        report.has_ledger !== false &&
           h("span.note", {}, ` ${files} with ${records} in ${bytes(sum(topics, "bytes"))}`),
       ),
       faults
