@@ -237,6 +237,12 @@ impl TopicBounds {
         })
     }
 
+    /// Whether the topic has the id `topic_id`, and retention has not removed the offset.
+    pub fn has_record(&self, topic_id: &str, (partition, offset): (i32, i64)) -> bool {
+        let has_offset = |(earliest, latest)| (earliest..latest).contains(&offset);
+        self.id == topic_id && self.of_partition("", partition).is_ok_and(has_offset)
+    }
+
     pub fn partitions(&self) -> i32 {
         self.latest.len() as i32
     }

@@ -3,50 +3,82 @@
 //!
 //! `InProcessWorker` sends queries over a channel, after `api` has checked the caller's access. The
 //! worker's main task, in `cli::run`, answers them. No query changes anything. They run one at a
-//! time and have their own connections, so that they do not slow the worker down.
+//! time and have their own connections, so that they do not slow the worker down. A query whose
+//! caller has gone is dropped, whether it is waiting or running.
 
+use std::cell::OnceCell;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
+use super::dead_letter_count::{DeadLetterCount, DeadLetterCounter};
 use super::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::Result;
-use crate::ops::{AdminContext, TimeRange, audit, dead_letters, trace};
+use crate::ops::audit::FaultKind;
+use crate::ops::{AdminContext, TimeRange, audit, dead_letters, replay, trace};
 
-const MAX_QUEUED: usize = 4;
+/// How many callers may wait for an answer at once.
+const MAX_CALLERS: usize = 5;
 /// The number of example records for each group of dead letters.
 const EXAMPLES: usize = 5;
 /// The page reads at most this many dead letters.
-const MAX_DEAD_LETTERS: usize = 200_000;
+pub(super) const MAX_DEAD_LETTERS: usize = 200_000;
 
 /// A query and the channel for its response.
-type PendingQuery = (ApiQuery, oneshot::Sender<Result<Value, ApiError>>);
+struct PendingQuery {
+    query: ApiQuery,
+    reply: oneshot::Sender<Result<Value, ApiError>>,
+}
 
 /// The HTTP handlers' end of the channel.
-pub(crate) struct AdminQuerySender(mpsc::Sender<PendingQuery>);
+pub(crate) struct AdminQuerySender {
+    queries: mpsc::UnboundedSender<PendingQuery>,
+    /// Limits the callers, and not the channel, in which abandoned queries stay until their turn.
+    callers: Semaphore,
+    counter: Arc<DeadLetterCounter>,
+}
+
 /// The main task's end of the channel.
-pub(crate) struct AdminQueryReceiver(mpsc::Receiver<PendingQuery>);
+pub(crate) struct AdminQueryReceiver {
+    queries: mpsc::UnboundedReceiver<PendingQuery>,
+    counter: Arc<DeadLetterCounter>,
+}
 
 pub(crate) fn admin_query_channel() -> (AdminQuerySender, AdminQueryReceiver) {
-    let (sender, receiver) = mpsc::channel(MAX_QUEUED);
-    (AdminQuerySender(sender), AdminQueryReceiver(receiver))
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let counter = Arc::<DeadLetterCounter>::default();
+    let callers = Semaphore::new(MAX_CALLERS);
+    let sender = AdminQuerySender { queries: sender, callers, counter: counter.clone() };
+    (sender, AdminQueryReceiver { queries: receiver, counter })
 }
 
 impl AdminQuerySender {
-    /// Blocks until the query has been answered.
+    /// Blocks until the query has been answered or cancelled.
     pub(super) fn ask(&self, query: &ApiQuery) -> Result<Value, ApiError> {
-        let (sender, answer) = oneshot::channel();
         let busy = |_| {
             ApiError::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "too many queries are waiting; try again soon",
             )
         };
-        self.0.try_send((query.clone(), sender)).map_err(busy)?;
-        answer.blocking_recv().map_err(|_| ApiError::unavailable("the worker is stopping"))?
+        let _permit = self.callers.try_acquire().map_err(busy)?;
+        let (reply, answer) = oneshot::channel();
+        // A failure drops `reply`, which ends the wait below.
+        _ = self.queries.send(PendingQuery { query: query.clone(), reply });
+        let answer = Handle::current().block_on(query.cancellation.unless_cancelled(answer));
+        answer
+            .and_then(Result::ok)
+            .ok_or_else(|| ApiError::unavailable("the worker is stopping"))?
+    }
+
+    /// Returns the latest count of dead letters. Blocks briefly if there is none.
+    pub(super) fn count_dead_letters(&self) -> Value {
+        json!(Handle::current().block_on(self.counter.poll()))
     }
 }
 
@@ -54,33 +86,70 @@ impl AdminQueryReceiver {
     /// Answers queries forever. `open` is called for the first query, and its context is reused. It
     /// builds the topology again, which only the program's main thread can do.
     pub async fn serve(mut self, open: impl Fn() -> Result<AdminContext>) -> Infallible {
-        let mut cached: Option<Arc<AdminContext>> = None;
-        while let Some((query, reply)) = self.0.recv().await {
-            let answer = async {
-                let admin = cached.take().map_or_else(|| open().map(Arc::new), Ok)?;
-                let admin = cached.insert(admin).clone();
-                let runtime = tokio::runtime::Handle::current();
-                let work = move || runtime.block_on(answer_with_timeout(&admin, &query));
-                tokio::task::spawn_blocking(work).await.map_err(ApiError::unavailable)?
-            };
-            _ = reply.send(answer.await);
+        let runner = AdminRunner { open: &open, admin: OnceCell::new() };
+        let answer_all = async {
+            while let Some(PendingQuery { query, reply }) = self.queries.recv().await {
+                let counter = self.counter.clone();
+                let work = async move |admin: &AdminContext| {
+                    let answer = answer_with_timeout(admin, &query, &counter);
+                    query.cancellation.unless_cancelled(answer).await
+                };
+                if let Some(answer) =
+                    runner.run(work).await.unwrap_or_else(|error| Some(Err(error)))
+                {
+                    _ = reply.send(answer);
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = answer_all => never,
+            never = self.counter.serve(&runner) => never,
         }
-        std::future::pending().await
     }
 }
 
-async fn answer_with_timeout(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiError> {
+/// Runs operations of `crate::ops` on blocking threads, with one context that it opens on first use.
+pub(super) struct AdminRunner<'a> {
+    open: &'a dyn Fn() -> Result<AdminContext>,
+    admin: OnceCell<Arc<AdminContext>>,
+}
+
+impl AdminRunner<'_> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(&AdminContext) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let admin = self.admin.get().cloned().map_or_else(|| (self.open)().map(Arc::new), Ok)?;
+        self.admin.get_or_init(|| admin.clone());
+        let runtime = Handle::current();
+        let work = move || runtime.block_on(work(&admin));
+        tokio::task::spawn_blocking(work).await.map_err(ApiError::unavailable)
+    }
+}
+
+async fn answer_with_timeout(
+    admin: &AdminContext,
+    query: &ApiQuery,
+    counter: &DeadLetterCounter,
+) -> Result<Value, ApiError> {
     let timed_out = |_| {
         ApiError::unavailable(format!(
-            "the query takes longer than {:?}. If no server is down, run `topology {}`, which has no limit",
+            "the query takes longer than {:?}. If no server is down, use the `{}` command, which has no limit",
             ApiQuery::ADMIN_TIMEOUT,
             query.kind.name()
         ))
     };
-    tokio::time::timeout(ApiQuery::ADMIN_TIMEOUT, answer(admin, query)).await.map_err(timed_out)?
+    tokio::time::timeout(ApiQuery::ADMIN_TIMEOUT, answer(admin, query, counter))
+        .await
+        .map_err(timed_out)?
 }
 
-async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiError> {
+async fn answer(
+    admin: &AdminContext,
+    query: &ApiQuery,
+    counter: &DeadLetterCounter,
+) -> Result<Value, ApiError> {
     let topics = Vec::from_iter(query.text("topic").map(str::to_owned));
     topics.iter().try_for_each(|topic| check_topic(admin, topic))?;
     let period = TimeRange { since: query.number("since_ms")?, until: None };
@@ -99,20 +168,34 @@ async fn answer(admin: &AdminContext, query: &ApiQuery) -> Result<Value, ApiErro
             json!(trace::trace(admin, topic, partition_offset).await?)
         }
         QueryKind::Audit => {
-            json!(
-                audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: false })
-                    .await?
-            )
+            let request = audit::AuditRequest { topics, period, is_deep: false };
+            let report = audit::audit(admin, &request).await?;
+            let mut answer = json!(report);
+            if report.faults.iter().any(|fault| fault.kind == FaultKind::Missing) {
+                // The check fails if a ledger is damaged, and so would the replay. The audit's own
+                // faults say why.
+                if let Ok(repair) = replay::repair_of_missing(admin).await {
+                    answer["repair"] = json!(repair);
+                }
+            }
+            answer
         }
-        // Dead letters. `InProcessWorker` answers series, files and taps itself.
+        // Dead letters. `InProcessWorker` answers the other kinds itself.
         _ => {
+            let is_all = topics.is_empty() && period.is_all();
             let request = dead_letters::ListingRequest {
                 selection: dead_letters::DeadLetterFilter { topics, period, ..Default::default() },
                 reveals: false,
                 examples: EXAMPLES,
                 max_rejects: Some(MAX_DEAD_LETTERS),
             };
-            json!(dead_letters::list(admin, &request).await?)
+            if !is_all {
+                return Ok(json!(dead_letters::list(admin, &request).await?));
+            }
+            let began = Instant::now();
+            let repairable = replay::list_with_repair(admin, &request).await?;
+            counter.publish(DeadLetterCount::of(&repairable.listing), began);
+            json!(repairable)
         }
     })
 }

@@ -7,6 +7,7 @@
 //! - `page`: the static files. `api`: the JSON routes. `query`: the API's request and error types.
 //! - `backend`: where the API gets its data, from this process or from other workers.
 //! - `samples`, `sample_format`: taps. `admin_queries`: audits, traces and dead letters.
+//! - `dead_letter_count`: the count of dead letters, which the page polls.
 //! - `worker_routes`, `metrics`: `/healthz`, `/readyz`, `/status` and `/metrics` of a worker.
 //! - `lag_route`: how the relay asks a worker for the lag of partitions that have no owner.
 //! - `audit_metrics`: `/metrics` of `audit --every`.
@@ -17,6 +18,7 @@ mod admin_queries;
 mod api;
 mod audit_metrics;
 mod backend;
+mod dead_letter_count;
 mod lag_route;
 mod metrics;
 mod page;

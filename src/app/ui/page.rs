@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = &files![
     "main.js",
     "api.js",
     "commands.js",
+    "dead-letter-count.js",
     "dom.js",
     "format.js",
     "health.js",

@@ -26,6 +26,8 @@ pub(crate) enum QueryKind {
     DeadLetters,
     Trace,
     Audit,
+    /// The totals of `DeadLetters`, which are cheap to poll and quote no record.
+    DeadLetterCount,
 }
 
 /// A request for details about a topology, other than its overview.
@@ -47,13 +49,14 @@ pub(crate) struct ApiError {
 
 impl QueryKind {
     /// In the order of the variants, because `name` indexes it.
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::Series, "series"),
         (Self::Files, "files"),
         (Self::Tap, "tap"),
         (Self::DeadLetters, "dead-letters"),
         (Self::Trace, "trace"),
         (Self::Audit, "audit"),
+        (Self::DeadLetterCount, "dead-letter-count"),
     ];
 
     pub(super) fn from_name(name: &str) -> Option<Self> {
@@ -67,7 +70,7 @@ impl QueryKind {
     /// Whether `access` must admit the caller, because the response may quote a record or puts load
     /// on servers.
     pub(super) fn needs_authorization(self) -> bool {
-        !matches!(self, Self::Series | Self::Files)
+        !matches!(self, Self::Series | Self::Files | Self::DeadLetterCount)
     }
 
     /// Whether each worker has only part of the response. Otherwise any one worker can answer.

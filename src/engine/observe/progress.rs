@@ -22,7 +22,7 @@ use crate::records::json::PathReport;
 use crate::spi::source::{Assignment, PlanStatus};
 use crate::spi::two_phase::PublishedOutput;
 use crate::topology::{NodeKind, NodeRole, SpoutId, Topology};
-use crate::tracking::OffsetAccount;
+use crate::tracking::{OffsetAccount, Offsets};
 
 /// How many requests for the lag of unread partitions may wait.
 const MAX_BACKLOG_REQUESTS: usize = 8;
@@ -42,6 +42,7 @@ pub(crate) struct Summary {
     /// Records that bolts other than dedup dropped on purpose.
     pub dropped: u64,
     pub tombstones: u64,
+    /// The rejected records and ticks. A record that several components reject counts once.
     pub dead_letters: u64,
     /// The units of output that two-phase sinks have published, which for a file sink are files.
     pub files: u64,
@@ -215,9 +216,12 @@ impl WorkerProgress {
                 .entry(topology.nodes[node].name.to_string())
                 .and_modify(|all| *all += records);
         }
+        let mut rejected = Offsets::default();
         for (&node, offsets) in &account.rejected {
-            summary.dead_letters += count(&meters[node].dead_letters, offsets.count());
+            count(&meters[node].dead_letters, offsets.count());
+            rejected.add(offsets);
         }
+        summary.dead_letters += rejected.count();
         for (&node, offsets) in &account.dropped {
             let records = count(&meters[node].dropped, offsets.count());
             match &topology.nodes[node].kind {

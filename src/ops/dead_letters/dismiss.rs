@@ -26,9 +26,12 @@ pub(crate) struct Dismissal {
 /// What a dismissal did, or would do.
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct DismissReport {
+    /// The number of records.
     pub dismissed: u64,
-    /// How many of the dismissed rejects had no dead letter left.
+    /// How many of the dismissed records had no dead letter left.
     pub without_letter: u64,
+    /// The selected records that stay, because no commit has confirmed their rejects yet.
+    pub uncommitted: u64,
     /// How many dead letters had their masked or dropped values deleted.
     pub purged: u64,
     pub executed: bool,
@@ -53,6 +56,7 @@ pub(crate) async fn dismiss(
     }
     let mut chosen = RejectsByTopic::new();
     let mut with_dead_letter = RejectsByTopic::new();
+    let mut uncommitted = RejectsByTopic::new();
     for_each_dead_letter(admin, &rejects, |dead_letter, rejects| {
         let add_to = |set: &mut RejectsByTopic| {
             set.entry((dead_letter.topic.clone(), dead_letter.topic_id.clone()))
@@ -60,28 +64,33 @@ pub(crate) async fn dismiss(
                 .insert(&dead_letter.rejecter(), dead_letter.partition_offset);
         };
         add_to(&mut with_dead_letter);
-        if rejects.status(&dead_letter) == RejectStatus::Open && selection.matches(&dead_letter) {
-            add_to(&mut chosen);
+        match rejects.status(&dead_letter) {
+            RejectStatus::Open if selection.matches(&dead_letter) => add_to(&mut chosen),
+            RejectStatus::Uncommitted if selection.matches(&dead_letter) => {
+                add_to(&mut uncommitted)
+            }
+            _ => {}
         }
         true
     })
     .await?;
-    let chosen_with_dead_letter: u64 = chosen.values().map(RejectSet::count).sum();
+    let chosen_with_dead_letter: u64 = chosen.values().map(RejectSet::count_records).sum();
     // A reject without a dead letter has no timestamp, so `--since` and `--until` cannot select it.
     if selection.period.is_all() {
         add_rejects_without_dead_letter(&mut chosen, &rejects, &with_dead_letter, selection);
     }
-    let dismissed = chosen.values().map(RejectSet::count).sum();
+    let dismissed = chosen.values().map(RejectSet::count_records).sum();
     let mut report = DismissReport {
         dismissed,
         without_letter: dismissed - chosen_with_dead_letter,
+        uncommitted: uncommitted.values().map(RejectSet::count_records).sum(),
         purged: 0,
         executed: executes,
     };
     if !executes {
         return Ok(report);
     }
-    for ((topic, topic_id), set) in chosen.into_iter().filter(|(_, set)| set.count() > 0) {
+    for ((topic, topic_id), set) in chosen.into_iter().filter(|(_, set)| set.count_records() > 0) {
         let Some(TopicRejects { rounds, .. }) = rejects.get_mut(&topic) else { continue };
         *rounds += 1;
         let mut plan = ReplayPlan {

@@ -9,9 +9,11 @@
 //! - `rejects` works out the status of each reject from the ledgers, using `reject_set`.
 //! - `round` stores the numbered replays and dismissals that close rejects.
 //! - `selection` filters dead letters by the command's flags.
+//! - `error_pattern` decides which errors are alike. `revision` tells whether a listing is outdated.
 //! - `groups`, `export`, `dismiss` and `purge` are the actions.
 
 mod dismiss;
+mod error_pattern;
 mod export;
 mod groups;
 mod parse;
@@ -19,16 +21,19 @@ mod purge;
 mod read;
 mod reject_set;
 mod rejects;
+mod revision;
 mod round;
 mod selection;
 
 pub(crate) use dismiss::{DismissReport, Dismissal, dismiss};
 pub(crate) use export::export;
-pub(crate) use groups::{DeadLetterListing, ErrorGroup, ListingRequest, list};
+pub(super) use groups::list_and_visit;
+pub(crate) use groups::{DeadLetterExample, DeadLetterListing, ErrorGroup, ListingRequest, list};
 pub(crate) use parse::ParsedDeadLetter;
 pub(super) use purge::purge;
 pub(super) use read::DeadLetterReader;
 pub(super) use reject_set::RejectSet;
 pub(super) use rejects::{RejectStatus, TopicRejects};
+pub(crate) use revision::ListingRevision;
 pub(super) use round::DeadLetterRound;
 pub(crate) use selection::DeadLetterFilter;

@@ -74,22 +74,22 @@ impl ParsedDeadLetter {
         }
     }
 
-    /// Fetches the message from its topic if the dead letter is only a pointer, or lacks values
-    /// that the topology needs. Returns whether the dead letter can be replayed.
+    /// Whether a replay must read the message from its topic, because the dead letter is only a
+    /// pointer, or lacks values that the topology needs.
+    pub fn needs_source(&self, rules: &FieldRules) -> bool {
+        let lacks_values = |paths: &String| !rules.dead_letter_has_needed_values(paths);
+        self.omitted_bytes.is_some() || self.redacted_paths.as_ref().is_some_and(lacks_values)
+    }
+
+    /// Fetches the message from its topic if a replay needs that. Returns whether the dead letter
+    /// can be replayed.
     pub async fn ensure_replayable(&mut self, admin: &AdminContext) -> Result<bool> {
-        let lacks_values = self
-            .redacted_paths
-            .as_ref()
-            .is_some_and(|paths| !admin.topology.rules.dead_letter_has_needed_values(paths));
-        if self.omitted_bytes.is_none() && !lacks_values {
+        if !self.needs_source(&admin.topology.rules) {
             return Ok(true);
         }
         let (partition, offset) = self.partition_offset;
         let bounds = admin.bounds(&self.topic).await?;
-        let has_offset = |(earliest, latest)| (earliest..latest).contains(&offset);
-        if bounds.id != self.topic_id
-            || !bounds.of_partition(&self.topic, partition).is_ok_and(has_offset)
-        {
+        if !bounds.has_record(&self.topic_id, self.partition_offset) {
             return Ok(false);
         }
         let source = &**admin.source(&self.topic)?;

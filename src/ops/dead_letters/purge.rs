@@ -112,7 +112,7 @@ impl Purge<'_> {
         let Some(dead_letter) = ParsedDeadLetter::open(message.clone())? else { return Ok(None) };
         let is_closed = self.rejects.get(&dead_letter.topic).is_some_and(|rejects| {
             match rejects.status(&dead_letter) {
-                RejectStatus::Open => false,
+                RejectStatus::Open | RejectStatus::Uncommitted => false,
                 RejectStatus::Replayed | RejectStatus::Dismissed => true,
                 RejectStatus::Unconfirmed => rejects.can_never_be_confirmed(&dead_letter),
             }

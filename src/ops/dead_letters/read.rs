@@ -104,6 +104,12 @@ impl<'a> DeadLetterReader<'a> {
         self.ranges.iter().map(|(&partition, range)| (partition, range.end)).collect()
     }
 
+    /// Returns how many messages are left to read. Transaction markers count too.
+    pub(super) fn remaining(&self) -> u64 {
+        let in_topic: i64 = self.unscanned.values().map(|range| range.end - range.start).sum();
+        in_topic as u64 + (self.files.len() + self.buffered.len()) as u64
+    }
+
     /// Returns the next dead letter, with masked and dropped values removed from its error. Skips
     /// messages that are not dead letters.
     pub async fn next(&mut self) -> Result<Option<ParsedDeadLetter>> {

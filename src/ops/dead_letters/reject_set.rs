@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::ParsedDeadLetter;
 use crate::api::replay_hooks::PartitionOffset;
 use crate::tracking::Offsets;
 
@@ -39,8 +40,18 @@ impl RejectSet {
         others.iter().for_each(|(partition, name, set)| self.of(partition, name).remove(set));
     }
 
-    pub fn count(&self) -> u64 {
-        self.iter().map(|(_, _, set)| set.count()).sum()
+    /// Counts the records and the ticks. A record counts once, however many components reject it.
+    pub fn count_records(&self) -> u64 {
+        let mut records = BTreeMap::<i32, Offsets>::new();
+        let mut ticks = 0;
+        for (partition, rejecter, offsets) in self.iter() {
+            if rejecter.ends_with(ParsedDeadLetter::TICK_SUFFIX) {
+                ticks += offsets.count();
+            } else {
+                records.entry(partition).or_default().add(offsets);
+            }
+        }
+        ticks + records.values().map(Offsets::count).sum::<u64>()
     }
 
     /// Whether the set has no entry for any partition.

@@ -16,14 +16,18 @@ use crate::ops::AdminContext;
 use crate::ops::replay::ReplayPlan;
 use crate::tracking::Offsets;
 
-/// The status of the reject that a dead letter records.
-#[derive(Clone, Copy, PartialEq)]
+/// The status of the reject that a dead letter records. A record with several rejects has the
+/// status that comes first here.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::ops) enum RejectStatus {
     /// The reject counts, and has been neither replayed nor dismissed.
     Open,
-    Replayed,
+    /// The record is not committed yet. The next commit confirms the reject, unless the record is
+    /// read again and succeeds.
+    Uncommitted,
     Dismissed,
-    /// No commit lists the reject. Its worker died before the commit, or has not committed yet.
+    Replayed,
+    /// The record is committed without the reject, as when its worker died before the commit.
     Unconfirmed,
 }
 
@@ -102,6 +106,8 @@ pub(in crate::ops) struct TopicRejects {
     pub has_ledger: bool,
     /// The history for each topic id. A topic that was recreated has several.
     histories: BTreeMap<String, RejectHistory>,
+    /// The id of the topic that the live ledger is at.
+    live_topic_id: Option<String>,
     /// How many rounds there are, which is also the number of the last round.
     pub rounds: usize,
     /// The last round that was a replay, and whether it has committed all its records.
@@ -120,6 +126,7 @@ impl TopicRejects {
                 reject_history.apply_live_entry(&history_entry);
             }
             let ledger_state = history.state();
+            rejects.live_topic_id.clone_from(&ledger_state.topic_id);
             let reject_history = rejects
                 .histories
                 .entry(ledger_state.topic_id.clone().unwrap_or_default())
@@ -168,8 +175,24 @@ impl TopicRejects {
             None if self.open_components(dead_letter).contains(&dead_letter.component) => {
                 RejectStatus::Open
             }
+            None if self.awaits_commit(dead_letter) => RejectStatus::Uncommitted,
             None => RejectStatus::Unconfirmed,
         }
+    }
+
+    /// Whether the live ledger has yet to commit a dead letter's record.
+    fn awaits_commit(&self, dead_letter: &ParsedDeadLetter) -> bool {
+        let is_live = self.live_topic_id.as_ref().is_none_or(|id| *id == dead_letter.topic_id);
+        is_live && !self.is_committed(dead_letter)
+    }
+
+    fn is_committed(&self, dead_letter: &ParsedDeadLetter) -> bool {
+        let (partition, offset) = dead_letter.partition_offset;
+        let position = self
+            .histories
+            .get(&dead_letter.topic_id)
+            .and_then(|reject_history| reject_history.positions.get(&partition));
+        position.is_some_and(|&position| offset < position)
     }
 
     /// Whether the last replay is still running, or was interrupted.
@@ -180,12 +203,7 @@ impl TopicRejects {
     /// Whether no future commit can confirm a dead letter, because its record is already committed
     /// and no replay is unfinished.
     pub fn can_never_be_confirmed(&self, dead_letter: &ParsedDeadLetter) -> bool {
-        let (partition, offset) = dead_letter.partition_offset;
-        let position = self
-            .histories
-            .get(&dead_letter.topic_id)
-            .and_then(|reject_history| reject_history.positions.get(&partition));
-        !self.has_unfinished_round() && position.is_some_and(|&position| offset < position)
+        !self.has_unfinished_round() && self.is_committed(dead_letter)
     }
 
     /// Whether a replay or a dismissal has closed any reject of a record.
@@ -234,9 +252,9 @@ impl TopicRejects {
         })
     }
 
-    /// Counts the rejects in [`open_by_ledger`](Self::open_by_ledger).
+    /// Counts the records in [`open_by_ledger`](Self::open_by_ledger).
     pub fn count_open(&self) -> u64 {
-        self.open_by_ledger().map(|(_, open)| open.count()).sum()
+        self.open_by_ledger().map(|(_, open)| open.count_records()).sum()
     }
 
     /// Closes the rejects of `plan` in memory only, so that this process does not replay them

@@ -123,11 +123,7 @@ async fn dead_letters_of(
             continue;
         }
         if plan.is_corrected {
-            let lacking = || {
-                Error::settings(format!(
-                    "a replay of corrected dead letters of `{topic}` was interrupted; run it again with --from and the same file"
-                ))
-            };
+            let lacking = || Error::settings(corrections_needed(topic));
             request.correction(&dead_letter).ok_or_else(lacking)?.apply(&mut dead_letter);
         }
         if dead_letter.ensure_replayable(admin).await? {
@@ -135,6 +131,13 @@ async fn dead_letters_of(
         }
     }
     Ok(found)
+}
+
+/// Returns why a replay without `--from` cannot finish an interrupted round of corrected records.
+pub(super) fn corrections_needed(topic: &str) -> String {
+    format!(
+        "a replay of corrected dead letters of `{topic}` was interrupted; run it again with --from and the same file"
+    )
 }
 
 impl DeadLetterReplayRequest {

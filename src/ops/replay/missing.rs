@@ -34,7 +34,22 @@ pub(crate) async fn rebuild_missing(
     reopen_version: impl Fn(u64) -> Result<Option<AdminContext>>,
     request: &RebuildRequest,
 ) -> Result<ReplayReport> {
-    let admin = reopen()?;
+    rebuild_with(&reopen()?, &reopen, reopen_version, request).await
+}
+
+/// Returns what `replay --missing` reports, going by the current settings only.
+pub(super) async fn preview_missing(admin: &AdminContext) -> Result<ReplayReport> {
+    let reopen = || Err(Error::fatal("a preview runs no replay"));
+    rebuild_with(admin, &reopen, |_| Ok(None), &RebuildRequest::default()).await
+}
+
+/// Does the work of [`rebuild_missing`]. `reopen` is called only if the request executes.
+async fn rebuild_with(
+    admin: &AdminContext,
+    reopen: &impl Reopen,
+    reopen_version: impl Fn(u64) -> Result<Option<AdminContext>>,
+    request: &RebuildRequest,
+) -> Result<ReplayReport> {
     let mut report = ReplayReport::default();
     let mut all_missing = Vec::new();
     for topic in admin.topics_and_repartitions(&request.topics).await? {
@@ -42,15 +57,15 @@ pub(crate) async fn rebuild_missing(
             || Error::settings("the topology has no file sink, so no file can be missing");
         let mut ledger = admin.ledger(&topic).await?.ok_or_else(no_file_sink)?;
         if request.executes {
-            clear_scratch(&admin, &topic, &mut ledger).await?;
+            clear_scratch(admin, &topic, &mut ledger).await?;
         }
 
         let history = || admin.history(&topic)?.ok_or_else(no_file_sink);
-        let inventory = take_inventory(&admin, &topic, history()?, request.period).await?;
-        let mut missing = inventory.missing(&admin).await?;
+        let inventory = take_inventory(admin, &topic, history()?, request.period).await?;
+        let mut missing = inventory.missing(admin).await?;
         missing.retain(|(url, name), _| request.files.has(url, name));
         all_missing.extend(missing.keys().cloned());
-        refuse_beside_foreign_files(&admin, &inventory, &request.files, &mut missing, &mut report)
+        refuse_beside_foreign_files(admin, &inventory, &request.files, &mut missing, &mut report)
             .await?;
 
         // The inventory does not keep each file's offsets, so a second pass finds the commits of
@@ -69,16 +84,10 @@ pub(crate) async fn rebuild_missing(
                     .by
                     .version
                     .filter(|_| commit.by.settings != admin.options.writer_info.settings);
-                let as_written = || {
-                    if let Some(version) = version
-                        && let Some(admin) = reopen_version(version)?
-                    {
-                        return Ok(admin);
-                    }
-                    reopen()
-                };
+                let open_version = || version.map_or(Ok(None), &reopen_version);
+                let as_written = || open_version()?.map_or_else(reopen, Ok);
                 let lost = LostFile {
-                    admin: &admin,
+                    admin,
                     topic: &topic,
                     history_entry: &history_entry,
                     commit,
@@ -89,7 +98,9 @@ pub(crate) async fn rebuild_missing(
                 let outcome = if request.executes {
                     lost.repair(&as_written, &mut ledger).await?
                 } else {
-                    lost.check(&as_written()?, &lost.plan()).await?.map(drop)
+                    lost.check(open_version()?.as_ref().unwrap_or(admin), &lost.plan())
+                        .await?
+                        .map(drop)
                 };
                 let file_url = format!("{url}/{}", file.name);
                 match outcome {
@@ -101,7 +112,7 @@ pub(crate) async fn rebuild_missing(
                 }
             }
         }
-        let of_replays = refuse_files_of_replays(&admin, &topic, request, &inventory, &mut report);
+        let of_replays = refuse_files_of_replays(admin, &topic, request, &inventory, &mut report);
         all_missing.extend(of_replays.await?);
     }
     for name in request.files.unmatched(&all_missing) {

@@ -128,11 +128,10 @@ impl<'a> RoundRunner<'a> {
         }
 
         let components = self.rejects.open_components(&dead_letter);
-        let mut refusal = self.find_refusal(&dead_letter, &components);
+        let mut refusal =
+            find_refusal(self.admin, &dead_letter, &components, self.request.overwrites);
         if refusal.is_none() && !dead_letter.ensure_replayable(self.admin).await? {
-            let why =
-                if dead_letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING };
-            refusal = Some(why.to_owned());
+            refusal = Some(refusal_without_source(&dead_letter).to_owned());
         }
         if let Some(why) = refusal {
             self.refused.entry(why).or_default().insert(dead_letter.partition_offset);
@@ -146,33 +145,6 @@ impl<'a> RoundRunner<'a> {
         rejecters.extend(components);
         self.next.dead_letters.insert(dead_letter.partition_offset, (dead_letter, rejecters));
         Ok(())
-    }
-
-    /// Returns why the topology cannot replay a record that `components` have rejected, if it
-    /// cannot.
-    fn find_refusal(
-        &self,
-        dead_letter: &ParsedDeadLetter,
-        components: &[String],
-    ) -> Option<String> {
-        if let Err(error) = self.admin.require_offsets(self.topic) {
-            return Some(format!(
-                "{error}. Send the rejected messages to the queue again; their dead letters are JSON files under `worker.storage`"
-            ));
-        }
-        let topology = &self.admin.topology;
-        if let Some(why) = components.iter().find_map(|name| obstacle(topology, name)) {
-            return Some(why);
-        }
-        if self.request.overwrites {
-            return None;
-        }
-        let may_have_key = dead_letter.message.key.is_some() || dead_letter.omitted_bytes.is_some();
-        let rejecters = components.iter().filter_map(|name| topology.find(name));
-        let mut downstream = rejecters.flat_map(|rejecter| {
-            (0..topology.nodes.len()).filter(move |&node| topology.is_downstream(node, rejecter))
-        });
-        downstream.find_map(|node| replaces_newer_rows(&topology.nodes[node], may_have_key))
     }
 
     /// Plans, stores and runs a round of the gathered dead letters, if there are any.
@@ -242,6 +214,39 @@ pub(super) async fn run_round(
     };
     report.jobs.push(job.run(admin).await?);
     Ok(())
+}
+
+/// Returns why the topology cannot replay a record that `components` have rejected, if it cannot.
+/// `overwrites` is the flag `--overwrite`.
+pub(super) fn find_refusal(
+    admin: &AdminContext,
+    dead_letter: &ParsedDeadLetter,
+    components: &[String],
+    overwrites: bool,
+) -> Option<String> {
+    if let Err(error) = admin.require_offsets(&dead_letter.topic) {
+        return Some(format!(
+            "{error}. Send the rejected messages to the queue again; their dead letters are JSON files under `worker.storage`"
+        ));
+    }
+    let topology = &admin.topology;
+    if let Some(why) = components.iter().find_map(|name| obstacle(topology, name)) {
+        return Some(why);
+    }
+    if overwrites {
+        return None;
+    }
+    let may_have_key = dead_letter.message.key.is_some() || dead_letter.omitted_bytes.is_some();
+    let rejecters = components.iter().filter_map(|name| topology.find(name));
+    let mut downstream = rejecters.flat_map(|rejecter| {
+        (0..topology.nodes.len()).filter(move |&node| topology.is_downstream(node, rejecter))
+    });
+    downstream.find_map(|node| replaces_newer_rows(&topology.nodes[node], may_have_key))
+}
+
+/// Returns why a dead letter cannot be replayed if it needs its record, and the topic has lost that.
+pub(super) fn refusal_without_source(dead_letter: &ParsedDeadLetter) -> &'static str {
+    if dead_letter.omitted_bytes.is_some() { ONLY_POINTERS } else { VALUES_LACKING }
 }
 
 /// Returns why a component's rejects cannot be replayed, if they cannot.

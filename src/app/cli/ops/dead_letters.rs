@@ -14,7 +14,9 @@ use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result, counted};
 use crate::local::input::{InputFile, open_envelope};
 use crate::ops::dead_letters::{DeadLetterFilter, Dismissal};
-use crate::ops::replay::{Correction, Corrections};
+use crate::ops::replay::{
+    Correction, Corrections, DeadLetterReplayRequest, Reopen, ReplayReport, replay_dead_letters,
+};
 use crate::ops::{AdminContext, dead_letters};
 use crate::tuple::message::OwnedMessage;
 
@@ -56,6 +58,22 @@ pub(in crate::app::cli) async fn dead_letters(
         max_rejects: None,
     };
     print_result(&dead_letters::list(admin, &request).await?, json, text::dead_letters)
+}
+
+/// Replays dead letters. If there is nothing to replay although `dead-letters` lists some, says that
+/// those are not committed yet.
+pub(super) async fn replay(
+    reopen: impl Reopen,
+    request: &DeadLetterReplayRequest,
+) -> Result<ReplayReport> {
+    let mut report = replay_dead_letters(&reopen, request).await?;
+    if report.jobs.is_empty() && report.refused.is_empty() {
+        let selection = request.selection.clone();
+        let request = dead_letters::ListingRequest { selection, ..Default::default() };
+        let uncommitted = dead_letters::list(&reopen()?, &request).await?.uncommitted;
+        report.notes.extend((uncommitted > 0).then(|| text::left_uncommitted(uncommitted)));
+    }
+    Ok(report)
 }
 
 /// Fails if the file exists, because it may hold a user's corrections. Only the owner can read the

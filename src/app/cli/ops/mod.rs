@@ -202,7 +202,7 @@ pub(super) async fn replay(
         let corrections =
             arguments.from.as_deref().map(dead_letters::read_corrections).transpose()?;
         let request = replay::DeadLetterReplayRequest { selection, corrections, overwrites };
-        replay::replay_dead_letters(reopen, &request).await
+        dead_letters::replay(reopen, &request).await
     } else {
         if [since, until].iter().any(|time| matches!(time, Some(TimeArg::Ago(_)))) {
             return Err(Error::settings(

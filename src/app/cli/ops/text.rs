@@ -13,7 +13,7 @@ use crate::app::cli::report::{or_dash, plain, table, table_of};
 use crate::base::{counted, counted_as};
 use crate::ops::adopt::AdoptReport;
 use crate::ops::audit::{AuditReport, AuditTotal, PartitionTally, TopicTally};
-use crate::ops::dead_letters::{DeadLetterListing, DismissReport, ErrorGroup};
+use crate::ops::dead_letters::{DeadLetterExample, DeadLetterListing, DismissReport, ErrorGroup};
 use crate::ops::removal::RemovalReport;
 use crate::ops::replay::ReplayReport;
 use crate::ops::seek::{OffsetMove, SeekReport};
@@ -21,6 +21,8 @@ use crate::ops::trace::TraceReport;
 
 /// Longer lists are cut off in text. `--json` has them in full.
 const MAX_LIST_ITEMS: usize = 50;
+/// How much of a dead letter's value is shown.
+const EXAMPLE_CHARS: usize = 100;
 const DRY_RUN_NOTE: &str = "Nothing has changed. To do this, add --execute.";
 
 /// The first entries of `PartitionTally::outcomes` are delivered, dropped and rejected.
@@ -226,49 +228,56 @@ pub(super) fn seek(result: &SeekReport, has_ledger: bool) -> String {
 }
 
 pub(super) fn dead_letters(listing: &DeadLetterListing) -> String {
-    let group = |ErrorGroup { component, error, count, examples }: &ErrorGroup| {
-        // A group's error has its numbers removed, even those in advice, so show one example's
-        // error in full.
-        let full_error = examples
-            .first()
-            .map(|example| &example.error)
-            .filter(|full_error| *full_error != error);
-        let full_error = full_error
-            .map_or(String::new(), |full_error| format!("\n  such as: {}", plain(full_error)));
-        let examples = examples.iter().map(|example| {
-            let value = example.value.as_deref().unwrap_or("(a tombstone)");
-            format!(
-                "\n    {}:{}:{}  {}",
-                example.topic,
-                example.partition,
-                example.offset,
-                plain(&format!("{value:.100}"))
-            )
-        });
-        plain(&format!("{} by `{component}`: {error}", HumanCount(*count)))
-            + &full_error
-            + &String::from_iter(examples)
+    let mut total = counted(listing.total, "open dead letter");
+    if listing.uncommitted > 0 {
+        total += &format!(
+            ", of which {} not committed yet",
+            counted_as(listing.uncommitted, "is", "are")
+        );
+    }
+    let mut add = |count: u64, singular: &str, plural: &str| {
+        if count > 0 {
+            total += &format!("; {}", counted_as(count, singular, plural));
+        }
     };
-    let rest = [
-        (listing.groups.len().saturating_sub(MAX_LIST_ITEMS) as u64, "more groups are in --json"),
-        (listing.replayed, "have been replayed"),
-        (listing.dismissed, "were dismissed"),
-        (
-            listing.unconfirmed,
-            "are not confirmed, since they wait for the next commit, or their records were read again",
-        ),
-        (
-            listing.without_letter,
-            "are in the ledger, but their dead letters are gone; --dismiss closes them",
-        ),
-    ];
-    let rest = rest
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("; {} {what}", HumanCount(*count)));
-    let total =
-        format!("{}{}.", counted(listing.open, "open dead letter"), String::from_iter(rest));
-    paragraphs(listing.groups.iter().take(MAX_LIST_ITEMS).map(group).chain([total]))
+    let more_groups = listing.groups.len().saturating_sub(MAX_LIST_ITEMS) as u64;
+    add(more_groups, "more group is in --json", "more groups are in --json");
+    add(listing.replayed, "has been replayed", "have been replayed");
+    add(listing.dismissed, "was dismissed", "were dismissed");
+    add(
+        listing.unconfirmed - listing.uncommitted,
+        "is not confirmed, since its record was read again",
+        "are not confirmed, since their records were read again",
+    );
+    add(
+        listing.without_letter,
+        "is in the ledger, but its dead letter is gone; --dismiss closes it",
+        "are in the ledger, but their dead letters are gone; --dismiss closes them",
+    );
+    paragraphs(listing.groups.iter().take(MAX_LIST_ITEMS).map(error_group).chain([total + "."]))
+}
+
+fn error_group(group: &ErrorGroup) -> String {
+    let ErrorGroup { component, error, count, examples, .. } = group;
+    let mut text = plain(&format!("{} by `{component}`: {error}", HumanCount(*count)));
+    if let Some(example) = examples.first().filter(|example| example.error != *error) {
+        text += &format!("\n  such as: {}", plain(&example.error));
+    }
+    for DeadLetterExample { topic, partition, offset, value, is_cut, .. } in examples {
+        let value = value.as_deref().unwrap_or("(a tombstone)");
+        let mark = if *is_cut || value.chars().count() > EXAMPLE_CHARS { "…" } else { "" };
+        let value = plain(&format!("{value:.EXAMPLE_CHARS$}"));
+        text += &format!("\n    {topic}:{partition}:{offset}  {value}{mark}");
+    }
+    text
+}
+
+/// Says that a replay or a dismissal has left out the dead letters that are not committed yet.
+pub(super) fn left_uncommitted(count: u64) -> String {
+    format!(
+        "{} not committed yet; try again after the next commit",
+        counted_as(count, "dead letter is", "dead letters are")
+    )
 }
 
 fn purged(count: u64) -> String {
@@ -279,19 +288,17 @@ fn purged(count: u64) -> String {
 }
 
 pub(super) fn dismissed(report: &DismissReport) -> String {
-    let gone = match report.without_letter {
-        0 => String::new(),
-        count => format!(", of which {} are only in the ledger", HumanCount(count)),
-    };
-    let dead_letters = format!("{}{gone}", counted(report.dismissed, "open dead letter"));
-    match report.executed {
-        true => paragraphs(
-            [format!("Dismissed {dead_letters}.")]
-                .into_iter()
-                .chain((report.purged > 0).then(|| purged(report.purged))),
-        ),
-        false => {
-            paragraphs([format!("This would dismiss {dead_letters}."), DRY_RUN_NOTE.to_owned()])
-        }
+    let mut dead_letters = counted(report.dismissed, "open dead letter");
+    if report.without_letter > 0 {
+        let gone = counted_as(report.without_letter, "is", "are");
+        dead_letters += &format!(", of which {gone} only in the ledger");
     }
+    let verb = if report.executed { "Dismissed" } else { "This would dismiss" };
+    let mut parts = vec![format!("{verb} {dead_letters}.")];
+    parts.extend(
+        (report.uncommitted > 0).then(|| format!("note: {}", left_uncommitted(report.uncommitted))),
+    );
+    parts.extend((report.purged > 0).then(|| purged(report.purged)));
+    parts.extend((!report.executed).then(|| DRY_RUN_NOTE.to_owned()));
+    paragraphs(parts)
 }

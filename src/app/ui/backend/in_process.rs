@@ -105,6 +105,7 @@ impl ApiBackend for InProcessWorker {
                 part["id"] = Deployment::STANDALONE_WORKER_ID.into();
                 return Ok(json!({ "workers": [part] }));
             }
+            QueryKind::DeadLetterCount => return Ok(self.admin_queries.count_dead_letters()),
             QueryKind::DeadLetters | QueryKind::Trace | QueryKind::Audit => {
                 return self.admin_queries.ask(query);
             }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::ApiBackend;
 use crate::app::deploy::{
-    Deployment, Overview, Platform, STATUS_TIMEOUT, WorkerState, host, in_parallel,
+    CommandLines, Deployment, Overview, Platform, STATUS_TIMEOUT, WorkerState, host, in_parallel,
 };
 use crate::app::ui::access::ticket;
 use crate::app::ui::lag_route;
@@ -125,7 +125,7 @@ impl Relay {
     fn ask(&self, worker: &WorkerState, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
         let timeout = STATUS_TIMEOUT
             + match query.kind {
-                QueryKind::Series | QueryKind::Files => Duration::ZERO,
+                QueryKind::Series | QueryKind::Files | QueryKind::DeadLetterCount => Duration::ZERO,
                 QueryKind::Tap => MAX_WAIT,
                 QueryKind::DeadLetters | QueryKind::Trace | QueryKind::Audit => {
                     ApiQuery::ADMIN_TIMEOUT
@@ -205,23 +205,45 @@ impl ApiBackend for Relay {
     }
 
     fn answer(&self, name: &str, query: &ApiQuery) -> Result<Value, ApiError> {
-        let Deployment { mut workers, commands, .. } = self.deployment(name)?;
-        if let Some(id) =
-            query.text("worker").filter(|id| workers.iter().all(|worker| worker.id != *id))
-        {
-            return Err(ApiError::not_found(format!("`{name}` has no worker {id}")));
-        }
-        workers.retain(|worker| {
-            worker.address.is_some() && query.text("worker").is_none_or(|id| id == worker.id)
-        });
-        let no_worker = || {
-            let status = commands.text("status");
-            ApiError::unavailable(format!("no worker of `{name}` can be reached; see `{status}`"))
-        };
-        if query.kind.needs_all_workers() && !workers.is_empty() {
+        if query.kind.needs_all_workers() {
+            let Deployment { mut workers, commands, .. } = self.deployment(name)?;
+            check_worker(name, query, workers.iter())?;
+            workers.retain(|worker| worker.address.is_some() && is_asked(worker, query));
+            if workers.is_empty() {
+                return Err(no_worker(name, &commands));
+            }
             return self.ask_all(&workers, name, query);
         }
-        let answering = workers.iter().find(|worker| self.status(worker).is_ok());
-        self.ask(answering.ok_or_else(no_worker)?, name, query)
+        // The overview shows which workers answer, and is cached while a page is open.
+        let Overview { workers, commands, .. } = self.overview(name)?;
+        check_worker(name, query, workers.iter().map(|worker| &worker.state))?;
+        let answering = workers
+            .iter()
+            .find(|worker| worker.unreachable.is_none() && is_asked(&worker.state, query));
+        self.ask(&answering.ok_or_else(|| no_worker(name, &commands))?.state, name, query)
     }
+}
+
+/// Whether the query's `worker` parameter is missing, or names this worker.
+fn is_asked(worker: &WorkerState, query: &ApiQuery) -> bool {
+    query.text("worker").is_none_or(|id| id == worker.id)
+}
+
+/// Fails if the query's `worker` parameter names none of `workers`.
+fn check_worker<'a>(
+    name: &str,
+    query: &ApiQuery,
+    mut workers: impl Iterator<Item = &'a WorkerState>,
+) -> Result<(), ApiError> {
+    match query.text("worker") {
+        Some(id) if workers.all(|worker| worker.id != id) => {
+            Err(ApiError::not_found(format!("`{name}` has no worker {id}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn no_worker(name: &str, commands: &CommandLines) -> ApiError {
+    let status = commands.text("status");
+    ApiError::unavailable(format!("no worker of `{name}` can be reached; see `{status}`"))
 }

@@ -83,12 +83,13 @@ export class OnDemandQuery {
     this.request = new AbortController();
     const abandoned = AbortSignal.any([this.request.signal, currentView.signal]);
     const began = Date.now();
+    this.isUnderWay = true;
     const outcome = await get(path, parameters, 70, abandoned).then(
       answer => ({ answer, failure: null }),
       failure => ({ failure, answer: null }),
     );
     if (abandoned.aborted) return;
-    Object.assign(this, outcome, { isWaiting: false });
+    Object.assign(this, outcome, { isWaiting: false, isUnderWay: false });
     this.draw();
     // Only the user can mend a bad request or a missing token.
     if (!outcome.failure || [400, 401].includes(outcome.failure.status)) return;

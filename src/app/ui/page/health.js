@@ -1,6 +1,7 @@
 // The summary at the top of every view of a topology: whether it is healthy, if not then why, and
 // which command to run next. The server decides all that, in deploy/overview/verdict.rs.
 
+import { deadLetterFigure } from "./dead-letter-count.js";
 import { command, h, prose } from "./dom.js";
 import { clock, duration, short, whole } from "./format.js";
 
@@ -46,7 +47,7 @@ export function healthSummary(page) {
   const { health, text } = headline(overview);
   // Every worker reports the same outage with a different URL path, so group by the shortened text.
   const reasons = [...Map.groupBy(bottlenecks, bottleneck => brief(bottleneck.reason))];
-  const deadLetters = components.reduce((sum, component) => sum + component.dead_letters, 0);
+  const deadLetters = deadLetterFigure(page);
   const figure = (label, value, view, title) =>
     h("a.figure", { href: link(view), title }, h("b", {}, value), label);
   const read = components
@@ -84,7 +85,7 @@ export function healthSummary(page) {
             figure("freshness", lagTime(overview.freshness_seconds), "partitions", FRESHNESS),
             figure("workers", `${overview.running_workers}/${overview.wanted_workers}`, "workers"),
           ],
-      figure("dead letters", short(deadLetters), "dead-letters"),
+      figure(deadLetters.label, deadLetters.value, "dead-letters"),
     ),
   );
 }

@@ -2,6 +2,7 @@
 // the overview every two seconds, and redraws. Each view is a module in views/.
 
 import { ApiError, get } from "./api.js";
+import { pollDeadLetterCount } from "./dead-letter-count.js";
 import { empty, h, prose, show } from "./dom.js";
 import { clock } from "./format.js";
 import { brief, headline, healthSummary } from "./health.js";
@@ -23,6 +24,7 @@ import workers from "./views/workers.js";
  * @property {Map<string, any>} gone Workers that have vanished since the page was opened, by id.
  * @property {(view: string, argument?: string) => string} link
  * @property {() => void} draw
+ * @property {() => any} [deadLetterListing] Returns what the Dead letters view is showing.
  */
 /** @typedef {{render: () => any, refresh?: () => Promise<void>, query?: object}} View */
 
@@ -121,6 +123,7 @@ async function refresh() {
     noteGone(page, outcome.overview);
     Object.assign(page, { overview: outcome.overview, isLoaded: true });
     lastUpdate = Date.now();
+    pollDeadLetterCount(page);
   }
   draw();
   if (failure || !thisView.refresh || pendingView === thisView) return;
