@@ -111,6 +111,7 @@ fn secrets_come_from_a_secret_and_each_failure_to_start_is_reported() {
     });
     assert_eq!(tap.report()["record"]["id"], 7);
     check_page(&topology, &topic, "cassandra");
+    check_offered_commands(&topology);
     let pod =
         json(&kubectl(job, "get deployment NAME --output=json"))["spec"]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"]["limits"]["memory"], "2Gi");
@@ -163,6 +164,37 @@ fn check_page(topology: &Submitted, topic: &Topic, token: &str) {
     browser.await_text(".audit", "No faults");
     browser.await_text(".legend", &format!("{rejected} delivered 1 rejected"));
     assert_eq!(browser.errors(), [Value::Null; 0]);
+}
+
+/// Runs commands that the page offers. `kubelet.py` has no `exec`, so the part of such a command
+/// after `--` runs here, on the Pod's files.
+fn check_offered_commands(topology: &Submitted) {
+    let job = &topology.job;
+    let status = topology.status();
+    let words = |command: &str| {
+        let words = status["commands"][command].as_array().unwrap().iter();
+        Vec::from_iter(words.map(|word| word.as_str().unwrap().to_owned()))
+    };
+    let run = |words: &[String]| job.start_program(Command::new(&words[0]).args(&words[1..]));
+    run(&words("history")).exits(0, &[]);
+
+    let audit = words("audit");
+    let (exec, in_pod) = audit.split_at(6);
+    let expected = "--namespace=NAME --context=test exec deployment/NAME --";
+    assert_eq!(
+        exec.join(" "),
+        format!("{} {}", program("KUBECTL"), expected.replace("NAME", &job.name))
+    );
+    let workers = status["workers"].as_array().unwrap();
+    let running = workers.iter().find(|worker| worker["state"] == "running").unwrap();
+    let settings = KUBELET.0.join("pods").join(running["id"].as_str().unwrap()).join("settings");
+    let outside_pod = |word: &String| {
+        word.replace("/usr/local/bin/topology", TOPOLOGY)
+            .replace("/etc/topology", settings.to_str().unwrap())
+    };
+    let mut command = vec!["env".to_owned(), "PASS=cassandra".to_owned()];
+    command.extend(in_pod.iter().map(outside_pod));
+    run(&command).exits(0, &[]);
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod support;
 mod trending;
 mod uploads;
 mod web_ui;
+mod web_ui_dead_letters;
 mod web_ui_layout;
 mod web_ui_samples;
 mod web_ui_trace;

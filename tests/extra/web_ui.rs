@@ -209,6 +209,7 @@ fn local_mode_keeps_its_page_up_with_samples_dead_letters_and_traces() {
     browser.await_text(".audit", "No faults");
     browser.click("nav a[href$=dead-letters]");
     browser.await_text("#view", "records open");
-    let shown = browser.evaluate("parseInt(document.querySelector('.advice').innerText)");
+    let shown = browser.evaluate("parseInt(document.querySelector('.totals').innerText)");
+    assert_eq!(browser.count("#view .command"), 0);
     assert_eq!(run.terminate()["dead_letters"], shown);
 }

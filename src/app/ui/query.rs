@@ -45,6 +45,9 @@ pub(crate) struct ApiError {
     pub status: u16,
     #[serde(rename = "error")]
     pub message: String,
+    /// Whether a worker has refused the token of the relay in this process.
+    #[serde(skip)]
+    pub is_token_refused: bool,
 }
 
 impl QueryKind {
@@ -96,7 +99,7 @@ impl ApiQuery {
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, why: impl ToString) -> Self {
-        Self { status: status.as_u16(), message: why.to_string() }
+        Self { status: status.as_u16(), message: why.to_string(), is_token_refused: false }
     }
 
     pub(super) fn bad_request(why: impl ToString) -> Self {

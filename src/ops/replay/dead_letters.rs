@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::rounds::{RoundRunner, run_round};
 use super::{Correction, Corrections, Reopen, ReplayPlan, ReplayReport};
 use crate::api::replay_hooks::PartitionOffset;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted, counted_as};
 use crate::ops::dead_letters::{
     DeadLetterFilter, DeadLetterReader, ParsedDeadLetter, TopicRejects,
 };
@@ -51,7 +51,7 @@ pub(crate) async fn replay_dead_letters(
         let why = format!(
             "the lines match no open dead letter of this selection, such as {topic}:{partition}:{offset}"
         );
-        report.refuse(format!("{} lines of the file", unmatched.len()), why);
+        report.refuse(format!("{} of the file", counted(unmatched.len(), "line")), why);
     }
 
     match dead_letters::purge(&admin).await {
@@ -101,7 +101,12 @@ fn note_repeated_rejects(report: &mut ReplayReport) {
         rejected += counts.rejected;
     }
     if rejected > 0 {
-        report.notes.push(format!("{succeeded} records came through, and {rejected} were rejected again and stay open; see `dead-letters`"));
+        let succeeded = counted(succeeded, "record");
+        let rejected =
+            counted_as(rejected, "was rejected again and stays", "were rejected again and stay");
+        report
+            .notes
+            .push(format!("{succeeded} came through, and {rejected} open; see `dead-letters`"));
     }
 }
 

@@ -13,7 +13,7 @@ use super::run::{ReplayRun, stop_ticks};
 use super::source::RecordSupply;
 use super::{DeadLetterReplayRequest, Reopen, ReplayPlan, ReplayReport};
 use crate::api::replay_hooks::PartitionOffset;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, counted};
 use crate::ops::AdminContext;
 use crate::ops::dead_letters::{
     DeadLetterReader, DeadLetterRound, ParsedDeadLetter, RejectStatus, TopicRejects,
@@ -93,7 +93,8 @@ impl<'a> RoundRunner<'a> {
         }
         self.run_next(reopen, report).await?;
         for (why, partition_offsets) in &self.refused {
-            report.refuse(format!("{} dead letters of `{topic}`", partition_offsets.len()), why);
+            let dead_letters = counted(partition_offsets.len(), "dead letter");
+            report.refuse(format!("{dead_letters} of `{topic}`"), why);
         }
         let is_all = self.request.selection.is_all()
             && self.request.corrections.is_none()
@@ -103,8 +104,9 @@ impl<'a> RoundRunner<'a> {
         let gone = self.rejects.count_open();
         if gone > 0 && is_all {
             let name = &dead_letters.name;
+            let gone = counted(gone, "rejected record");
             report.notes.push(format!(
-                "the dead letters of {gone} rejects of `{topic}` are gone from `{name}`. {WHEN_GONE}"
+                "the dead letters of {gone} of `{topic}` are gone from `{name}`. {WHEN_GONE}"
             ));
         }
         Ok(())

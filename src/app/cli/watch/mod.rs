@@ -2,10 +2,11 @@
 //! HTTP through a [`Relay`].
 //!
 //! `ui` is implemented here. `top` and `tap` have a module each, and `screen` is the full-screen
-//! terminal of `top`.
+//! terminal of `top`. `token_prompt` asks for the token that `tap` needs.
 
 mod screen;
 mod tap;
+mod token_prompt;
 mod top;
 
 use std::net::SocketAddr;

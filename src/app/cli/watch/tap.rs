@@ -81,7 +81,8 @@ impl TapArgs {
     }
 
     pub fn run(&self) -> Result<()> {
-        let relay = self.workers.relay()?;
+        let mut relay = self.workers.relay()?;
+        super::token_prompt::ask_if_needed(&mut relay, &self.name)?;
         let began = Instant::now();
         let mut remaining = self.limit.unwrap_or(usize::MAX);
         let mut cursors = BTreeMap::new();

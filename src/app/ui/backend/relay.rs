@@ -67,6 +67,17 @@ impl Relay {
         }
     }
 
+    /// Whether the workers refuse this relay's token, or its lack of one.
+    pub fn is_token_refused(&self, name: &str) -> bool {
+        // A worker checks the token before it finds that the query names no component.
+        let probe = ApiQuery {
+            kind: QueryKind::Tap,
+            parameters: BTreeMap::new(),
+            cancellation: Cancellation::default(),
+        };
+        self.answer(name, &probe).is_err_and(|error| error.is_token_refused)
+    }
+
     fn deployment(&self, name: &str) -> Result<Deployment, ApiError> {
         check_name(name).map_err(|why| ApiError::bad_request(format!("the {why}")))?;
         match &self.location {
@@ -139,12 +150,15 @@ impl Relay {
         match serde_json::from_slice::<ApiError>(&answer) {
             // The worker refused the relay's own token. Return 403, because 401 would make the page
             // ask for a token that never reaches the worker.
-            Ok(ApiError { status: 401, .. }) => Err(ApiError::new(
-                StatusCode::FORBIDDEN,
-                format!(
+            Ok(ApiError { status: 401, .. }) => {
+                let why = format!(
                     "the token is missing or wrong; start this command with the token of `{name}` in {TOKEN_VARIABLE}"
-                ),
-            )),
+                );
+                Err(ApiError {
+                    is_token_refused: true,
+                    ..ApiError::new(StatusCode::FORBIDDEN, why)
+                })
+            }
             Ok(error) => Err(error),
             Err(_) => serde_json::from_slice(&answer).map_err(ApiError::unavailable),
         }
