@@ -54,7 +54,7 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     let namenode = StallingProxy::to("127.0.0.1:8020");
     let sink = |name: &str| {
         format!(
-            "[[files]]\nname = '{name}'\nurl = 'hdfs://${{NAMENODE}}/tests/NAME'\n\
+            "[[files]]\nname = '{name}'\nurl = 'hdfs://${{LAKE}}/tests/NAME'\n\
              path = '{name}/{{time:%Y}}'\ntime_field = '${{FIELD:-at}}'\n"
         )
     };
@@ -64,7 +64,7 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     let job = &topology.job;
     let name = &job.name;
     let mut submit = topology.command("submit job.toml --workers 2 --json");
-    submit.env("NAMENODE", namenode.address.to_string()).env("SECRET", TOKEN);
+    submit.env("LAKE", namenode.address.to_string()).env("SECRET", TOKEN);
     job.start_program(&mut submit).report();
     let mut ui = topology.command("ui --http 0 --json");
     let ui = job.start_program(ui.env("RAINBAND_TOKEN", TOKEN));
@@ -146,7 +146,9 @@ fn check_tap_asks_for_the_token(job: &Job, tap: &str) {
 fn check_abandoned_queries_are_cancelled(browser: &Browser, address: &str, name: &str) {
     let ask = |query: &str| {
         let url = format!("http://{address}/api/topologies/{name}/{query}");
-        curl(&["-m", "1", "-H", &format!("Authorization: Bearer {TOKEN}"), &url]).0
+        let (status, _) = curl(&["-m", "1", "-H", &format!("Authorization: Bearer {TOKEN}"), &url]);
+        assert_ne!(status, 429, "abandoned queries are still waiting");
+        status
     };
     for _ in 0..3 {
         browser.click("nav a[href$=audit]");
@@ -166,24 +168,32 @@ fn a_plain_worker_offers_commands_with_its_variables_and_overrides() {
     let topic = Topic::create(&job.name, 1);
     let name = &job.name;
     let mut worker = job.start_with(
-        "run --set worker.http=0 --set=files.path=hidden-value",
+        "run --json --set worker.http=0 --set=files.path=hidden-value",
         &[("FOLDER", "data".as_ref())],
     );
     topic.send(0, [r#"{"id":1}"#, "broken"]);
     wait_until("the file is published", || topic.has_no_lag(name));
+    topic.send_ids(0, 2..3);
+    wait_until("a second file is published", || topic.has_no_lag(name));
+
+    // Kafka has the records of only the second file.
     fs::remove_dir_all(job.path("data/hidden-value")).unwrap();
+    topic.delete_records_below(1);
     let browser = Browser::open(&job, &format!("http://{}/#/{name}/audit", worker.http()));
     let rebuild = offered(&browser, "#view");
-    assert!(!rebuild.contains("hidden-value"));
+    browser.await_text(".refusal", "retention has removed");
+    browser.screenshot("audit-repair");
     shell(&job, &rebuild).exits(0, &[]);
-    assert_eq!(FileTree::read(&job.path("data/hidden-value")).ids(), [1]);
+    assert_eq!(FileTree::read(&job.path("data/hidden-value")).ids(), [2]);
 
     await_count(&browser, "1 dead letter");
     browser.click(COUNT);
     browser.await_text(".totals", "1 record open");
-    shell(&job, &offered(&browser, "#view")).exits(0, &[]);
+    let replay = offered(&browser, "#view");
+    assert!(!replay.contains("hidden-value"));
+    shell(&job, &replay).exits(0, &[]);
     let trace = command_line(&browser, &job, "trace");
-    shell(&job, &format!("{trace} {name}:0:0")).exits(0, &[]);
+    shell(&job, &format!("{trace} {name}:0:2")).exits(0, &[]);
 
     browser.click("nav a[href$=flow]");
     browser.click(".node[data-name=kafka]");
@@ -192,7 +202,7 @@ fn a_plain_worker_offers_commands_with_its_variables_and_overrides() {
         topic.send_ids(0, 7..8);
         tap.output().contains(name)
     });
-    worker.terminate();
+    assert_eq!(worker.terminate()["dead_letters"], 1);
     shell(&job, &rebuild).exits(2, &["has ended"]);
 }
 
@@ -222,15 +232,27 @@ fn a_rust_program_offers_its_own_commands_and_no_replay_that_would_be_refused() 
         1
     );
 
-    // The file of the other sink has no stateful bolt upstream, and only that file is offered.
     browser.click("nav a[href$=audit]");
-    let rebuild = offered(&browser, "#view");
-    browser.await_text(".refusal", "stateful has state");
-    browser.screenshot("audit-repair");
-    shell(job, &rebuild).exits(0, &[]);
+    browser.await_text(".audit .refusal", "stateful has state");
+    assert_eq!(browser.count("#view .command"), 0);
+    let mut audit = shell(job, &command_line(&browser, job, "audit"));
+    audit.exits(1, &[]);
+    assert!(audit.output().contains("cannot rebuild: file://"));
 
     // The worker's own page offers commands too.
     let worker = topology.status()["workers"][0]["address"].take();
     browser.send("url", &json!({ "url": format!("http://{}/", worker.as_str().unwrap()) }));
     shell(job, &command_line(&browser, job, "dead-letters")).exits(0, &[]);
+}
+
+#[test]
+fn the_summary_counts_a_record_once_that_two_sinks_reject() {
+    let sink = |name: &str| {
+        format!(
+            "[[files]]\nname = '{name}'\nurl = 'file:///x'\npath = '{name}/{{time:%Y}}'\ntime_field = 'at'\n"
+        )
+    };
+    let job = Job::new(&(sink("a") + &sink("b")));
+    assert_eq!(job.local("", &[json!({ "at": "soon" })])["dead_letters"], 1);
+    assert_eq!(job.local_errors().len(), 2);
 }

@@ -19,7 +19,6 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use super::dead_letter_count::{DeadLetterCount, DeadLetterCounter};
 use super::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::Result;
-use crate::ops::audit::FaultKind;
 use crate::ops::{AdminContext, TimeRange, audit, dead_letters, replay, trace};
 
 /// How many callers may wait for an answer at once.
@@ -171,12 +170,8 @@ async fn answer(
             let request = audit::AuditRequest { topics, period, is_deep: false };
             let report = audit::audit(admin, &request).await?;
             let mut answer = json!(report);
-            if report.faults.iter().any(|fault| fault.kind == FaultKind::Missing) {
-                // The check fails if a ledger is damaged, and so would the replay. The audit's own
-                // faults say why.
-                if let Ok(repair) = replay::repair_of_missing(admin).await {
-                    answer["repair"] = json!(repair);
-                }
+            if let Some(repair) = replay::repair_of_missing(admin, &report).await {
+                answer["repair"] = json!(repair);
             }
             answer
         }

@@ -149,7 +149,7 @@ impl TapSampler {
         while !is_done && !search.is_full() {
             std::thread::sleep(ROUND);
             search.search_new(&tap);
-            is_done = began.elapsed() >= wait;
+            is_done = began.elapsed() >= wait || query.cancellation.is_cancelled();
         }
 
         let Findings { samples, examined, skipped, failure, has_evaluated, .. } = search.found;

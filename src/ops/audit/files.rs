@@ -319,7 +319,7 @@ async fn check_file(
         FileCheck::Fault(
             FaultKind::Missing,
             format!(
-                "is missing, with {}. If it was removed on purpose, run `mark-removed`. Otherwise restore it, or try `replay --missing`",
+                "is missing, with {}. If it was removed on purpose, run `mark-removed`. Otherwise restore or rebuild it",
                 counted(file.lines, "record")
             ),
         )

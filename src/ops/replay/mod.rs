@@ -13,7 +13,7 @@
 //! Each kind makes a `plan`, and passes it to `run`. That builds the worker from `source` (which
 //! records it reads), `route` (which components get them) and `original_run` (their first
 //! timestamps and dedup decisions). `obstacles` has the reasons why a record cannot be replayed.
-//! `repair` finds the replays that the web UI can offer.
+//! `repair` finds the replays that can be offered to a user.
 
 mod corrections;
 mod dead_letters;
@@ -40,7 +40,7 @@ pub(crate) use self::dead_letters::{DeadLetterReplayRequest, replay_dead_letters
 pub(crate) use self::missing::{RebuildRequest, rebuild_missing};
 pub(super) use self::plan::ReplayPlan;
 pub(crate) use self::range::{RangeRequest, replay_range};
-pub(crate) use self::repair::{list_with_repair, repair_of_missing};
+pub(crate) use self::repair::{Repair, list_with_repair, repair_of_missing};
 use super::AdminContext;
 use super::audit::TopicTally;
 use crate::base::Result;

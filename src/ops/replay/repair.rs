@@ -1,6 +1,6 @@
-//! Finds the replays that would repair dead letters or missing files, for the web UI to offer. It
-//! makes the checks of the replays themselves, so an offered replay is not refused, and it reports
-//! why the rest cannot be repaired. Nothing here writes.
+//! Finds the replays that would repair dead letters or missing files, for the web UI and `audit` to
+//! offer. This module makes the checks of the replays themselves, so an offered replay is not
+//! refused, and it reports why the rest cannot be repaired. Nothing here writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +13,7 @@ use super::rounds::{find_refusal, refusal_without_source};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Result, counted};
 use crate::ops::AdminContext;
+use crate::ops::audit::{AuditReport, FaultKind};
 use crate::ops::dead_letters::{
     DeadLetterListing, ListingRequest, ParsedDeadLetter, RejectStatus, TopicRejects, list_and_visit,
 };
@@ -24,9 +25,9 @@ const MAX_NAMED_FILES: usize = 20;
 #[derive(Default, Serialize)]
 pub(crate) struct Repair {
     /// The flags of each `replay` command to offer.
-    replays: Vec<Vec<String>>,
+    pub replays: Vec<Vec<String>>,
     /// What a replay would refuse, with each reason once.
-    refused: Vec<ReplayRefusal>,
+    pub refused: Vec<ReplayRefusal>,
 }
 
 /// A listing of dead letters, with the replays that would close them.
@@ -37,9 +38,11 @@ pub(crate) struct RepairableListing {
     repair: Repair,
 }
 
-/// Returns the replay that would rebuild missing files.
-pub(crate) async fn repair_of_missing(admin: &AdminContext) -> Result<Repair> {
-    let preview = preview_missing(admin).await?;
+/// Returns the replay that would rebuild missing files, if `audit` has found any.
+pub(crate) async fn repair_of_missing(admin: &AdminContext, audit: &AuditReport) -> Option<Repair> {
+    audit.faults.iter().find(|fault| fault.kind == FaultKind::Missing)?;
+    // The preview fails if a ledger is damaged, and so would the replay. The audit's faults say why.
+    let preview = preview_missing(admin).await.ok()?;
     let mut repair = Repair::default();
     if !preview.would_rebuild.is_empty() {
         let mut flags = vec!["--missing".to_owned(), "--execute".to_owned()];
@@ -60,7 +63,7 @@ pub(crate) async fn repair_of_missing(admin: &AdminContext) -> Result<Repair> {
         };
         repair.refused.push(ReplayRefusal { what, reason });
     }
-    Ok(repair)
+    Some(repair)
 }
 
 /// Lists dead letters, and finds the replays that would close the open ones. The request must

@@ -117,6 +117,9 @@ pub(super) async fn audit(
             audit::audit(admin, &audit::AuditRequest { topics, period, is_deep: arguments.deep })
                 .await?;
         print_result(&result, json, text::audit)?;
+        if !json && let Some(repair) = replay::repair_of_missing(admin, &result).await {
+            report::print(text::repair(&repair));
+        }
         Ok::<_, Error>(result)
     };
     let Some(every) = arguments.every else {

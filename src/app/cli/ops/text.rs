@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use indicatif::{HumanBytes, HumanCount};
 
 use crate::app::cli::report::{or_dash, plain, table, table_of};
+use crate::app::deploy::shell_line;
 use crate::base::{counted, counted_as};
 use crate::ops::adopt::AdoptReport;
 use crate::ops::audit::{AuditReport, AuditTotal, PartitionTally, TopicTally};
 use crate::ops::dead_letters::{DeadLetterExample, DeadLetterListing, DismissReport, ErrorGroup};
 use crate::ops::removal::RemovalReport;
-use crate::ops::replay::ReplayReport;
+use crate::ops::replay::{Repair, ReplayReport};
 use crate::ops::seek::{OffsetMove, SeekReport};
 use crate::ops::trace::TraceReport;
 
@@ -146,6 +147,15 @@ pub(super) fn trace(report: &TraceReport) -> String {
         text.extend(step.details.iter().map(|line| format!("\n  {}", plain(line))));
     }
     text
+}
+
+/// Formats how missing files can be rebuilt, and why others cannot.
+pub(super) fn repair(repair: &Repair) -> String {
+    let replays =
+        repair.replays.iter().map(|flags| format!("run `replay` with {}", shell_line(flags)));
+    let refused =
+        repair.refused.iter().map(|refused| format!("{}: {}", refused.what, refused.reason));
+    paragraphs([labelled("to rebuild", replays), labelled("cannot rebuild", refused)])
 }
 
 pub(super) fn replay(replayed: &ReplayReport) -> String {
