@@ -156,7 +156,8 @@ fn replace_name(message: &str, name: &str, shown: &str) -> String {
     let mut rest = message;
     while let Some(first) = rest.chars().next() {
         let after_name = rest.strip_prefix(name).filter(|after| {
-            let is_word = !replaced.ends_with(char::is_alphanumeric)
+            // The `1` of `10.0.0.1/data` is not a word.
+            let is_word = !replaced.ends_with(|c: char| c.is_alphanumeric() || ".:-".contains(c))
                 && !after.starts_with(char::is_alphanumeric);
             let is_in_path = replaced.ends_with('/') || after.starts_with('/');
             is_distinct || (is_word && (is_in_path || name.contains('=')))

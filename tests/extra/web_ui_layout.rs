@@ -108,5 +108,10 @@ fn nothing_is_cut_off_on_a_laptop_or_a_phone_and_faded_nodes_are_legible() {
         assert!(contrast.as_f64() >= Some(4.5), "{contrast}");
         browser.click("#theme");
     }
+
+    // A chart has a gap where a value is unknown.
+    let line = "import('./chart.js').then(({ chart }) => \
+        chart('', [[0, 1], [1, 1], [2, null], [3, 0], [4, 0]], [0, 4], String).querySelector('.line').getAttribute('d'))";
+    assert_eq!(browser.evaluate(line), "M0.0 0.0L250.0 0.0M750.0 100.0L1000.0 100.0");
     assert_eq!(browser.errors(), [Value::Null; 0]);
 }
