@@ -34,6 +34,10 @@ const SETTINGS: &str = "/etc/topology";
 /// Where a worker keeps the state that does not fit in memory.
 const STATE: &str = "/var/cache/rainband";
 const USER: u32 = 10001;
+/// How long a new Pod must stay ready before the rollout goes on. A consumer group moves partitions in
+/// two rounds, so a new worker is briefly ready before it has any. This time outlasts the previous
+/// owner's drain and the next probe.
+pub(super) const MIN_READY_SECONDS: u32 = 10;
 
 pub(super) fn selector(name: &str) -> String {
     format!("{MANAGED_BY},{NAME}={name}")
@@ -88,9 +92,7 @@ pub(super) fn workload(version: &Version, goal: Goal, current_replicas: u32) -> 
             "replicas": replicas(goal, current_replicas),
             "selector": { "matchLabels": labels(version) },
             "strategy": strategy,
-            // A consumer group moves partitions in two rounds, so a new worker is briefly ready
-            // before it has any. This outlasts the previous owner's drain and the next probe.
-            "minReadySeconds": 10,
+            "minReadySeconds": MIN_READY_SECONDS,
             "revisionHistoryLimit": 2,
             "template": pod(version),
         },

@@ -222,7 +222,12 @@ impl Kubernetes {
             |worker: &&WorkerState| worker.version == goal.version && worker.state != "stopping";
         let (ready, unready): (Vec<_>, Vec<_>) =
             workers.iter().filter(is_wanted).partition(|worker| worker.passes_probes);
-        steps.extend(ready.iter().filter_map(|worker| worker_steps.follow_readiness(worker, None)));
+        let now_ready =
+            ready.iter().filter_map(|worker| worker_steps.follow_readiness(worker, None));
+        let seconds = manifests::MIN_READY_SECONDS;
+        steps.extend(
+            now_ready.map(|step| format!("{step}; checking that it stays so for {seconds}s")),
+        );
         if let Some(worker) = unready.first()
             && let Some(why) = self.unready_reason(worker)
         {
