@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, KEYSPACE};
 use crate::support::kafka::{Topic, read_dead_letters};
-use crate::support::outages::{WITH_STATUS, await_outages, no_answer, waiting};
+use crate::support::outages::{WITH_STATUS, await_outages, no_answer, outage, waiting};
 use crate::support::stalling_proxy::StallingProxy;
 use crate::support::{HDFS, Job, STATIC_MEMBER, json, wait_until};
 
@@ -156,11 +156,8 @@ fn errors_of_a_service_are_named_and_so_is_kafka_under_the_spout_and_its_dead_le
     // The service rejects the records while Kafka cannot take their dead letters.
     kafka.stall();
     service.status.store(400, SeqCst);
-    let of_dead_letters = json!({
-        "component": "kafka",
-        "reason": format!("the sink of dead letters is waiting: No answer from {}", kafka.address),
-        "broken": true,
-    });
+    let reason = format!("the sink of dead letters is waiting: No answer from {}", kafka.address);
+    let of_dead_letters = outage("kafka", reason);
     await_outages(&address, &[no_answer("kafka", kafka.address), of_dead_letters]);
     kafka.resume();
     await_commit(&topic, &job);

@@ -13,8 +13,12 @@ pub const WITH_STATUS: &str = "[worker]\nhttp = '127.0.0.1:0'\n";
 
 /// Returns the bottleneck of a component that is waiting because of `cause`.
 pub fn waiting(component: &str, cause: impl Display) -> Value {
-    let reason = format!("`{component}` is waiting: {cause}");
-    json!({ "component": component, "reason": reason, "broken": true })
+    outage(component, format!("`{component}` is waiting: {cause}"))
+}
+
+/// Returns the fields of a bottleneck that [`await_outages`] compares.
+pub fn outage(component: impl Into<Value>, reason: impl Into<Value>) -> Value {
+    json!({ "component": component.into(), "reason": reason.into() })
 }
 
 /// Returns the bottleneck of a component whose server hangs.
@@ -30,8 +34,10 @@ pub fn await_outages(address: &str, expected: &[Value]) -> Value {
     let mut outages = Vec::new();
     wait_until(&format!("the outages are {expected:?}"), || {
         status = json(&get(address, "/status").1);
-        let mut reported = status["holdups"].as_array().unwrap().clone();
-        reported.retain(|bottleneck| bottleneck["broken"] == true);
+        let bottlenecks = status["holdups"].as_array().unwrap();
+        let broken = bottlenecks.iter().filter(|bottleneck| bottleneck["broken"] == true);
+        let compared = |found: &Value| outage(found["component"].clone(), found["reason"].clone());
+        let reported = Vec::from_iter(broken.map(compared));
         if reported != outages {
             println!("outages after {} s: {}", status["uptime_seconds"], json!(reported));
         }
