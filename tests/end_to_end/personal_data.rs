@@ -186,7 +186,7 @@ fn dead_letters_are_corrected_or_dismissed_and_an_expired_one_is_no_error() {
     assert_eq!(job.text("replay --dead-letters"), "There is nothing to replay.\n");
     assert_eq!(
         job.text("dead-letters"),
-        "0 open dead letters; 1 have been replayed; 2 were dismissed.\n"
+        "0 open dead letters; 1 has been replayed; 2 were dismissed.\n"
     );
     job.report("audit --deep");
 }
