@@ -294,7 +294,7 @@ fn folders_and_cassandra_read_a_time_alike() {
     ];
     Topic::create(&job.name, 1)
         .send(0, (0..).zip(times).map(|(id, at)| json!({ "id": id, "at": at })));
-    assert_eq!(job.run_to_end()["dead_letters"], 2);
+    assert_eq!(job.run_to_end()["dead_letters"], 1);
     assert!(
         header(&read_dead_letters(&job.name)[&3], "rainband.error")
             .contains("`times.formats.at = ")

@@ -72,11 +72,13 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     let browser = Browser::open(job, &format!("http://{address}/#/{name}/files"));
     await_count(&browser, "0 dead letters");
 
-    // Both sinks reject each of three records, and nothing is committed for five minutes.
+    // Both sinks reject each of three records. A good record opens files in each partition, so
+    // nothing is committed for minutes.
+    let good = json!({ "at": "2031-03-09T12:00:00Z" });
     let bad =
         |at: &str, text: &str| json!({ "at": at, "good": "2031-03-09T12:00:00Z", "text": text });
-    topic.send(0, [bad("soon", &"long ".repeat(100)), bad("late", "")]);
-    topic.send(1, [bad("never", "")]);
+    topic.send(0, [bad("soon", &"long ".repeat(100)), bad("late", ""), good.clone()]);
+    topic.send(1, [bad("never", ""), good]);
     await_count(&browser, "3 dead letters");
     browser.click(COUNT);
     browser.type_into("#view input[name=token]", &format!("{TOKEN}{ENTER}"));
@@ -89,10 +91,7 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     let mut listing = shell(job, &dead_letters);
     listing.exits(0, &[]);
     assert!(listing.output().ends_with("3 open dead letters, of which 3 are not committed yet.\n"));
-    let mut early = shell(
-        job,
-        &command_line(&browser, job, "replay").replace("replay", "replay --dead-letters"),
-    );
+    let mut early = shell(job, &(command_line(&browser, job, "replay") + " --dead-letters"));
     early.exits(0, &[]);
     assert!(early.output().contains("3 dead letters are not committed yet"));
 
