@@ -141,7 +141,7 @@ fn why_unowned(workers: &[WorkerOverview]) -> String {
         .iter()
         .any(|worker| worker.status.as_ref().is_none_or(|status| !status.has_joined()));
     match is_any_lost {
-        true => "the consumer group assigns the partitions of a lost worker anew once its session has timed out",
+        true => "its worker is lost, and the consumer group moves it after `session.timeout.ms`",
         false => "the consumer group has assigned it to none of the topology's workers",
     }
     .to_owned()

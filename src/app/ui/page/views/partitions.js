@@ -51,7 +51,7 @@ export default function partitions(page) {
   const row = p => [
     h("code", {}, `${p.topic}:${p.partition}`),
     badge(...STATES[p.state]),
-    p.worker == null ? "–" : `worker ${p.worker}`,
+    p.worker ?? "–",
     whole(p.settled),
     whole(p.committed),
     whole(p.end),
@@ -81,7 +81,7 @@ export default function partitions(page) {
         h("input", {
           type: "search",
           "aria-label": "Find",
-          placeholder: "Topic, state, or worker 1",
+          placeholder: "Topic, state, worker 1",
           oninput: ({ target }) => choose({ search: target.value }),
         }),
         h(
