@@ -1,8 +1,9 @@
 //! Tells `audit` and `trace` what the components that a ledger names have done with a record.
 //!
-//! A commit accounts for every branch of the topology with only two lists. So it has a repartition
-//! under `stored` like a sink, and a sink that the record was never meant for under `dropped` like
-//! a filter. The lists are told apart when they are read, which covers ledgers of every version.
+//! A commit lists, for each component, the offsets that it has `stored` and those that it has
+//! `dropped`. A repartition appears under `stored`, like a sink. A sink that the record was never
+//! meant for appears under `dropped`, like a filter. This module tells those cases apart by looking
+//! at the topology, so the ledger's format need not.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -4,7 +4,8 @@
 //! `InProcessWorker` sends queries over a channel, after `api` has checked the caller's access. The
 //! worker's main task, in `cli::run`, answers them. No query changes anything. They run one at a
 //! time and have their own connections, so that they do not slow the worker down. A query whose
-//! caller has gone is dropped, whether it is waiting or running.
+//! caller has gone is dropped, whether it is waiting or running. `dead_letter_count` runs beside
+//! the queries, on the same connections.
 
 use std::cell::OnceCell;
 use std::convert::Infallible;

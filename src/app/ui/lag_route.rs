@@ -1,6 +1,6 @@
-//! The route by which the relay asks a worker for the lag of partitions that have no owner, as in
-//! `/unowned-lag?topic:clicks=2,3`. The worker looks them up in Kafka, which the relay cannot do,
-//! since it has none of the topology's settings or secrets.
+//! The route by which `topology status` and `topology ui` ask a worker for the lag of partitions that
+//! have no owner, as in `/unowned-lag?topic:clicks=2,3`. The worker looks them up in Kafka, which
+//! those commands cannot do, since they have none of the topology's settings or secrets.
 
 use std::time::Duration;
 

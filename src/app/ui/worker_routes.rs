@@ -1,6 +1,6 @@
 //! The routes that a worker serves and `topology ui` does not: `/healthz` and `/readyz` for probes,
-//! `/metrics` for Prometheus, and `/status` for supervisors and `topology status`. Callers without
-//! access to record contents get redacted errors.
+//! `/metrics` for Prometheus, and `/status` and the route of `lag_route` for supervisors and
+//! `topology status`. Callers without access to record contents get redacted errors.
 //!
 //! No route refuses a caller. `/healthz` fails only while a call into a component hangs, so an
 //! outage of a server does not get the worker restarted.

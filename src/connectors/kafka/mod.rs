@@ -10,7 +10,8 @@
 //!
 //! - Entry points: `spout`, `bolt` (the sink), `produce` (the command), `settings` and `keys`.
 //! - Reading: `source` implements the engine's `Source`, with `group` for membership, `fetch` and
-//!   `fetch_size` for messages, and `balance` for assigning partitions by load.
+//!   `fetch_size` for messages, and `balance` for assigning partitions by load. `first_messages`
+//!   reads the timestamps for the lag of partitions that no worker is reading.
 //! - Internal topics: `changelog`, `offsets_topic`, `dead_letters` and `repartition`. The first two
 //!   read and write through `log_client`.
 //! - Clients: `cluster` creates them, `topics` administers topics, `ordered_producer` replaces a

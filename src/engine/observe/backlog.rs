@@ -1,5 +1,6 @@
 //! Looks up the lag of partitions that nobody is reading: from the consumer group's committed
-//! offset, the end offset, and the timestamp of the first record between them.
+//! offset, the end offset, and the timestamp of the first record between them. A *backlog* is
+//! therefore what Kafka calls consumer lag.
 //!
 //! A worker does this for its own partitions that are loading or stopped. On request it does the
 //! same for partitions of a worker that has died or is frozen, since only the caller knows which

@@ -1,5 +1,6 @@
 //! What a worker measures and reports about itself. The engine writes to these types, and the
-//! command line, the UI and the metrics endpoint read them.
+//! command line, the UI and the metrics endpoint read them. To follow a partition's lag, start at
+//! [`partition_meter`].
 //!
 //! - [`progress`]: the entry point for readers, with the totals of the worker's run.
 //! - [`status`]: the report of a worker's health, rates and lag.

@@ -4,6 +4,13 @@
 //! offset, and the worker records a stop. `sampler`, if it runs, asks the source for the partition's
 //! end offset every few seconds, which is called a *look-up* here.
 //!
+//! The lag is not Kafka's consumer lag, which would count all records in open files. It counts from
+//! the first of these offsets that applies:
+//!
+//! 1. While a commit is stalled, that of its first record. See `unpublished`.
+//! 2. While the partition is not being read, the consumer group's offset. See `backlog`.
+//! 3. The settled offset.
+//!
 //! The status, the rate limiter's priorities and the `is_idle` flag of ticks are derived from the
 //! meter.
 

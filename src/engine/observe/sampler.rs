@@ -1,7 +1,7 @@
 //! The background task that keeps a worker's status fresh. It samples the components' counters for
 //! the rates, looks up the partitions' end offsets for the lag, and records the history that the UI
-//! charts. The worker spawns it only if its status may be asked for, if `worker.priority` is set, or
-//! if a stateful bolt has ticks.
+//! charts. It also runs the look-ups of `backlog`. The worker spawns it only if its status may be
+//! asked for, if `worker.priority` is set, or if a stateful bolt has ticks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

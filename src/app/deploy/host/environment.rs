@@ -1,6 +1,6 @@
 //! Gives a command, such as `audit`, the environment variables of a submitted version.
 //!
-//! The variables may be secrets, so only the supervisor has them, in memory. The command creates a
+//! The variables may be secrets, so the supervisor keeps them only in memory. The command creates a
 //! named pipe in the topology's folder, which only its owner can enter, and asks the supervisor to
 //! write them there. They reach neither a disk nor a socket.
 
