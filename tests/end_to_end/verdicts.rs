@@ -59,6 +59,7 @@ fn records_in_open_files_are_lag_while_hdfs_hangs_and_only_then() {
     let status = topology.await_status("all are lag", |status| status["lag_records"] == 1500);
     assert_eq!(status["verdict"]["text"], "Stuck at `files`");
     assert_eq!(status["lag_seconds"], status["freshness_seconds"]);
+    assert!(metric(address(&status, 0), "worker_lag_seconds", &[r#"waiting="true""#]) > Some(0.0));
     assert_eq!(metric(address(&status, 0), "lag_records", &[]), Some(1500.0));
     wait_until("the lag grows", || {
         metric(address(&status, 0), "lag_seconds", &[])
@@ -120,6 +121,8 @@ fn a_stopped_partition_on_each_worker_leaves_both_running() {
     let topic = Topic::create(&job.name, 4);
     let topology = Submitted::new(job, "", "");
     let status = submit_two(&topology);
+    // The two partitions stop at different offsets.
+    topic.send_ids(partition_of(&status, 0), 0..10);
     (0..2).for_each(|worker| topic.send(partition_of(&status, worker), ["broken"; 3]));
 
     let status = await_verdict(&topology, "2 partitions stopped");

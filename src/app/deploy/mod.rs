@@ -117,6 +117,14 @@ pub(crate) fn fetch_status(
     Ok(serde_json::from_slice(&fetch("/status", STATUS_TIMEOUT)?)?)
 }
 
+/// Returns the error for a worker that has not answered a request within `timeout`.
+fn silent_worker(timeout: Duration) -> Error {
+    let seconds = timeout.as_secs();
+    Error::fatal(format!(
+        "the worker has not answered for {seconds} s; its process may be frozen or overloaded"
+    ))
+}
+
 /// Calls `call` for each item on a thread of its own, for calls that wait on other processes. The
 /// results are in order, without those of calls that panicked.
 pub(crate) fn in_parallel<'a, T: Sync, R: Send>(

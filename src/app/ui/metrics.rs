@@ -10,7 +10,9 @@ use metrics::{Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use crate::engine::Status;
-use crate::engine::observe::status::{ComponentStatus, LagTotals, PartitionStatus, WorkerPhase};
+use crate::engine::observe::status::{
+    BottleneckKind, ComponentStatus, LagTotals, PartitionStatus, WorkerPhase,
+};
 
 /// Metrics that have the same labels and are read from the same `T`.
 pub(super) struct MetricGroup<T: 'static> {
@@ -54,15 +56,6 @@ const WORKER: MetricGroup<Status> = MetricGroup::new(
             Some(status.partitions.len() as f64)
         }),
         (
-            "worker_lag_seconds",
-            "The highest lag among the worker's partitions, leaving out stopped ones; absent while unknown",
-            |status| {
-                let running =
-                    status.partitions.iter().filter(|partition| partition.stopped.is_none());
-                LagTotals::of(running).seconds.filter(|_| status.has_joined())
-            },
-        ),
-        (
             "broken_holdups",
             "The current number of server outages, hung components, reasons for stopped partitions, and components that reject most records",
             |status| {
@@ -86,6 +79,19 @@ const WORKER: MetricGroup<Status> = MetricGroup::new(
             |status| Some(status.evicted_keys as f64),
         ),
     ],
+);
+
+// The autoscaler leaves out `waiting="true"`, because more workers do not help during an outage.
+const WORKER_LAG: MetricGroup<Status> = MetricGroup::new(
+    &["waiting"],
+    &[(
+        "worker_lag_seconds",
+        "The highest lag among the worker's partitions, leaving out stopped ones; absent while unknown. `waiting` is `true` while the worker waits for a server",
+        |status| {
+            let running = status.partitions.iter().filter(|partition| partition.stopped.is_none());
+            LagTotals::of(running).seconds.filter(|_| status.has_joined())
+        },
+    )],
 );
 
 const COMPONENT: MetricGroup<ComponentStatus> = MetricGroup::new(
@@ -225,7 +231,8 @@ pub(super) fn described() -> impl Iterator<Item = super::Described> {
     let parts = TOPIC.described().chain(PARTITION.described());
     let parts = parts.chain(COMPONENT.described()).chain(REJECTS.described());
     let user = COUNTER.described().chain(GAUGE.described());
-    WORKER.described().chain(BUILD.described()).chain(parts).chain(PATH.described()).chain(user)
+    let worker = WORKER.described().chain(WORKER_LAG.described());
+    worker.chain(BUILD.described()).chain(parts).chain(PATH.described()).chain(user)
 }
 
 /// The response to one scrape. A new recorder is used each time, so the metrics of a revoked
@@ -269,6 +276,9 @@ pub(super) fn render(status: &Status) -> impl IntoResponse + use<> {
     let page = MetricsPage::new(&status.name);
     page.add(&BUILD, &[env!("CARGO_PKG_VERSION")], &());
     page.add(&WORKER, &[], status);
+    let is_waiting =
+        status.bottlenecks.iter().any(|bottleneck| bottleneck.kind == BottleneckKind::Outage);
+    page.add(&WORKER_LAG, &[&is_waiting.to_string()], status);
     for component in &status.components {
         page.add(&COMPONENT, &[&component.name], component);
         let is_rejecting = status.bottlenecks.iter().any(|bottleneck| {

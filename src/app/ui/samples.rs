@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 use super::query::{ApiError, ApiQuery};
 use super::sample_format::{SampleFormat, TapSample};
 use crate::base::Error;
+use crate::base::cancellation::Cancellation;
 use crate::bolts::Condition;
 use crate::engine::observe::tap::{RecentBatch, StreamId, Tap, Taps};
 use crate::topology::Topology;
@@ -143,7 +144,7 @@ impl TapSampler {
         };
         let is_local = !self.local_taps.is_empty();
         if cursor.is_none() && (is_local || query.text("recent") == Some("yes")) {
-            search.search_recent(&tap);
+            search.search_recent(&tap, &query.cancellation);
         }
         let mut is_done = cursor.is_none() && is_local;
         while !is_done && !search.is_full() {
@@ -195,11 +196,14 @@ impl SampleSearch<'_> {
     }
 
     /// Searches the tuples before `next`, from the latest backwards.
-    fn search_recent(&mut self, tap: &Tap) {
+    fn search_recent(&mut self, tap: &Tap, cancellation: &Cancellation) {
         let began = Instant::now();
         for recent in tap.batches_from(0).iter().rev() {
             for number in (recent.numbers.start..recent.numbers.end.min(self.next)).rev() {
-                if self.is_full() || began.elapsed() > MAX_RECENT_SEARCH {
+                if self.is_full()
+                    || began.elapsed() > MAX_RECENT_SEARCH
+                    || cancellation.is_cancelled()
+                {
                     return;
                 }
                 if let Some(sample) = self.examine(recent, number) {

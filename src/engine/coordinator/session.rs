@@ -293,7 +293,14 @@ impl TopicCoordinator {
         let Some(mut committer) = session.committer.take() else { return };
         let pending = take(&mut session.pending);
         if pending.is_some() {
-            session.partitions_with_output.clear();
+            for partition in std::mem::take(&mut session.partitions_with_output) {
+                self.engine()
+                    .live
+                    .partition(&self.topic, partition)
+                    .lock()
+                    .unpublished
+                    .note_rolling();
+            }
         }
         session.next_idle_roll = None;
         session.is_committing = pending.as_ref().is_some_and(|pending| !pending.is_empty());

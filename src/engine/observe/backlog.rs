@@ -22,6 +22,8 @@ use crate::spi::source::{Assignment, FirstMessage, LogPoint, OPEN_END};
 /// The interval between look-ups for the worker's own partitions.
 const OWN_INTERVAL: Duration = Duration::from_secs(2);
 const COUNT_INTERVAL: Duration = Duration::from_secs(30);
+/// Requests need no token, so this pause after each limits what callers can ask of Kafka.
+const REQUEST_PAUSE: Duration = Duration::from_millis(300);
 /// How many topics are looked up at once. A source has few threads for all its requests.
 const TOPICS_AT_ONCE: usize = 3;
 
@@ -70,6 +72,7 @@ pub(super) async fn serve(engine: &Engine, mut requests: mpsc::Receiver<BacklogR
                 known.refresh(engine, partitions).await;
                 // The caller may have given up. The next request then finds the timestamps known.
                 let _ = reply.send(known.statuses(scheduler.wall_ms()));
+                scheduler.sleep(REQUEST_PAUSE).await;
             }
         }
     };

@@ -18,22 +18,32 @@ pub(crate) struct ThroughputLimits {
     pub needs_one_worker: bool,
 }
 
-/// Describes each distinct reason for a stop once, with the partitions that it has stopped.
+/// Describes each reason for a stop once, with the partitions that it has stopped. Errors that differ
+/// only in their digits, such as in an offset, are one reason, for which the first error stands.
 pub(crate) fn stop_bottlenecks<'a>(
     partitions: impl Iterator<Item = &'a PartitionStatus>,
 ) -> Vec<Bottleneck> {
-    let mut by_reason: BTreeMap<&str, Vec<&PartitionStatus>> = BTreeMap::new();
+    let mut by_reason: BTreeMap<String, Vec<&PartitionStatus>> = BTreeMap::new();
     for partition in partitions {
-        if let Some(reason) = &partition.stopped {
+        if let Some(error) = &partition.stopped {
+            let reason = error.replace(|c: char| c.is_ascii_digit(), "");
             by_reason.entry(reason).or_default().push(partition);
         }
     }
-    let describe = |(reason, stopped): (&str, Vec<&PartitionStatus>)| {
-        let verb = if stopped.len() == 1 { "has" } else { "have" };
-        let reason = format!("{} {verb} stopped: {reason}", name_partitions(&stopped));
+    let describe = |stopped: Vec<&PartitionStatus>| {
+        let first = stopped[0];
+        let error = first.stopped.as_deref().unwrap_or_default();
+        let names = name_partitions(&stopped);
+        let reason = match &stopped[1..] {
+            [] => format!("{names} has stopped: {error}"),
+            others if others.iter().all(|other| other.stopped == first.stopped) => {
+                format!("{names} have stopped: {error}")
+            }
+            _ => format!("{names} have stopped. On {}: {error}", first.name()),
+        };
         Bottleneck::broken(BottleneckKind::Stopped, reason)
     };
-    by_reason.into_iter().map(describe).collect()
+    by_reason.into_values().map(describe).collect()
 }
 
 /// Lists partitions for a message, as in `a:0, a:1, b:0 and 7 more`.

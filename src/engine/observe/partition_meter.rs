@@ -227,7 +227,7 @@ mod tests {
     fn staged_records_count_as_lag_only_while_their_commit_is_stalled() {
         let mut meter = PartitionMeter { settled: Some(50), ..PartitionMeter::default() };
         meter.note_end(50, 0);
-        let first = TimedOffset { offset: 10, time_ms: 0 };
+        let first = TimedOffset { offset: 10, time_ms: 0, is_tick: false };
         meter.unpublished.note_staged(first, 300_000);
         assert_eq!(figures(&meter, 200, false), [0.0, 0.0, 200.0].map(Some));
         assert_eq!(figures(&meter, 200, true), [40.0, 200.0, 200.0].map(Some));
@@ -236,10 +236,27 @@ mod tests {
         // Staging the records again after a failure does not end the lag. Publishing them does.
         meter.unpublished.note_failure();
         meter.unpublished.note_staged(first, 700_000);
-        meter.unpublished.note_staged(TimedOffset { offset: 45, time_ms: 390_000 }, 700_000);
+        meter
+            .unpublished
+            .note_staged(TimedOffset { offset: 45, time_ms: 390_000, ..first }, 700_000);
         assert_eq!(figures(&meter, 400, false), [40.0, 400.0, 400.0].map(Some));
         meter.unpublished.note_published(45);
         assert_eq!(figures(&meter, 400, false), [0.0, 0.0, 10.0].map(Some));
+    }
+
+    #[test]
+    fn the_output_of_a_tick_is_published_although_the_offset_stays() {
+        let mut meter = PartitionMeter { settled: Some(50), ..PartitionMeter::default() };
+        meter.note_end(50, 0);
+        let tick = |time_ms| TimedOffset { offset: 50, time_ms, is_tick: true };
+        meter.unpublished.note_staged(tick(0), 10_000);
+        meter.unpublished.note_rolling();
+        meter.unpublished.note_staged(tick(11_000), 21_000);
+        meter.unpublished.note_published(50);
+        assert_eq!(figures(&meter, 15, false), [0.0, 0.0, 4.0].map(Some));
+        meter.unpublished.note_rolling();
+        meter.unpublished.note_published(50);
+        assert_eq!(figures(&meter, 100, false), [Some(0.0); 3]);
     }
 
     #[test]

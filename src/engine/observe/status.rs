@@ -19,6 +19,18 @@ pub(crate) fn time_text(millis: i64) -> String {
     format!("{:.0}", jiff::Timestamp::from_millisecond(millis).unwrap_or_default())
 }
 
+/// How the verdict on a topology or on a traced record is coloured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Health {
+    Good,
+    Slow,
+    Bad,
+    /// Neither good nor bad, or not known.
+    #[default]
+    Plain,
+}
+
 /// The stage of a worker's life.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -19,6 +19,8 @@ const OVERDUE_MS: i64 = 30_000;
 pub(crate) struct TimedOffset {
     pub offset: i64,
     pub time_ms: i64,
+    /// A tick has no offset of its own, and is placed at that of the next message.
+    pub is_tick: bool,
 }
 
 impl TimedOffset {
@@ -26,7 +28,11 @@ impl TimedOffset {
     pub fn first_of(encoded: &[(NodeId, Batch)]) -> Option<Self> {
         let first_in = |(_, batch): &(NodeId, Batch)| {
             let message = &batch.block.messages[batch.items.first()?.root as usize];
-            Some(Self { offset: message.offset(), time_ms: message.write_timestamp() / 1000 })
+            Some(Self {
+                offset: message.offset(),
+                time_ms: message.write_timestamp() / 1000,
+                is_tick: batch.block.tick.is_some(),
+            })
         };
         encoded.iter().filter_map(first_in).min_by_key(|record| record.offset)
     }
@@ -41,8 +47,15 @@ struct UnpublishedCommit {
     first: TimedOffset,
     /// When the commit should roll.
     due_ms: i64,
-    /// Whether the commit has failed, so that its records must be read and staged again.
-    has_failed: bool,
+    state: CommitState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum CommitState {
+    Pending,
+    Rolling,
+    /// The commit's records must be read and staged again.
+    Failed,
 }
 
 impl UnpublishedRecords {
@@ -56,11 +69,17 @@ impl UnpublishedRecords {
 
     /// Notes the partition's first record in a commit that should roll at `due_ms`.
     pub fn note_staged(&mut self, first: TimedOffset, due_ms: i64) {
-        match self.0.back_mut() {
-            Some(last) if last.first.offset == first.offset => last.due_ms = due_ms,
-            // The record is being staged again after a failure.
-            Some(last) if last.first.offset > first.offset => {}
-            _ => self.0.push_back(UnpublishedCommit { first, due_ms, has_failed: false }),
+        match self.0.back_mut().filter(|last| last.state != CommitState::Rolling) {
+            // The record has been noted already, or is being staged again after a failure.
+            Some(last) if last.first.offset >= first.offset => last.due_ms = due_ms,
+            _ => self.0.push_back(UnpublishedCommit { first, due_ms, state: CommitState::Pending }),
+        }
+    }
+
+    /// Notes that the pending commit has begun to roll.
+    pub fn note_rolling(&mut self) {
+        for commit in self.0.iter_mut().filter(|commit| commit.state == CommitState::Pending) {
+            commit.state = CommitState::Rolling;
         }
     }
 
@@ -68,12 +87,17 @@ impl UnpublishedRecords {
     /// again in other commits, so only the oldest is remembered.
     pub fn note_failure(&mut self) {
         self.0.truncate(1);
-        self.0.iter_mut().for_each(|commit| commit.has_failed = true);
+        self.0.iter_mut().for_each(|commit| commit.state = CommitState::Failed);
     }
 
     /// Forgets the records below `offset`, which readers can see.
     pub fn note_published(&mut self, offset: i64) {
-        self.0.retain(|commit| commit.first.offset >= offset);
+        self.0.retain(|UnpublishedCommit { first, state, .. }| {
+            // The committed offset does not pass a tick. A tick's output is either in the commit
+            // that was rolling, or has been dropped with a commit that failed.
+            let is_tick_over = first.is_tick && *state != CommitState::Pending;
+            first.offset >= offset && !is_tick_over
+        });
     }
 
     pub fn oldest(&self) -> Option<TimedOffset> {
@@ -82,8 +106,9 @@ impl UnpublishedRecords {
 
     /// Whether the oldest record's commit has failed, or is long overdue.
     pub fn is_stalled(&self, now_ms: i64) -> bool {
-        let is_stalled =
-            |commit: &UnpublishedCommit| commit.has_failed || now_ms - commit.due_ms > OVERDUE_MS;
+        let is_stalled = |commit: &UnpublishedCommit| {
+            commit.state == CommitState::Failed || now_ms - commit.due_ms > OVERDUE_MS
+        };
         self.0.front().is_some_and(is_stalled)
     }
 }

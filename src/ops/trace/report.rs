@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::engine::observe::status::Health;
 use crate::lake::ledger::RemovalKind;
 use crate::ops::roles::DropReason;
 use crate::spi::two_phase::WriterInfo;
@@ -25,7 +26,7 @@ pub(crate) struct TraceReport {
 #[derive(Debug, Serialize)]
 pub(crate) struct TraceVerdict {
     pub fate: RecordFate,
-    pub health: TraceHealth,
+    pub health: Health,
     /// The rest of a sentence that begins with the record, such as ``was rejected by `parse` ``.
     pub text: String,
 }
@@ -57,16 +58,6 @@ pub(crate) enum RecordFate {
     Dropped,
     NoMessage,
     Unwritten,
-}
-
-/// How a verdict is to be shown: as a success, a warning, a failure or none of these.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum TraceHealth {
-    Good,
-    Slow,
-    Bad,
-    Plain,
 }
 
 /// One paragraph of the history.

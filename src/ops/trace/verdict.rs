@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::endings::Ending;
-use super::report::{ComponentFate, RecordFate, RecordOutcome, Trace, TraceHealth, TraceVerdict};
+use super::report::{ComponentFate, RecordFate, RecordOutcome, Trace, TraceVerdict};
 use super::steps::{describe_not_found, describe_outcome};
 use crate::base::listed;
+use crate::engine::observe::status::Health;
 use crate::ops::roles::DropReason;
 
 /// All that was found with one fate.
@@ -25,7 +26,7 @@ pub(super) fn verdict(trace: &Trace) -> TraceVerdict {
     add_hop(trace, None, &mut findings);
     let Some((fate, worst)) = findings.pop_first() else {
         let text = "was not meant for any sink".to_owned();
-        return TraceVerdict { fate: Dropped, health: TraceHealth::Plain, text };
+        return TraceVerdict { fate: Dropped, health: Health::Plain, text };
     };
 
     // A drop on one branch is not worth a mention beside what happened on another.
@@ -37,11 +38,11 @@ pub(super) fn verdict(trace: &Trace) -> TraceVerdict {
         text += ", after a replay of its dead letter";
     }
     let health = match fate {
-        Missing | Unaccounted | Rejected | Gap => TraceHealth::Bad,
-        Uncommitted | Skipped | Unknown | Staged => TraceHealth::Slow,
-        Delivered => TraceHealth::Good,
+        Missing | Unaccounted | Rejected | Gap => Health::Bad,
+        Uncommitted | Skipped | Unknown | Staged => Health::Slow,
+        Delivered => Health::Good,
         Dismissed | Removed | Committed | BeforeStart | Dropped | NoMessage | Unwritten => {
-            TraceHealth::Plain
+            Health::Plain
         }
     };
     TraceVerdict { fate, health, text }

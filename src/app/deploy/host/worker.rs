@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use super::folder::TopologyFolder;
 use super::log::TopologyLog;
 use super::supervised::SupervisedReport;
-use crate::app::deploy::{STOP_GRACE, Version, WorkerState, fetch_status};
+use crate::app::deploy::{STOP_GRACE, Version, WorkerState, fetch_status, silent_worker};
 use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
@@ -69,13 +69,10 @@ pub(crate) fn fetch(
     cancellation: &Cancellation,
 ) -> Result<Vec<u8>> {
     blocking_http::get(&format!("http://{address}{path}"), timeout, cancellation).map_err(|error| {
-        Error::fatal(match error.is_unavailable() {
-            true => format!(
-                "the worker has not answered for {} s; its process may be frozen or overloaded",
-                timeout.as_secs()
-            ),
-            false => format!("the worker does not answer: {error}"),
-        })
+        match error.is_unavailable() {
+            true => silent_worker(timeout),
+            false => Error::fatal(format!("the worker does not answer: {error}")),
+        }
     })
 }
 

@@ -9,15 +9,22 @@ use std::process::{Child, Command, Output, Stdio};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::app::deploy::silent_worker;
 use crate::base::cancellation::Cancellation;
 use crate::base::{Error, Result};
 
 /// The timeout of `run` and `get`.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-/// Extra time for `kubectl` to start and authenticate.
-const STARTUP_ALLOWANCE: Duration = Duration::from_secs(10);
+/// The bounds of the extra time for `kubectl` to start and authenticate.
+const MIN_STARTUP: Duration = Duration::from_millis(500);
+const MAX_STARTUP: Duration = Duration::from_secs(10);
+
+/// How long the latest call of `run` took, which shows how much of that extra time is needed. A
+/// frozen Pod delays each overview by the whole time, and the page must not go stale meanwhile.
+static LAST_RUN: Mutex<Duration> = Mutex::new(MAX_STARTUP);
 
 /// The `--namespace` and `--context` to call `kubectl` with.
 pub(crate) struct Kubectl {
@@ -102,13 +109,20 @@ impl Kubectl {
         let remove_query = |error: Error| {
             query.map_or(error.clone(), |query| Error::fatal(error.to_string().replace(&query, "")))
         };
-        self.run_within(STARTUP_ALLOWANCE + timeout, &["get", "--raw", path], None, cancellation)
-            .map_err(remove_query)
+        let limit = timeout + (*LAST_RUN.lock() * 2).clamp(MIN_STARTUP, MAX_STARTUP);
+        let began = Instant::now();
+        match self.run_within(limit, &["get", "--raw", path], None, cancellation) {
+            Err(_) if began.elapsed() >= limit => Err(silent_worker(timeout)),
+            result => result.map_err(remove_query),
+        }
     }
 
     /// Runs `kubectl` with `input` as JSON on its standard input, and returns its standard output.
     pub(super) fn run(&self, arguments: &[&str], input: Option<&Value>) -> Result<Vec<u8>> {
-        self.run_within(DEFAULT_TIMEOUT, arguments, input, &Cancellation::default())
+        let began = Instant::now();
+        let result = self.run_within(DEFAULT_TIMEOUT, arguments, input, &Cancellation::default());
+        *LAST_RUN.lock() = began.elapsed();
+        result
     }
 
     fn run_within(

@@ -129,7 +129,13 @@ pub(super) fn autoscaler(version: &Version, goal: Goal) -> Option<Value> {
         }),
         ScaleSignal::LagSeconds(seconds) => json!({
             "type": "Pods",
-            "pods": { "metric": { "name": "rainband_worker_lag_seconds" }, "target": { "type": "AverageValue", "averageValue": seconds.to_string() } },
+            "pods": {
+                "metric": {
+                    "name": "rainband_worker_lag_seconds",
+                    "selector": { "matchExpressions": [{ "key": "waiting", "operator": "NotIn", "values": ["true"] }] },
+                },
+                "target": { "type": "AverageValue", "averageValue": seconds.to_string() },
+            },
         }),
     };
     Some(json!({

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{Overview, PartitionState};
 use crate::base::{counted, counted_as};
+use crate::engine::observe::status::Health;
 use crate::engine::observe::status::{Bottleneck, BottleneckKind};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -15,18 +16,6 @@ pub(crate) struct Verdict {
     pub error_is_current: bool,
     /// The words of the command to run next.
     pub advice: Option<Vec<String>>,
-}
-
-/// How a verdict is coloured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Health {
-    Good,
-    Slow,
-    Bad,
-    /// Neither good nor bad, or not known.
-    #[default]
-    Plain,
 }
 
 impl Verdict {
