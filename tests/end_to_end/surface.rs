@@ -158,7 +158,8 @@ fn settings_are_kept_and_the_schema_for_editors_has_them_all() {
 /// Adds the path and the type of each field below `value` to `found`. Keys that are users' names
 /// become `*`.
 fn fields(path: &str, value: &Value, found: &mut Surface) {
-    let has_names = ["written", "dropped", "rejected", "topics", "counters", "gauges"];
+    let has_names =
+        ["written", "dropped", "rejected", "topics", "counters", "gauges", "partition_counts"];
     match value {
         // Whether there is a bottleneck at this moment depends on timing.
         _ if path.ends_with(".holdups") => {}
