@@ -342,6 +342,16 @@ pub(crate) trait Source: Send + Sync {
     /// Returns the consumer group's committed offset for each of the first `partitions` partitions.
     async fn committed(&self, topic: &str, partitions: i32) -> Result<Vec<Option<GroupOffset>>>;
 
+    /// Like [`committed`](Self::committed), for the status. The call does not wait for a rebalance,
+    /// and so may overtake this worker's own commits.
+    async fn observe_committed(
+        &self,
+        topic: &str,
+        partitions: i32,
+    ) -> Result<Vec<Option<GroupOffset>>> {
+        self.committed(topic, partitions).await
+    }
+
     /// Commits offsets to the consumer group as one of its members.
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()>;
 

@@ -115,6 +115,31 @@ fn the_partitions_of_a_frozen_worker_come_first_with_no_owner_and_their_true_lag
     await_verdict(&topology, "Keeping up");
 }
 
+/// The restarted worker begins a rebalance, which waits for the session of the killed one. Meanwhile
+/// Kafka answers no member's request about the group.
+#[test]
+fn kafka_is_not_blamed_while_the_group_waits_for_a_killed_worker() {
+    let job = Job::new("[kafka_out]\ntopic = 'NAME-out'\n");
+    let topic = Topic::create(&job.name, 4);
+    let _output = Topic::create(&format!("{}-out", job.name), 1);
+    let topology = Submitted::new(job, "", "");
+    let before = submit_two(&topology);
+
+    send_signal("KILL", &before["workers"][0]["pid"]);
+    topology.await_status("it is restarted", |status| {
+        status["workers"][0]["status"]["phase"] == "joining"
+    });
+    topic.send_ids(partition_of(&before, 0), 0..3);
+    let status = topology.await_status("a commit waits", |status| {
+        topic.send_ids(partition_of(&before, 1), 0..1);
+        each(&status["holdups"], "kind").as_array().unwrap().contains(&json!("rebalancing"))
+            && status["lag_records"].is_number()
+    });
+    assert_eq!(status["verdict"]["text"], "2 partitions have no owner", "{status}");
+    assert_eq!(status["partitions"][0]["lag_records"], 3, "{status}");
+    assert_eq!(metric(address(&status, 1), "broken_holdups", &[]), Some(0.0));
+}
+
 #[test]
 fn a_stopped_partition_on_each_worker_leaves_both_running() {
     let job = Job::new(&format!("{FILES}[dead_letters]\nmax_share = '5%'\nburst = 1\n"));

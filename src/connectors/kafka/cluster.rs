@@ -30,6 +30,8 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on concurrent blocking calls. Each takes a thread, and every topic may make a call at
 /// the same time.
 const BLOCKING_CALLS: usize = 8;
+/// How many of those calls may be commits to the consumer group.
+const COORDINATOR_CALLS: usize = 6;
 
 /// A client that is dropped on a separate thread, since its drop can wait for a broker for ever.
 pub(super) struct Detached<T: Send + Sync + 'static>(Option<Arc<T>>);
@@ -66,6 +68,8 @@ pub(super) struct Cluster {
     pub admin: Detached<AdminClient<DefaultClientContext>>,
     /// Enforces [`BLOCKING_CALLS`].
     blocking_calls: Semaphore,
+    /// Leaves some of [`BLOCKING_CALLS`] free while commits wait for a rebalance.
+    coordinator_calls: Semaphore,
     pub broker_clock: Arc<BrokerClock>,
     /// Follows the blocking calls, and the appends to internal topics.
     pub watch: ServerWatch,
@@ -124,6 +128,7 @@ impl Cluster {
             member,
             admin,
             blocking_calls,
+            coordinator_calls: Semaphore::new(COORDINATOR_CALLS),
             broker_clock: Arc::default(),
             watch,
         }))
@@ -185,6 +190,16 @@ impl Cluster {
     ) -> Result<T> {
         let member = Arc::clone(&self.member);
         self.blocking(what, REQUEST_TIMEOUT * 3 / 2, move || call(&member)).await
+    }
+
+    /// Like [`ask`](Self::ask), for a call that a rebalance may delay until a session has expired.
+    pub async fn ask_coordinator<T: Send + 'static>(
+        &self,
+        what: &str,
+        call: impl FnOnce(&BaseConsumer<GroupMember>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let _permit = self.coordinator_calls.acquire().await?;
+        self.ask(what, call).await
     }
 
     /// Runs a blocking call on tokio's thread pool. `what` describes the call in error messages.

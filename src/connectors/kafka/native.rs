@@ -1,5 +1,5 @@
-//! Safe wrappers for the librdkafka calls that the `rdkafka` crate lacks: a topic's id, the number of
-//! a group's members, and consuming in batches, which also reports the partition of an error.
+//! Safe wrappers for the librdkafka calls that the `rdkafka` crate lacks: a topic's id, the state of
+//! a consumer group, and consuming in batches, which also reports the partition of an error.
 //! `cluster`, `source`, `fetch` and `log_client` call them. Each C object that a call hands over is
 //! owned by a Rust value, which frees it when dropped.
 //!
@@ -72,13 +72,25 @@ fn ask<C: ConsumerContext>(
     }
 }
 
-/// Counts the members of a consumer group. Unlike `rdkafka`'s group list, this also works for
+/// What the group coordinator says of a consumer group. The default is a group that does not exist.
+#[derive(Default)]
+pub(super) struct GroupDescription {
+    pub members: usize,
+    pub is_rebalancing: bool,
+}
+
+/// Describes a consumer group. Unlike `rdkafka`'s group list, this also works for
 /// groups that use the newer consumer protocol.
-pub(super) fn count_members<C: ConsumerContext>(
+pub(super) fn describe_group<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     group: &str,
     timeout: Duration,
-) -> KafkaResult<usize> {
+) -> KafkaResult<GroupDescription> {
+    use c::rd_kafka_consumer_group_state_t::{
+        RD_KAFKA_CONSUMER_GROUP_STATE_COMPLETING_REBALANCE as COMPLETING_REBALANCE,
+        RD_KAFKA_CONSUMER_GROUP_STATE_PREPARING_REBALANCE as PREPARING_REBALANCE,
+    };
+
     let name = CString::new(group)?;
     // SAFETY: the request copies the name, and the descriptions belong to the event.
     unsafe {
@@ -95,11 +107,17 @@ pub(super) fn count_members<C: ConsumerContext>(
         let mut count = 0;
         let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
         if count == 0 {
-            return Ok(0);
+            return Ok(GroupDescription::default());
         }
         match c::rd_kafka_error_code(c::rd_kafka_ConsumerGroupDescription_error(*groups)) {
-            NO_ERROR => Ok(c::rd_kafka_ConsumerGroupDescription_member_count(*groups)),
-            RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(0),
+            NO_ERROR => Ok(GroupDescription {
+                members: c::rd_kafka_ConsumerGroupDescription_member_count(*groups),
+                is_rebalancing: matches!(
+                    c::rd_kafka_ConsumerGroupDescription_state(*groups),
+                    PREPARING_REBALANCE | COMPLETING_REBALANCE
+                ),
+            }),
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND => Ok(GroupDescription::default()),
             error => Err(KafkaError::MetadataFetch(error.into())),
         }
     }

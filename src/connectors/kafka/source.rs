@@ -21,9 +21,12 @@ use tokio::task::AbortHandle;
 use super::balance::SlotAssignment;
 use super::cluster::{Cluster, Detached, REQUEST_TIMEOUT};
 use super::fetch::Fetcher;
+use super::group::GroupMember;
+use super::native::GroupDescription;
 use super::offsets_topic::OffsetsTopic;
 use super::{balance, first_messages, native};
-use crate::base::Result;
+use crate::base::server_watch::ClientId;
+use crate::base::{Error, Result};
 use crate::spi::feed::Feed;
 use crate::spi::source::{
     FirstMessage, GroupEvent, GroupListener, GroupOffset, LogPoint, Source, TopicInfo,
@@ -32,6 +35,8 @@ use crate::tuple::message::OwnedMessage;
 
 /// The interval between checks for topics that match `kafka.pattern`.
 const PATTERN_REFRESH: Duration = Duration::from_secs(5);
+/// The time limit for asking whether a rebalance is why a commit has failed.
+const GROUP_STATE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The topics of one Kafka spout, as the engine sees them.
 pub(super) struct KafkaSource {
@@ -42,8 +47,8 @@ pub(super) struct KafkaSource {
     background: Mutex<Option<AbortHandle>>,
     /// This worker's partitions under `balance = "load"`. `None` if Kafka assigns the partitions.
     slot_assignment: Option<Arc<SlotAssignment>>,
-    /// A `read_uncommitted` consumer, created on first use.
-    uncommitted: OnceLock<Result<Detached<BaseConsumer>>>,
+    /// A `read_uncommitted` consumer that does not join the group, created on first use.
+    observer: OnceLock<Result<Detached<BaseConsumer>>>,
 }
 
 impl KafkaSource {
@@ -57,7 +62,7 @@ impl KafkaSource {
                 .map(|_| Arc::new(SlotAssignment::new(cluster.settings.clone()))),
             cluster,
             background: Mutex::default(),
-            uncommitted: OnceLock::new(),
+            observer: OnceLock::new(),
         })
     }
 
@@ -67,6 +72,49 @@ impl KafkaSource {
         let name = topic.to_owned();
         let what = format!("finding offsets of the Kafka topic `{topic}`");
         self.cluster.ask(&what, move |member| find_offsets(member, &name, partitions, target)).await
+    }
+
+    /// Runs a blocking call of the consumer that does not join the group.
+    async fn ask_observer<T: Send + 'static>(
+        &self,
+        what: &str,
+        call: impl FnOnce(&BaseConsumer) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let consumer = self.observer.get_or_init(|| self.cluster.uncommitted_reader());
+        let consumer = Arc::clone(consumer.as_ref().map_err(Clone::clone)?);
+        let call = move || {
+            // Nothing else polls this consumer, so its error and log events would pile up.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            call(&consumer)
+        };
+        self.cluster.blocking(what, REQUEST_TIMEOUT * 3 / 2, call).await
+    }
+
+    /// Describes `group`, which by default is the spout's own.
+    async fn describe_group(
+        &self,
+        group: Option<&str>,
+        timeout: Duration,
+    ) -> Result<GroupDescription> {
+        let Cluster { settings, needs, .. } = &*self.cluster;
+        let group = group.or(settings.group.as_deref()).unwrap_or(&needs.topology).to_owned();
+        let what = format!("describing the Kafka group `{group}`");
+        self.cluster.ask(&what, move |member| native::describe_group(member, &group, timeout)).await
+    }
+
+    /// Replaces the error of a commit that a rebalance has delayed. A member's commit waits behind
+    /// its request to rejoin, which is answered only once the session of a lost member has expired.
+    async fn explain_failed_commit(&self, error: Error) -> Error {
+        if !error.is_unavailable() {
+            return error;
+        }
+        match self.describe_group(None, GROUP_STATE_TIMEOUT).await {
+            Ok(group) if group.is_rebalancing => {
+                Error::unavailable("the consumer group is rebalancing")
+                    .of_client(&ClientId::RebalancingGroup)
+            }
+            _ => error,
+        }
     }
 }
 
@@ -195,21 +243,12 @@ impl Source for KafkaSource {
     }
 
     async fn written_ends(&self, topic: &str, partitions: i32) -> Result<Vec<i64>> {
-        let consumer = self.uncommitted.get_or_init(|| self.cluster.uncommitted_reader());
-        let consumer = Arc::clone(consumer.as_ref().map_err(Clone::clone)?);
         let name = topic.to_owned();
-        let find = move || {
-            // Nothing else polls this consumer, so its error and log events would pile up.
-            while consumer.poll(Duration::ZERO).is_some() {}
-            find_offsets(&consumer, &name, partitions, Offset::End)
-        };
-        self.cluster
-            .blocking(
-                &format!("finding the ends of the Kafka topic `{topic}`"),
-                REQUEST_TIMEOUT * 3 / 2,
-                find,
-            )
-            .await
+        let what = format!("finding the ends of the Kafka topic `{topic}`");
+        self.ask_observer(&what, move |observer| {
+            find_offsets(observer, &name, partitions, Offset::End)
+        })
+        .await
     }
 
     async fn partition_counts(&self) -> Result<BTreeMap<String, i32>> {
@@ -245,21 +284,33 @@ impl Source for KafkaSource {
             .await
     }
 
+    async fn observe_committed(
+        &self,
+        topic: &str,
+        partitions: i32,
+    ) -> Result<Vec<Option<GroupOffset>>> {
+        let name = topic.to_owned();
+        let what = "reading the Kafka group's offsets";
+        self.ask_observer(what, move |observer| read_offsets(observer, &name, partitions)).await
+    }
+
     async fn commit(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
         let name = topic.to_owned();
         let slot_assignment = self.slot_assignment.clone();
-        self.cluster
-            .ask("committing to the Kafka group", move |member| {
-                let is_own = |&partition| match &slot_assignment {
-                    Some(slot_assignment) => slot_assignment.may_commit(&name, partition),
-                    None => member.context().may_commit(&name, partition),
-                };
-                if !offsets.keys().all(is_own) {
-                    return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
-                }
-                write_offsets(member, &name, offsets).inspect(|()| member.context().end_outage())
-            })
-            .await
+        let commit = move |member: &BaseConsumer<GroupMember>| {
+            let is_own = |&partition| match &slot_assignment {
+                Some(slot_assignment) => slot_assignment.may_commit(&name, partition),
+                None => member.context().may_commit(&name, partition),
+            };
+            if !offsets.keys().all(is_own) {
+                return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
+            }
+            write_offsets(member, &name, offsets).inspect(|()| member.context().end_outage())
+        };
+        match self.cluster.ask_coordinator("committing to the Kafka group", commit).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.explain_failed_commit(error).await),
+        }
     }
 
     async fn reset(&self, topic: &str, offsets: BTreeMap<i32, GroupOffset>) -> Result<()> {
@@ -306,12 +357,7 @@ impl Source for KafkaSource {
     }
 
     async fn members(&self, group: Option<&str>) -> Result<usize> {
-        let Cluster { settings, needs, .. } = &*self.cluster;
-        let group = group.or(settings.group.as_deref()).unwrap_or(&needs.topology).to_owned();
-        let what = format!("describing the Kafka group `{group}`");
-        self.cluster
-            .ask(&what, move |member| native::count_members(member, &group, REQUEST_TIMEOUT))
-            .await
+        Ok(self.describe_group(group, REQUEST_TIMEOUT).await?.members)
     }
 
     async fn committed_by(

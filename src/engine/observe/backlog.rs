@@ -142,7 +142,7 @@ async fn look_up(
         engine.live.partition_counts.lock().remove(topic);
         return Ok(backlogs);
     };
-    let committed = source.committed(topic, info.partitions).await?;
+    let committed = source.observe_committed(topic, info.partitions).await?;
     let ends = source.offsets(topic, info.partitions, LogPoint::Latest).await?;
 
     for &partition in partitions.range(0..info.partitions) {

@@ -1,6 +1,6 @@
 //! Explains stopped partitions, and a lag that no outage explains.
 //!
-//! `LiveStatus` calls both functions for one worker. The overview of a topology calls
+//! `LiveStatus` calls these functions for one worker. The overview of a topology calls
 //! [`stop_bottlenecks`] again, with the partitions of all workers.
 
 use std::collections::BTreeMap;
@@ -57,8 +57,22 @@ pub(crate) fn name_partitions(partitions: &[&PartitionStatus]) -> String {
     }
 }
 
-/// Returns the likeliest cause of a worker's lag, given that nothing is broken.
-pub(super) fn cause_of_lag(status: &Status, limits: ThroughputLimits) -> Bottleneck {
+/// Explains the lag of a worker's partitions, given that nothing is broken. `None` if none lags.
+pub(super) fn explain_lag(status: &Status, limits: ThroughputLimits) -> Option<Bottleneck> {
+    let lagging = status.partitions.iter().filter(|p| p.is_lagging() && p.stopped.is_none());
+    let lagging = Vec::from_iter(lagging);
+    if lagging.is_empty() {
+        return None;
+    }
+    if lagging.iter().any(|partition| partition.settled.is_some()) {
+        return Some(cause_of_lag(status, limits));
+    }
+    let reason = format!("a worker is loading {}", name_partitions(&lagging));
+    Some(Bottleneck::slow(BottleneckKind::Loading, reason))
+}
+
+/// Returns the likeliest cause of the lag of partitions that are being read.
+fn cause_of_lag(status: &Status, limits: ThroughputLimits) -> Bottleneck {
     let components = &status.components;
     let highest = |measure: fn(&ComponentStatus) -> f64| {
         // The first of equal components is chosen, because a slow bolt also delays the acks of the
@@ -137,6 +151,14 @@ mod tests {
             ..Status::default()
         };
         cause_of_lag(&status, limits).kind
+    }
+
+    #[test]
+    fn no_component_is_blamed_for_the_lag_of_a_partition_that_is_loading() {
+        let loading = PartitionStatus { lag_seconds: Some(60.0), ..PartitionStatus::default() };
+        let status = Status { partitions: vec![loading], ..Status::default() };
+        let cause = explain_lag(&status, ThroughputLimits::default()).unwrap();
+        assert_eq!((cause.kind, cause.component), (BottleneckKind::Loading, None));
     }
 
     #[test]

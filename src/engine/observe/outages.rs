@@ -78,6 +78,10 @@ impl<'a> AttributedOutage<'a> {
     }
 
     fn bottleneck(&self) -> Bottleneck {
+        if self.cause.client() == Some(&ClientId::RebalancingGroup) {
+            let reason = format!("offsets are not committed while {}", self.cause);
+            return Bottleneck::slow(BottleneckKind::Rebalancing, reason);
+        }
         waiting(self.component, format!("{} is waiting: {}", self.subject, self.cause))
     }
 }

@@ -141,6 +141,10 @@ pub(crate) enum BottleneckKind {
     Busy,
     /// The end offsets cannot be looked up.
     UnknownLag,
+    /// Partitions lag because they are being claimed, or their state is being loaded.
+    Loading,
+    /// Commits wait for a rebalance of the consumer group. Records are still processed.
+    Rebalancing,
     #[default]
     #[serde(other)]
     Other,
@@ -153,7 +157,7 @@ impl BottleneckKind {
 
     /// Whether a bottleneck of this kind explains why a running partition lags.
     pub fn causes_lag(self) -> bool {
-        self != Self::Stopped && !self.is_rejecting()
+        !matches!(self, Self::Stopped | Self::Rebalancing) && !self.is_rejecting()
     }
 }
 

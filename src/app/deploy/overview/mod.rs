@@ -45,7 +45,7 @@ pub(crate) struct Overview {
     pub wanted_workers: u32,
     pub autoscale: Option<AutoscaleReport>,
     pub ready_workers: usize,
-    /// The workers that are ready, or would be but for a stopped partition.
+    /// The workers that are ready, or would be but for a partition that is stopped or loading.
     pub running_workers: usize,
     /// Whether a worker runs, nothing is broken and the lag is low. `None` if that is unknown.
     pub keeping_up: Option<bool>,
@@ -99,7 +99,7 @@ impl Overview {
         let is_active = goal.is_some_and(|goal| goal.active);
         let running = workers.iter().filter(|worker| worker.not_running.is_none()).count();
 
-        let partitions = partitions::list(&workers, |unowned| {
+        let partitions = partitions::list(&workers, is_changing, |unowned| {
             let knows_topics = |worker: &&WorkerOverview| {
                 worker.status.as_ref().is_some_and(|status| !status.partition_counts.is_empty())
             };
@@ -117,6 +117,7 @@ impl Overview {
         if is_active {
             let are_all_running = running >= workers.len().max(wanted as usize);
             bottlenecks.extend(partitions::unowned_bottleneck(
+                &workers,
                 &partitions,
                 are_all_running,
                 is_changing,

@@ -61,6 +61,7 @@ impl PartitionState {
 /// owner, and leaves out those whose lag is unknown.
 pub(super) fn list(
     workers: &[WorkerOverview],
+    is_changing: bool,
     look_up: impl FnOnce(&Assignment) -> Vec<PartitionStatus>,
 ) -> Vec<PartitionOverview> {
     let mut all: BTreeMap<(String, i32), PartitionOverview> = BTreeMap::new();
@@ -76,8 +77,7 @@ pub(super) fn list(
     }
 
     let mut missing = Assignment::new();
-    let statuses = workers.iter().filter_map(|worker| worker.status.as_ref());
-    for (topic, &count) in statuses.flat_map(|status| &status.partition_counts) {
+    for (topic, count) in partition_counts(workers) {
         for partition in
             (0..count).filter(|&partition| !all.contains_key(&(topic.clone(), partition)))
         {
@@ -91,7 +91,7 @@ pub(super) fn list(
         Some(worker) => {
             (PartitionState::Unknown, format!("worker {} cannot be reached", worker.state.id))
         }
-        None => (PartitionState::Unowned, why_unowned(workers)),
+        None => (PartitionState::Unowned, why_unowned(workers, is_changing).to_owned()),
     };
     let looked_up =
         if missing.is_empty() || unseen.is_some() { Vec::new() } else { look_up(&missing) };
@@ -116,6 +116,16 @@ pub(super) fn list(
     all
 }
 
+/// Returns the partition counts of the topics that all workers know. Each worker counts at its own
+/// times, so one that has not noticed yet still lists a topic that has been deleted.
+fn partition_counts(workers: &[WorkerOverview]) -> impl Iterator<Item = (&String, i32)> {
+    let statuses = workers.iter().filter_map(|worker| worker.status.as_ref());
+    let counts =
+        statuses.map(|status| &status.partition_counts).filter(|counts| !counts.is_empty());
+    let all = counts.clone().flatten().map(|(topic, &count)| (topic, count));
+    all.filter(move |(topic, _)| counts.clone().all(|counts| counts.contains_key(*topic)))
+}
+
 fn owned(partition: &PartitionStatus, worker_id: &str, worker: &Status) -> PartitionOverview {
     let cause = worker.bottlenecks.iter().find(|bottleneck| bottleneck.kind.causes_lag());
     let cause = cause.map(|bottleneck| bottleneck.reason.clone());
@@ -136,20 +146,25 @@ fn owned(partition: &PartitionStatus, worker_id: &str, worker: &Status) -> Parti
     PartitionOverview { status: partition.clone(), worker: Some(worker_id.to_owned()), state, why }
 }
 
-fn why_unowned(workers: &[WorkerOverview]) -> String {
-    let is_any_lost = workers
-        .iter()
-        .any(|worker| worker.status.as_ref().is_none_or(|status| !status.has_joined()));
-    match is_any_lost {
-        true => "its worker is lost, and the consumer group moves it after `session.timeout.ms`",
-        false => "the consumer group has assigned it to none of the topology's workers",
+/// Whether a worker does not answer, or has been restarted and waits for its consumer group.
+fn is_any_lost(workers: &[WorkerOverview]) -> bool {
+    workers.iter().any(|worker| worker.status.as_ref().is_none_or(|status| !status.has_joined()))
+}
+
+fn why_unowned(workers: &[WorkerOverview], is_changing: bool) -> &'static str {
+    if is_changing {
+        "the consumer group is moving it to another worker"
+    } else if is_any_lost(workers) {
+        "its worker is lost, and the consumer group moves it after `session.timeout.ms`"
+    } else {
+        "the consumer group has assigned it to none of the topology's workers"
     }
-    .to_owned()
 }
 
 /// Describes the partitions that have no owner. While all workers run, that is a fault only once
 /// the partitions lag, because every rebalance leaves some without an owner for a moment.
 pub(super) fn unowned_bottleneck(
+    workers: &[WorkerOverview],
     partitions: &[PartitionOverview],
     are_all_running: bool,
     is_changing: bool,
@@ -160,6 +175,9 @@ pub(super) fn unowned_bottleneck(
     if unowned.is_empty() || (are_all_running && !is_lagging) {
         return None;
     }
-    let reason = format!("no worker is reading {}", name_partitions(&unowned));
+    let mut reason = format!("no worker is reading {}", name_partitions(&unowned));
+    if !is_changing && is_any_lost(workers) {
+        reason += "; the consumer group waits `session.timeout.ms` for a worker that is lost";
+    }
     Some(Bottleneck { broken: !is_changing, ..Bottleneck::broken(BottleneckKind::Unowned, reason) })
 }

@@ -76,6 +76,25 @@ fn partitions_that_move_in_a_rebalance_are_a_fault_only_once_they_lag() {
 }
 
 #[test]
+fn a_deleted_topic_is_gone_once_one_worker_has_noticed() {
+    let mut unaware = status(2);
+    unaware.partition_counts.insert("deleted".to_owned(), 2);
+    let overview = gather([Some(status(0)), Some(unaware)], None, |_| {});
+    assert_eq!((overview.partitions.len(), &*overview.verdict.text), (4, "Keeping up"));
+}
+
+#[test]
+fn a_worker_that_loads_a_new_partition_beside_its_others_is_running() {
+    let state = |loading_partitions: usize| {
+        let unready = Some("loading".to_owned());
+        let mut loading = Status { phase: Some(WorkerPhase::Loading), unready, ..status(2) };
+        loading.partitions[..loading_partitions].iter_mut().for_each(|p| p.settled = None);
+        gather([Some(status(0)), Some(loading)], None, |_| {}).state
+    };
+    assert_eq!([state(1), state(2)], ["running", "degraded"]);
+}
+
+#[test]
 fn partitions_that_stop_for_one_reason_share_a_bottleneck() {
     let stopped = |first| {
         let mut status = Status { unready: Some("stopped".to_owned()), ..status(first) };

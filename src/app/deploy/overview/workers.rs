@@ -20,8 +20,8 @@ pub(crate) struct WorkerOverview {
     pub state: WorkerState,
     /// Why the worker is not ready. `None` if it is ready.
     pub unready: Option<String>,
-    /// Why the worker is not running. Unlike `unready`, this is `None` for a worker whose only
-    /// trouble is a stopped partition, and it repeats no bottleneck.
+    /// Why the worker is not running. Unlike `unready`, this is `None` for a worker that has a
+    /// stopped partition or is loading one beside others that it reads, and it repeats no bottleneck.
     pub not_running: Option<String>,
     /// The error from fetching `status`, if that failed.
     pub unreachable: Option<String>,
@@ -54,7 +54,7 @@ impl WorkerOverview {
             },
         };
         let not_running = match (&*state.state, &status) {
-            ("running", Ok(status)) if is_running(status) => None,
+            ("running", Ok(status)) if is_running(status) || is_taking_over(status) => None,
             ("running", Ok(Status { phase: Some(phase), .. })) => {
                 Some(format!("the worker is {}", phase.activity()))
             }
@@ -78,6 +78,13 @@ impl WorkerOverview {
 
 fn is_running(status: &Status) -> bool {
     status.unready.is_none() || status.phase == Some(WorkerPhase::Running)
+}
+
+/// Whether a worker is loading partitions that it has just been given, and reads its others. A new
+/// topic or a new plan of partitions causes that in a healthy topology.
+fn is_taking_over(status: &Status) -> bool {
+    status.phase == Some(WorkerPhase::Loading)
+        && status.partitions.iter().any(|partition| partition.settled.is_some())
 }
 
 /// Describes the workers that are not running, each reason once. During an update that is normal.

@@ -2,7 +2,7 @@
 //! ready.
 
 use super::LiveStatus;
-use crate::engine::observe::diagnosis::{cause_of_lag, stop_bottlenecks};
+use crate::engine::observe::diagnosis::{explain_lag, stop_bottlenecks};
 use crate::engine::observe::outages::{is_two_phase_sink_waiting, outage_bottlenecks};
 use crate::engine::observe::partition_meter::LagConditions;
 use crate::engine::observe::rates::{ComponentInfo, Period};
@@ -59,9 +59,7 @@ impl LiveStatus {
         self.add_faults(&mut status, now_ms);
         status.unready = unready(&status, phase);
         if !status.bottlenecks.iter().any(|bottleneck| bottleneck.kind.causes_lag()) {
-            let lags = |p: &PartitionStatus| p.is_lagging() && p.stopped.is_none();
-            let cause =
-                status.partitions.iter().any(lags).then(|| cause_of_lag(&status, self.limits));
+            let cause = explain_lag(&status, self.limits);
             status.bottlenecks.extend(cause.into_iter().chain(self.unknown_lag(conditions)));
         }
         status
@@ -160,10 +158,9 @@ fn unready(status: &Status, phase: WorkerPhase) -> Option<String> {
             format!("the worker is {}", phase.activity())
         }
         WorkerPhase::Loading | WorkerPhase::Running => {
-            format!(
-                "the worker is not reading {}",
-                status.partitions.iter().find(is_closed)?.name()
-            )
+            let closed = status.partitions.iter().find(is_closed)?;
+            let activity = if closed.stopped.is_some() { "not reading" } else { "loading" };
+            format!("the worker is {activity} {}", closed.name())
         }
     };
     match status.bottlenecks.first() {
