@@ -40,7 +40,7 @@ pub(crate) enum ClientId {
     Store(Arc<str>),
     /// The clients of the Kafka spouts that have this list of brokers.
     KafkaSpout(Arc<str>),
-    /// A consumer group that takes no commits until its rebalance is over. No server is at fault.
+    /// A consumer group that serves no offsets until its rebalance is over. No server is at fault.
     RebalancingGroup,
     SchemaRegistry,
 }

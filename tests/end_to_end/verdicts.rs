@@ -138,6 +138,8 @@ fn kafka_is_not_blamed_while_the_group_waits_for_a_killed_worker() {
     assert_eq!(status["verdict"]["text"], "2 partitions have no owner", "{status}");
     assert_eq!(status["partitions"][0]["lag_records"], 3, "{status}");
     assert_eq!(metric(address(&status, 1), "broken_holdups", &[]), Some(0.0));
+    // A drain would wait for the rebalance.
+    send_signal("KILL", &status["workers"][1]["pid"]);
 }
 
 #[test]

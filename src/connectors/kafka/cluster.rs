@@ -30,7 +30,7 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on concurrent blocking calls. Each takes a thread, and every topic may make a call at
 /// the same time.
 const BLOCKING_CALLS: usize = 8;
-/// How many of those calls may be commits to the consumer group.
+/// How many of those calls may read or commit the offsets of the consumer group.
 const COORDINATOR_CALLS: usize = 6;
 
 /// A client that is dropped on a separate thread, since its drop can wait for a broker for ever.
@@ -68,7 +68,7 @@ pub(super) struct Cluster {
     pub admin: Detached<AdminClient<DefaultClientContext>>,
     /// Enforces [`BLOCKING_CALLS`].
     blocking_calls: Semaphore,
-    /// Leaves some of [`BLOCKING_CALLS`] free while commits wait for a rebalance.
+    /// Leaves some of [`BLOCKING_CALLS`] free while other calls wait for a rebalance.
     coordinator_calls: Semaphore,
     pub broker_clock: Arc<BrokerClock>,
     /// Follows the blocking calls, and the appends to internal topics.

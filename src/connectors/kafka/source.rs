@@ -35,7 +35,7 @@ use crate::tuple::message::OwnedMessage;
 
 /// The interval between checks for topics that match `kafka.pattern`.
 const PATTERN_REFRESH: Duration = Duration::from_secs(5);
-/// The time limit for asking whether a rebalance is why a commit has failed.
+/// The time limit for asking whether a rebalance is why a request has failed.
 const GROUP_STATE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The topics of one Kafka spout, as the engine sees them.
@@ -102,17 +102,16 @@ impl KafkaSource {
         self.cluster.ask(&what, move |member| native::describe_group(member, &group, timeout)).await
     }
 
-    /// Replaces the error of a commit that a rebalance has delayed. A member's commit waits behind
-    /// its request to rejoin, which is answered only once the session of a lost member has expired.
-    async fn explain_failed_commit(&self, error: Error) -> Error {
+    /// Marks the error of a request about the group's offsets, if a rebalance has delayed it. Such a
+    /// request waits behind the member's request to rejoin, until a lost member's session expires.
+    async fn blame_rebalance(&self, error: Error) -> Error {
         if !error.is_unavailable() {
             return error;
         }
         match self.describe_group(None, GROUP_STATE_TIMEOUT).await {
-            Ok(group) if group.is_rebalancing => {
-                Error::unavailable("the consumer group is rebalancing")
-                    .of_client(&ClientId::RebalancingGroup)
-            }
+            Ok(group) if group.is_rebalancing => error
+                .with_message(format!("{error}. The consumer group is rebalancing"))
+                .of_client(&ClientId::RebalancingGroup),
             _ => error,
         }
     }
@@ -277,11 +276,12 @@ impl Source for KafkaSource {
             return Ok(Vec::new());
         }
         let name = topic.to_owned();
-        self.cluster
-            .ask("reading the Kafka group's offsets", move |member| {
-                read_offsets(member, &name, partitions)
-            })
-            .await
+        let read =
+            move |member: &BaseConsumer<GroupMember>| read_offsets(member, &name, partitions);
+        match self.cluster.ask_coordinator("reading the Kafka group's offsets", read).await {
+            Ok(offsets) => Ok(offsets),
+            Err(error) => Err(self.blame_rebalance(error).await),
+        }
     }
 
     async fn observe_committed(
@@ -309,7 +309,7 @@ impl Source for KafkaSource {
         };
         match self.cluster.ask_coordinator("committing to the Kafka group", commit).await {
             Ok(()) => Ok(()),
-            Err(error) => Err(self.explain_failed_commit(error).await),
+            Err(error) => Err(self.blame_rebalance(error).await),
         }
     }
 

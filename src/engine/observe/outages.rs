@@ -79,8 +79,8 @@ impl<'a> AttributedOutage<'a> {
 
     fn bottleneck(&self) -> Bottleneck {
         if self.cause.client() == Some(&ClientId::RebalancingGroup) {
-            let reason = format!("offsets are not committed while {}", self.cause);
-            return Bottleneck::slow(BottleneckKind::Rebalancing, reason);
+            let reason = "offsets cannot be read or committed while the consumer group rebalances";
+            return Bottleneck::slow(BottleneckKind::Rebalancing, reason.to_owned());
         }
         waiting(self.component, format!("{} is waiting: {}", self.subject, self.cause))
     }

@@ -143,7 +143,7 @@ pub(crate) enum BottleneckKind {
     UnknownLag,
     /// Partitions lag because they are being claimed, or their state is being loaded.
     Loading,
-    /// Commits wait for a rebalance of the consumer group. Records are still processed.
+    /// Requests about offsets wait for a rebalance. Partitions that are being read go on.
     Rebalancing,
     #[default]
     #[serde(other)]
