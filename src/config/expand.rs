@@ -25,7 +25,13 @@ pub(super) fn is_bare_reference(text: &str) -> bool {
         || is_variable_name(reference.strip_suffix(":-").unwrap_or(reference))
 }
 
-fn is_variable_name(name: &str) -> bool {
+/// Whether the setting `key` is a secret or a user name, and its `text` only refers to one.
+pub(super) fn is_credential(key: &str, text: &str) -> bool {
+    is_bare_reference(text)
+        && (holds_secret(key) || key.ends_with("username") || key.ends_with("user"))
+}
+
+pub(super) fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
@@ -41,11 +47,7 @@ pub(super) fn expand_all(
     lacks_secrets: bool,
 ) -> Result<()> {
     match &mut node.value {
-        SettingValue::Text(text)
-            if lacks_secrets
-                && is_bare_reference(text)
-                && (holds_secret(key) || key.ends_with("username") || key.ends_with("user")) =>
-        {
+        SettingValue::Text(text) if lacks_secrets && is_credential(key, text) => {
             *text = expand(text, file).unwrap_or("unknown".to_owned());
             Ok(())
         }

@@ -10,6 +10,7 @@
 //! - [`keys`] has the types with which components declare their keys.
 //! - [`field_rules`] reads the settings that apply to all components, such as `[times]`.
 //! - [`stored`] is the form in which `submit` stores settings.
+//! - [`variables`] finds the environment variables that settings refer to.
 //! - [`text`] reads text files in any common encoding.
 
 mod expand;
@@ -20,6 +21,7 @@ mod stored;
 pub(crate) mod text;
 mod tree;
 pub(crate) mod units;
+mod variables;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -30,6 +32,7 @@ use parking_lot::Mutex;
 pub(crate) use field_rules::time_zone;
 pub use section::Section;
 pub(crate) use stored::StoredSettings;
+pub(crate) use variables::deciding_variables;
 
 use self::tree::{SettingNode, SettingOrigin, SettingValue};
 use crate::base::{Error, Result};

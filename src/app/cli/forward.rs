@@ -5,8 +5,8 @@
 //! passing on the same arguments without `TOPOLOGY`. It adds `--config` if that is missing, and
 //! `--submitted` for a submitted name.
 //!
-//! A command on a submitted topology, or with `--like-worker`, also gets those variables of the
-//! workers that it lacks. Variables may be secrets, so they are only passed on in memory.
+//! A command on a submitted topology, or with `--like-worker`, also gets the variables of the
+//! workers, as `forward_variables` decides.
 //!
 //! `topology_main` calls this before each `TopologyCommand`. Commands that need no definition, such
 //! as `status`, are never forwarded.
@@ -23,15 +23,11 @@ use clap::Parser;
 use serde::Deserialize;
 
 use super::arguments::{Arguments, ProgramCommand, SettingsPath, TopologyArgs, TopologyCommand};
-use crate::app::deploy::host::{Environment, Host, SubmittedProgram};
+use super::forward_variables::WorkerVariables;
+use crate::app::deploy::host::{Host, SubmittedProgram};
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
 use crate::topology::check_name;
-
-/// The variables that describe who runs a command and in which terminal. A command never takes them
-/// from a worker.
-const PERSONAL_VARIABLES: [&str; 6] =
-    ["SUDO_USER", "USER", "LOGNAME", "TERM", "NO_COLOR", "RUST_LOG"];
 
 /// Carries out `--name` or `--like-worker`, by replacing this process. Returns `Ok` only if the
 /// command has neither flag.
@@ -50,14 +46,25 @@ pub(super) fn exec_for_flags<L: SettingsPath>(command: &TopologyCommand<L>) -> R
     take_flag(&mut arguments, "--like-worker");
     // The worker's overrides come first, so that those of the command win.
     let overrides = take_flag(&mut read_process_list(pid, "cmdline")?, "--set");
-    arguments.splice(1..1, overrides.into_iter().flat_map(|setting| ["--set".into(), setting]));
+    arguments.splice(1..1, overrides.iter().flat_map(|setting| ["--set".into(), setting.clone()]));
+    let overrides =
+        Vec::from_iter(overrides.iter().map(|setting| setting.to_string_lossy().into()));
     let variables = read_process_list(pid, "environ")?;
     let environment = variables.into_iter().filter_map(|variable| {
         let variable = variable.into_vec();
         let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
         Some((OsString::from_vec(name.to_vec()), OsString::from_vec(value[1..].to_vec())))
     });
-    Err(exec(&std::env::current_exe()?, arguments, environment.collect()))
+    let settings = settings_file(command.common().settings.path());
+    let variables = WorkerVariables::new(environment.collect(), settings.as_deref(), &overrides);
+    Err(exec(&std::env::current_exe()?, arguments, &variables))
+}
+
+/// Returns the settings file that `path` is, or that the crate at `path` has. A pipe is none, since
+/// it can be read only once.
+fn settings_file(path: &Path) -> Option<PathBuf> {
+    let file = if path.is_dir() { path.join(DEFAULT_FILE) } else { path.to_owned() };
+    (file.is_file() && !is_program(&file)).then_some(file)
 }
 
 /// Reads the arguments or the variables of a process. Linux shows the variables only to their owner.
@@ -97,7 +104,7 @@ fn exec_submitted<L: SettingsPath>(
         ));
     }
     arguments.splice(1..1, ["--submitted".into(), config_flag(&settings)]);
-    exec(&program, arguments, environment)
+    exec(&program, arguments, &WorkerVariables::new(environment, Some(&settings), &[]))
 }
 
 fn config_flag(settings: &Path) -> OsString {
@@ -106,14 +113,12 @@ fn config_flag(settings: &Path) -> OsString {
     flag
 }
 
-/// Replaces this process with `program`, which also gets those variables of `environment` that this
-/// process lacks. Returns why that failed.
-fn exec(program: &Path, arguments: Vec<OsString>, mut environment: Environment) -> Error {
-    environment.retain(|(name, _)| {
-        std::env::var_os(name).is_none()
-            && PERSONAL_VARIABLES.iter().all(|personal| name != personal)
-    });
-    let error = process::Command::new(program).args(arguments).envs(environment).exec();
+/// Replaces this process with `program`. Returns why that failed.
+fn exec(program: &Path, arguments: Vec<OsString>, variables: &WorkerVariables) -> Error {
+    let mut command = process::Command::new(program);
+    variables.pass_to(&mut command);
+    variables.note_ignored();
+    let error = command.args(arguments).exec();
     Error::settings(format!(
         "{} cannot be run: {error}. It must be executable, and built for this system",
         program.display()
@@ -159,7 +164,7 @@ pub(super) fn exec_unless_toml(command: &TopologyCommand<TopologyArgs>) -> Resul
     if config.is_none() {
         arguments.insert(1, config_flag(&settings));
     }
-    Err(exec(&program, arguments, Environment::new()))
+    Err(exec(&program, arguments, &WorkerVariables::default()))
 }
 
 /// If `topology` is the name of a submitted topology and not a path, returns what runs a command on

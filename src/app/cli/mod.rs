@@ -5,7 +5,8 @@
 //!
 //! - `arguments`: the command tree and its help text.
 //! - `execute`: loads the settings and the topology, and dispatches the commands that need them.
-//! - `forward`: passes a command on to the topology's own program, with the variables of its workers.
+//! - `forward`: passes a command on to the topology's own program. `forward_variables`: which of
+//!   its workers' variables the command gets.
 //! - `run` (`local`, `run`, `produce`), `validate`, `schema`, `new`, `call`, `completions`.
 //! - `ops`: `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed`, `dead-letters`.
 //! - `deploy`: `submit` and the other changes. `overview`: `list`, `status`, `history`.
@@ -20,6 +21,7 @@ mod deploy;
 mod drawing;
 mod execute;
 mod forward;
+mod forward_variables;
 #[cfg(test)]
 mod manual;
 mod new;
