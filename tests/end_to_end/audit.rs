@@ -66,6 +66,8 @@ fn the_audit_accounts_for_each_offset_and_trace_finds_its_line() {
         let text = job.text(&format!("trace NAME:0:{offset}"));
         assert!(text.contains(expected_text), "{text}");
     }
+    let gap = job.report("trace NAME:0:6")["verdict"].take();
+    assert_eq!([&gap["fate"], &gap["health"]], ["gap", "bad"]);
     job.start("trace NAME:2:0").exits(2, &["has no partition 2"]);
     job.start("trace other:0:0").exits(2, &["does not read `other`"]);
     job.start("trace NAME:0").exits(2, &["such as clicks:0:17"]);

@@ -113,7 +113,9 @@ fn files_marked_as_expired_or_replaced_leave_a_clean_audit_and_stay_away() {
         [(0, "expired", "retention"), (1, "replaced", "compaction"), (2, "replaced", "erasure")]
     {
         let trace = format!("trace NAME:0:{offset}");
-        let removed = job.report(&trace)["passes"][0]["files"][0]["removed"].take();
+        let report = job.report(&trace);
+        assert_eq!(report["verdict"]["fate"], "removed");
+        let removed = &report["passes"][0]["files"][0]["removed"];
         assert_eq!([&removed["kind"], &removed["reason"]], [kind, reason]);
         let expected_text = format!("{} marked as {kind}", removed["user"].as_str().unwrap());
         assert!(job.text(&trace).contains(&expected_text));

@@ -74,6 +74,28 @@ fn a_sink_that_a_record_is_not_meant_for_has_not_dropped_it() {
     );
 }
 
+#[test]
+fn a_record_in_an_unpublished_file_and_a_skipped_one_are_not_delivered() {
+    let job = Job::new("[files]\nurl = 'file://./data'");
+    let topic = Topic::create(&job.name, 1);
+    topic.send_ids(0, 0..1);
+    job.run_to_end();
+    topic.send_ids(0, 1..2);
+    job.report("seek --to latest --reason drill --execute");
+    let skipped = job.report("trace NAME:0:1")["verdict"].take();
+    assert_eq!([&skipped["fate"], &skipped["health"]], ["skipped", "slow"]);
+
+    // Moving the file back gives the state after a crash between the commit and the publication.
+    let entry = job.path(&format!("data/_ledger/{0}/{0}/{1:020}.json", job.name, 2));
+    let file = json(&fs::read_to_string(entry).unwrap())["body"]["commit"]["files"][0].take();
+    let path = |key: &str| job.path("data").join(file[key].as_str().unwrap());
+    fs::create_dir_all(path("staged").parent().unwrap()).unwrap();
+    fs::rename(path("name"), path("staged")).unwrap();
+    let staged = job.report("trace NAME:0:0");
+    assert_eq!([&staged["verdict"]["fate"], &staged["verdict"]["health"]], ["staged", "slow"]);
+    assert_fates(&staged, "parse=passed files=staged");
+}
+
 /// Runs `tests/topologies/repartitioned.rs` with two repartitions, on a record that is delivered, its
 /// duplicate, and two records that are rejected behind both repartitions.
 fn run_through_two_repartitions(files: &str) -> Job {
