@@ -94,6 +94,14 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     let mut early = shell(job, &(command_line(&browser, job, "replay") + " --dead-letters"));
     early.exits(0, &[]);
     assert!(early.output().contains("3 dead letters are not committed yet"));
+    let mut export = shell(job, &format!("{dead_letters} --export {:?}", job.path("early.jsonl")));
+    export.exits(0, &[]);
+    assert!(export.output().contains("3 dead letters are not committed yet"));
+    browser.click("nav a[href$=flow]");
+    browser.click(".node[data-name=a]");
+    browser.await_text("aside", "Dead letters 3");
+    browser.click("nav a[href$=dead-letters]");
+    browser.await_text(".totals", "3 records open");
 
     // A restart commits. While no worker runs, the view has an error, which clears by itself.
     topology.report("deactivate NAME");
@@ -113,9 +121,13 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     browser.await_text(".totals", "2 records open");
     assert_eq!(browser.text(COUNT), "2 dead letters");
 
-    // A variable of the command's own wins over that of `submit`.
+    // The settings ignore the shell's variables, whether the workers have others or lack them.
+    let mut in_other_shell = shell(job, &format!("env LAKE=other FIELD=good {replay}"));
+    in_other_shell.exits(0, &["take `FIELD` and `LAKE` from the workers"]);
+    assert!(in_other_shell.output().contains("2 were rejected again"));
     browser.click("nav a[href$=files]");
-    shell(job, &format!("env FIELD=good {replay}")).exits(0, &[]);
+    let fix = "--set files.a.time_field=good --set files.b.time_field=good";
+    shell(job, &format!("{replay} {fix}")).exits(0, &[]);
     await_count(&browser, "0 dead letters");
     let trace = command_line(&browser, job, "trace");
     shell(job, &format!("{trace} {name}:0:0")).exits(0, &[]);
@@ -182,7 +194,7 @@ fn a_plain_worker_offers_commands_with_its_variables_and_overrides() {
     let rebuild = offered(&browser, "#view");
     browser.await_text(".refusal", "retention has removed");
     browser.screenshot("audit-repair");
-    shell(&job, &rebuild).exits(0, &[]);
+    shell(&job, &format!("env FOLDER=other {rebuild}")).exits(0, &[]);
     assert_eq!(FileTree::read(&job.path("data/hidden-value")).ids(), [2]);
 
     await_count(&browser, "1 dead letter");
@@ -196,6 +208,8 @@ fn a_plain_worker_offers_commands_with_its_variables_and_overrides() {
 
     browser.click("nav a[href$=flow]");
     browser.click(".node[data-name=kafka]");
+    browser.type_into("aside input[name=filter]", "-1 < message.offset");
+    browser.await_text("aside .command", "message.offset");
     let tap = shell(&job, &offered(&browser, "aside"));
     wait_until("a record is sampled", || {
         topic.send_ids(0, 7..8);

@@ -45,6 +45,11 @@ fn trace_and_audit_say_what_the_commands_say_and_the_form_follows_the_address() 
     browser.await_text(".outcome", &format!("{name}:0:1 was dropped by dedup as a duplicate"));
     assert_eq!(browser.evaluate("document.forms[0].record.value"), format!("{name}:0:1"));
 
+    browser.type_into("input[name=record]", &format!("{select_all}`{name}: 0: 1,234`,{ENTER}"));
+    browser.await_text(".outcome", &format!("{name}:0:1234 does not exist yet"));
+    browser.type_into("input[name=record]", &format!("{select_all}{name}:0:1,2{ENTER}"));
+    browser.await_text("#view", "Not accepted");
+
     browser.click("nav a[href$=audit]");
     browser.await_text(".audit", "Input 3 repartitioned");
     browser.await_text(".audit", "Behind again 1 delivered 1 rejected");

@@ -5,6 +5,7 @@
 //! background. The dead letters are listed again only if their `ListingRevision` has changed, and
 //! the counter pauses after each count. Without polls, it does nothing.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -27,15 +28,24 @@ const GRACE: Duration = Duration::from_secs(6);
 const FIRST_COUNT_WAIT: Duration = Duration::from_secs(2);
 
 /// The response to a poll. The fields are those of a listing, and `None` while they are unknown.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(super) struct DeadLetterCount {
     total: Option<u64>,
     uncommitted: Option<u64>,
     partial: bool,
+    /// The components that have any of the dead letters.
+    components: Vec<ComponentCount>,
+}
+
+/// The sum of one component's groups in a listing.
+#[derive(Clone, Serialize)]
+struct ComponentCount {
+    name: String,
+    total: u64,
 }
 
 /// A count, with the period in which polls may get it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct DatedCount {
     count: DeadLetterCount,
     began: Instant,
@@ -57,10 +67,16 @@ pub(super) struct DeadLetterCounter {
 
 impl DeadLetterCount {
     pub fn of(listing: &DeadLetterListing) -> Self {
+        let mut totals = BTreeMap::<String, u64>::new();
+        for group in &listing.groups {
+            *totals.entry(group.component.clone()).or_default() += group.count;
+        }
+        let components = totals.into_iter().map(|(name, total)| ComponentCount { name, total });
         Self {
             total: Some(listing.total),
             uncommitted: Some(listing.uncommitted),
             partial: listing.is_partial,
+            components: components.collect(),
         }
     }
 }
@@ -70,11 +86,11 @@ impl DeadLetterCounter {
     pub async fn poll(&self) -> DeadLetterCount {
         self.polled.notify_one();
         let is_current = |latest: &Option<DatedCount>| {
-            latest.is_some_and(|latest| latest.expires > Instant::now())
+            latest.as_ref().is_some_and(|latest| latest.expires > Instant::now())
         };
         let mut latest = self.latest.subscribe();
         let current = tokio::time::timeout(FIRST_COUNT_WAIT, latest.wait_for(is_current)).await;
-        let current = current.ok().and_then(|found| *found.ok()?);
+        let current = current.ok().and_then(|found| found.ok()?.clone());
         current.map(|current| current.count).unwrap_or_default()
     }
 
@@ -83,7 +99,7 @@ impl DeadLetterCounter {
         let took = began.elapsed();
         let expires = Instant::now() + pause_after(took) + took + GRACE;
         self.latest.send_modify(|latest| {
-            if latest.is_none_or(|latest| latest.began <= began) {
+            if latest.as_ref().is_none_or(|latest| latest.began <= began) {
                 *latest = Some(DatedCount { count, began, expires });
             }
         });
@@ -103,7 +119,8 @@ impl DeadLetterCounter {
             };
             // An error may quote a record, so the count is only unknown. The listing has the error.
             previous = runner.run(work).await.ok().flatten();
-            self.publish(previous.as_ref().map(|counted| counted.count).unwrap_or_default(), began);
+            let count = previous.as_ref().map(|counted| counted.count.clone());
+            self.publish(count.unwrap_or_default(), began);
             tokio::time::sleep(pause_after(began.elapsed())).await;
         }
     }

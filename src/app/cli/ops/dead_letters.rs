@@ -20,6 +20,9 @@ use crate::ops::replay::{
 use crate::ops::{AdminContext, dead_letters};
 use crate::tuple::message::OwnedMessage;
 
+/// The most rejects that are read only for a note, since each takes memory.
+const MAX_COUNTED_REJECTS: usize = 200_000;
+
 pub(in crate::app::cli) async fn dead_letters(
     admin: &AdminContext,
     arguments: &arguments::DeadLettersArgs,
@@ -48,7 +51,10 @@ pub(in crate::app::cli) async fn dead_letters(
         let lines = dead_letters::export(admin, &selection, arguments.reveal).await?;
         write_new_file(path, &lines)
             .map_err(|error| Error::settings(format!("{}: {error}", path.display())))?;
-        let message = format!("{} in {}.", counted(lines.len(), "dead letter"), path.display());
+        let mut message = format!("{} in {}.", counted(lines.len(), "dead letter"), path.display());
+        if let Some(note) = note_on_uncommitted(admin, &selection).await {
+            message += &format!("\n\nnote: {note}");
+        }
         return print_result(&json!({ "exported": lines.len() }), json, |_| message);
     }
     let request = dead_letters::ListingRequest {
@@ -60,20 +66,29 @@ pub(in crate::app::cli) async fn dead_letters(
     print_result(&dead_letters::list(admin, &request).await?, json, text::dead_letters)
 }
 
-/// Replays dead letters. If there is nothing to replay although `dead-letters` lists some, says that
-/// those are not committed yet.
+/// Replays dead letters, and says how many were left because they are not committed yet.
 pub(super) async fn replay(
     reopen: impl Reopen,
     request: &DeadLetterReplayRequest,
 ) -> Result<ReplayReport> {
     let mut report = replay_dead_letters(&reopen, request).await?;
-    if report.jobs.is_empty() && report.refused.is_empty() {
-        let selection = request.selection.clone();
-        let request = dead_letters::ListingRequest { selection, ..Default::default() };
-        let uncommitted = dead_letters::list(&reopen()?, &request).await?.uncommitted;
-        report.notes.extend((uncommitted > 0).then(|| text::left_uncommitted(uncommitted)));
+    if let Ok(admin) = reopen() {
+        report.notes.extend(note_on_uncommitted(&admin, &request.selection).await);
     }
     Ok(report)
+}
+
+/// Returns a note if any selected dead letters are not committed yet. The command has done its work
+/// by then, so a failure to count them must not hide its result.
+async fn note_on_uncommitted(admin: &AdminContext, selection: &DeadLetterFilter) -> Option<String> {
+    let request = dead_letters::ListingRequest {
+        selection: selection.clone(),
+        max_rejects: Some(MAX_COUNTED_REJECTS),
+        ..Default::default()
+    };
+    let listing = dead_letters::list(admin, &request).await.ok()?;
+    let is_worth_a_note = listing.uncommitted > 0 && !listing.is_partial;
+    is_worth_a_note.then(|| text::left_uncommitted(listing.uncommitted))
 }
 
 /// Fails if the file exists, because it may hold a user's corrections. Only the owner can read the

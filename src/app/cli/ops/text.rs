@@ -282,7 +282,7 @@ fn error_group(group: &ErrorGroup) -> String {
     text
 }
 
-/// Says that a replay or a dismissal has left out the dead letters that are not committed yet.
+/// Says that a replay, an export or a dismissal has left out the dead letters that are not committed yet.
 pub(super) fn left_uncommitted(count: u64) -> String {
     format!(
         "{} not committed yet; try again after the next commit",
@@ -290,10 +290,11 @@ pub(super) fn left_uncommitted(count: u64) -> String {
     )
 }
 
+/// A record has a further copy of its dead letter for each time that it was rejected again.
 fn purged(count: u64) -> String {
     format!(
-        "The masked and dropped values of {} are deleted.",
-        counted(count, "closed dead letter")
+        "The masked and dropped values of closed dead letters are deleted from {}.",
+        counted_as(count, "stored copy", "stored copies")
     )
 }
 

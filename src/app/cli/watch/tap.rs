@@ -36,7 +36,7 @@ pub(in crate::app::cli) struct TapArgs {
     #[arg(long, value_name = "NAME")]
     output: Option<String>,
     /// Print only records that match this CEL expression, such as "record.country == 'DE'"
-    #[arg(long, value_name = "CEL")]
+    #[arg(long, value_name = "CEL", allow_hyphen_values = true)]
     filter: Option<String>,
     /// Print only records that arrive after the command has started, and no recent ones
     #[arg(long)]

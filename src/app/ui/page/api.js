@@ -114,11 +114,10 @@ export class OnDemandQuery {
    */
   show(doing, shown) {
     if (this.isWaiting) return h("div.empty", { role: "status" }, h("p", {}, `${doing}…`));
-    if (this.failure?.status !== 401) {
-      return this.failure
-        ? h("div", { role: "alert" }, empty("No answer", prose(this.failure.message)))
-        : shown(this.answer);
-    }
-    return tokenForm("Records need the token", () => this.again());
+    if (!this.failure) return shown(this.answer);
+    const { status, message } = this.failure;
+    if (status === 401) return tokenForm("Records need the token", () => this.again());
+    const title = [400, 403].includes(status) ? "Not accepted" : "No answer";
+    return h("div", { role: "alert" }, empty(title, prose(message)));
   }
 }

@@ -2,9 +2,15 @@
 // query, which has the totals of the Dead letters view and needs no token.
 
 import { get } from "./api.js";
-import { short } from "./format.js";
+import { short, whole } from "./format.js";
 
-/** @typedef {{total: number?, uncommitted: number?, partial?: boolean}} DeadLetterCount */
+/**
+ * @typedef {object} DeadLetterCount
+ * @property {number?} total
+ * @property {number?} uncommitted
+ * @property {boolean} [partial]
+ * @property {{name: string, total: number}[]} [components]
+ */
 
 /** @type {Map<string, DeadLetterCount?>} The latest count of each topology. */
 const counts = new Map();
@@ -25,6 +31,16 @@ export async function pollDeadLetterCount({ name, draw }) {
 
 /** @param {import("./main.js").Page} page @returns {DeadLetterCount | undefined | null} */
 export const polledCount = ({ name }) => counts.get(name);
+
+/**
+ * Returns a component's part of the count, as text.
+ * @param {import("./main.js").Page} page @param {string} component
+ */
+export function deadLettersOf(page, component) {
+  const { total, partial, components } = polledCount(page) ?? {};
+  if (total == null || !components) return "–";
+  return whole(components.find(({ name }) => name === component)?.total ?? 0) + (partial ? "+" : "");
+}
 
 /**
  * Returns the figure's value and label. Above a listing, the value is that listing's own total.

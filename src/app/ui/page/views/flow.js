@@ -3,6 +3,7 @@
 
 import { get } from "../api.js";
 import { chart } from "../chart.js";
+import { deadLettersOf } from "../dead-letter-count.js";
 import { card, empty, h, meter, prose } from "../dom.js";
 import { counted, duration, hasEnded, percent, short, whole } from "../format.js";
 import { graph } from "../graph.js";
@@ -114,7 +115,7 @@ export default function flow(page) {
       Emitted: whole(c.emitted),
       Dropped: whole(c.dropped),
       Errors: whole(c.failures),
-      "Dead letters": whole(c.dead_letters),
+      "Dead letters": deadLettersOf(page, name),
       ...(!isFinished() && {
         Busy: percent(c.busy_ratio),
         Queued: whole(c.queued),

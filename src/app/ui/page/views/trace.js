@@ -30,6 +30,18 @@ const NODE_CLASSES = {
 };
 /** What is shown for a component that the answering worker's version of the topology lacks. */
 const UNKNOWN = { fate: "unknown", text: "not known", from: [] };
+const HOW_TO_WRITE = "Write a topic, a partition and an offset, such as clicks:0:17";
+
+/**
+ * Removes what comes along when a record's name is copied: spaces, quotes and punctuation around
+ * its parts, and the commas with which the page groups the digits of an offset.
+ * @param {string} typed
+ */
+function tidy(typed) {
+  const parts = typed.replace(/[\p{Cf}"'`]|[\s.,:;]+$/gu, "").split(":");
+  const ungrouped = part => (/^\d{1,3}(,\d{3})+$/.test(part) ? part.replaceAll(",", "") : part);
+  return parts.map(part => ungrouped(part.trim())).join(":");
+}
 
 /** @param {any[]} components from the overview @param {TraceReport} report */
 function path(components, report) {
@@ -81,16 +93,16 @@ export default function trace(page) {
   const query = new OnDemandQuery(page.draw);
   const [, topic, partition, offset] = page.argument.match(/^([^:]+):(\d+):(\d+)$/) ?? [];
   if (topic) query.ask([page.name, "trace"], { topic, partition, offset });
-  else
-    query.failure = new ApiError("Write a topic, a partition and an offset, such as clicks:0:17");
+  else query.failure = new ApiError(HOW_TO_WRITE, 400);
 
   // A box that has the focus outlives a navigation, and ignores its `value` attribute once edited.
   const keptBox = document.querySelector("#view input[name=record]");
   if (keptBox) keptBox.value = page.argument;
 
   const submit = ({ record }) => {
-    if (record.trim() === page.argument) query.again?.();
-    else location.hash = page.link("trace", record.trim());
+    const name = tidy(record);
+    if (name === page.argument) query.again?.();
+    else location.hash = page.link("trace", name);
   };
   const finder = () =>
     form(
