@@ -109,6 +109,11 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     browser.await_text("#view", "No answer");
     await_count(&browser, "– dead letters");
     shell(job, &offered(&browser, "#health")).exits(0, &[]);
+    // The new worker's first count and its first listing read the dead letters at the same time.
+    wait_until("the dead letters are listed", || {
+        assert!(!browser.text("#view").contains("takes longer"));
+        browser.count(".totals") > 0
+    });
     let replay = offered(&browser, "#view");
     assert_eq!(browser.text(COUNT), "3 dead letters");
     browser.screenshot("dead-letters-committed");

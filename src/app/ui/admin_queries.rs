@@ -83,10 +83,13 @@ impl AdminQuerySender {
 }
 
 impl AdminQueryReceiver {
-    /// Answers queries forever. `open` is called for the first query, and its context is reused. It
-    /// builds the topology again, which only the program's main thread can do.
+    /// Answers queries forever. `open` is called for the first query and for the first count, and
+    /// the contexts are reused. It builds the topology again, which only the main thread can do.
     pub async fn serve(mut self, open: impl Fn() -> Result<AdminContext>) -> Infallible {
         let runner = AdminRunner { open: &open, admin: OnceCell::new() };
+        // A source feeds each partition to one reader only, so a count that shared the queries'
+        // source could leave a listing without its dead letters.
+        let counting_runner = AdminRunner { open: &open, admin: OnceCell::new() };
         let answer_all = async {
             while let Some(PendingQuery { query, reply }) = self.queries.recv().await {
                 let counter = self.counter.clone();
@@ -104,7 +107,7 @@ impl AdminQueryReceiver {
         };
         tokio::select! {
             never = answer_all => never,
-            never = self.counter.serve(&runner) => never,
+            never = self.counter.serve(&counting_runner) => never,
         }
     }
 }
