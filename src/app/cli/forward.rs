@@ -14,7 +14,6 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
@@ -24,6 +23,7 @@ use serde::Deserialize;
 
 use super::arguments::{Arguments, ProgramCommand, SettingsPath, TopologyArgs, TopologyCommand};
 use super::forward_variables::WorkerVariables;
+use super::worker_process::WorkerProcess;
 use crate::app::deploy::host::{Host, SubmittedProgram};
 use crate::base::{Error, Result};
 use crate::config::DEFAULT_FILE;
@@ -44,19 +44,14 @@ pub(super) fn exec_for_flags<L: SettingsPath>(command: &TopologyCommand<L>) -> R
     }
     let Some(pid) = command.common().like_worker else { return Ok(()) };
     take_flag(&mut arguments, "--like-worker");
+    let mut worker = WorkerProcess::read(pid)?;
     // The worker's overrides come first, so that those of the command win.
-    let overrides = take_flag(&mut read_process_list(pid, "cmdline")?, "--set");
+    let overrides = take_flag(&mut worker.arguments, "--set");
     arguments.splice(1..1, overrides.iter().flat_map(|setting| ["--set".into(), setting.clone()]));
     let overrides =
         Vec::from_iter(overrides.iter().map(|setting| setting.to_string_lossy().into()));
-    let variables = read_process_list(pid, "environ")?;
-    let environment = variables.into_iter().filter_map(|variable| {
-        let variable = variable.into_vec();
-        let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
-        Some((OsString::from_vec(name.to_vec()), OsString::from_vec(value[1..].to_vec())))
-    });
     let settings = settings_file(command.common().settings.path());
-    let variables = WorkerVariables::new(environment.collect(), settings.as_deref(), &overrides);
+    let variables = WorkerVariables::new(worker.environment, settings.as_deref(), &overrides);
     Err(exec(&std::env::current_exe()?, arguments, &variables))
 }
 
@@ -65,16 +60,6 @@ pub(super) fn exec_for_flags<L: SettingsPath>(command: &TopologyCommand<L>) -> R
 fn settings_file(path: &Path) -> Option<PathBuf> {
     let file = if path.is_dir() { path.join(DEFAULT_FILE) } else { path.to_owned() };
     (file.is_file() && !is_program(&file)).then_some(file)
-}
-
-/// Reads the arguments or the variables of a process. Linux shows the variables only to their owner.
-fn read_process_list(pid: u32, list: &str) -> Result<Vec<OsString>> {
-    let bytes = std::fs::read(format!("/proc/{pid}/{list}")).map_err(|error| {
-        Error::settings(format!(
-            "--like-worker: the process {pid} has ended, or is not yours: {error}. Leave the flag out, and give the worker's variables and --set flags yourself"
-        ))
-    })?;
-    Ok(bytes.split(|&byte| byte == 0).map(|item| OsString::from_vec(item.to_vec())).collect())
 }
 
 /// Removes each `FLAG VALUE` and `FLAG=VALUE` from `arguments`, and returns the values.

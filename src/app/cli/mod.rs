@@ -6,7 +6,7 @@
 //! - `arguments`: the command tree and its help text.
 //! - `execute`: loads the settings and the topology, and dispatches the commands that need them.
 //! - `forward`: passes a command on to the topology's own program. `forward_variables`: which of
-//!   its workers' variables the command gets.
+//!   its workers' variables the command gets. `worker_process`: reads those of a running worker.
 //! - `run` (`local`, `run`, `produce`), `validate`, `schema`, `new`, `call`, `completions`.
 //! - `ops`: `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed`, `dead-letters`.
 //! - `deploy`: `submit` and the other changes. `overview`: `list`, `status`, `history`.
@@ -34,6 +34,7 @@ mod signals;
 mod terminal;
 mod validate;
 mod watch;
+mod worker_process;
 
 use std::process::ExitCode;
 
