@@ -15,7 +15,7 @@ use crate::support::cassandra::{CASSANDRA, KEYSPACE};
 use crate::support::kafka::{Topic, read_dead_letters};
 use crate::support::outages::{WITH_STATUS, await_outages, no_answer, outage, waiting};
 use crate::support::stalling_proxy::StallingProxy;
-use crate::support::{HDFS, Job, STATIC_MEMBER, json, wait_until};
+use crate::support::{HDFS, Job, STATIC_MEMBER, get, json, wait_until};
 
 /// A web service that answers every request with one status, and keeps the ids that it accepts.
 struct WebService {
@@ -159,9 +159,15 @@ fn errors_of_a_service_are_named_and_so_is_kafka_under_the_spout_and_its_dead_le
     let reason = format!("the sink of dead letters is waiting: No answer from {}", kafka.address);
     let of_dead_letters = outage("kafka", reason);
     await_outages(&address, &[no_answer("kafka", kafka.address), of_dead_letters]);
+    let has_lag = || {
+        let in_status = json(&get(&address, "/status").1).get("lag_records").is_some();
+        [in_status, get(&address, "/metrics").1.contains("\nrainband_lag_records{")]
+    };
+    wait_until("the lag is unknown", || has_lag() == [false, false]);
     kafka.resume();
     await_commit(&topic, &job);
     await_outages(&address, &[]);
+    wait_until("the lag is known", || has_lag() == [true, true]);
     worker.terminate();
     assert_eq!(Vec::from_iter(read_dead_letters(&job.name).into_keys()), [0, 1, 2]);
 }

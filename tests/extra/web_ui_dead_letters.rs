@@ -49,6 +49,19 @@ fn await_count(browser: &Browser, count: &str) {
     wait_until(&format!("the count is {count}"), || browser.text(COUNT) == count);
 }
 
+/// Waits until `status` and `top` show `count` in the last column of the component's row.
+fn await_count_in_the_terminal(topology: &Submitted, component: &str, count: &str) {
+    for command in ["status NAME", "top NAME"] {
+        wait_until(&format!("`{command}` shows {count} dead letters"), || {
+            let mut process = topology.start(command);
+            process.status();
+            let output = process.output();
+            let row = output.lines().find(|row| row.starts_with(&format!("{component} ")));
+            row.is_some_and(|row| row.split_whitespace().nth(6) == Some(count))
+        });
+    }
+}
+
 #[test]
 fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_commands() {
     let namenode = StallingProxy::to("127.0.0.1:8020");
@@ -100,6 +113,7 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     browser.click("nav a[href$=flow]");
     browser.click(".node[data-name=a]");
     browser.await_text("aside", "Dead letters 3");
+    await_count_in_the_terminal(&topology, "a", "3");
     browser.click("nav a[href$=dead-letters]");
     browser.await_text(".totals", "3 records open");
 
@@ -125,6 +139,7 @@ fn rejects_show_before_their_commit_count_once_and_are_repaired_by_the_offered_c
     assert_eq!(shell(job, &dismiss).report()["dismissed"], 1);
     browser.await_text(".totals", "2 records open");
     assert_eq!(browser.text(COUNT), "2 dead letters");
+    await_count_in_the_terminal(&topology, "a", "2");
 
     // The settings ignore the shell's variables, whether the workers have others or lack them.
     let mut in_other_shell = shell(job, &format!("env LAKE=other FIELD=good {replay}"));
@@ -222,6 +237,8 @@ fn a_plain_worker_offers_commands_with_its_variables_and_overrides() {
     });
     assert_eq!(worker.terminate()["dead_letters"], 1);
     shell(&job, &rebuild).exits(2, &["has ended"]);
+    let of_this_test = format!("audit --like-worker {}", std::process::id());
+    job.start(&of_this_test).exits(2, &["is not a worker"]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! The count of dead letters at the top of the page. It is the total of the same listing that the
-//! Dead letters view shows, so it covers all workers, and survives their restarts.
+//! The count of dead letters that the page, `status` and `top` show. It is the total of the same
+//! listing that the Dead letters view shows, so it covers all workers, and survives their restarts.
 //!
 //! Any caller may poll the count, so a poll only reads the latest one, and asks for a new one in the
 //! background. The dead letters are listed again only if their `ListingRevision` has changed, and
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
 use super::admin_queries::{AdminRunner, MAX_DEAD_LETTERS};
@@ -28,17 +28,18 @@ const GRACE: Duration = Duration::from_secs(6);
 const FIRST_COUNT_WAIT: Duration = Duration::from_secs(2);
 
 /// The response to a poll. The fields are those of a listing, and `None` while they are unknown.
-#[derive(Clone, Default, Serialize)]
-pub(super) struct DeadLetterCount {
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(crate) struct DeadLetterCount {
     total: Option<u64>,
     uncommitted: Option<u64>,
-    partial: bool,
+    /// Whether there are more dead letters than were counted.
+    pub partial: bool,
     /// The components that have any of the dead letters.
     components: Vec<ComponentCount>,
 }
 
 /// The sum of one component's groups in a listing.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 struct ComponentCount {
     name: String,
     total: u64,
@@ -66,7 +67,7 @@ pub(super) struct DeadLetterCounter {
 }
 
 impl DeadLetterCount {
-    pub fn of(listing: &DeadLetterListing) -> Self {
+    pub(super) fn of(listing: &DeadLetterListing) -> Self {
         let mut totals = BTreeMap::<String, u64>::new();
         for group in &listing.groups {
             *totals.entry(group.component.clone()).or_default() += group.count;
@@ -78,6 +79,12 @@ impl DeadLetterCount {
             partial: listing.is_partial,
             components: components.collect(),
         }
+    }
+
+    /// Returns one component's part of the count, or `None` if the count is unknown.
+    pub fn of_component(&self, name: &str) -> Option<u64> {
+        let part = self.components.iter().find(|component| component.name == name);
+        self.total.map(|_| part.map_or(0, |part| part.total))
     }
 }
 

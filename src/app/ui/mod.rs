@@ -7,7 +7,7 @@
 //! - `page`: the static files. `api`: the JSON routes. `query`: the API's request and error types.
 //! - `backend`: where the API gets its data, from this process or from other workers.
 //! - `samples`, `sample_format`: taps. `admin_queries`: audits, traces and dead letters.
-//! - `dead_letter_count`: the count of dead letters, which the page polls.
+//! - `dead_letter_count`: the count of dead letters, which the page, `status` and `top` poll.
 //! - `worker_routes`, `metrics`: `/healthz`, `/readyz`, `/status` and `/metrics` of a worker.
 //! - `lag_route`: how the relay asks a worker for the lag of partitions that have no owner.
 //! - `audit_metrics`: `/metrics` of `audit --every`.
@@ -40,6 +40,7 @@ use self::access::AccessControl;
 pub(crate) use self::admin_queries::admin_query_channel;
 pub(crate) use self::audit_metrics::AuditMetrics;
 pub(crate) use self::backend::{ApiBackend, InProcessWorker, Relay};
+pub(crate) use self::dead_letter_count::DeadLetterCount;
 pub(crate) use self::query::{ApiError, ApiQuery, QueryKind};
 use crate::base::{Error, Result};
 use crate::connectors::http::caller::{TOKEN_VARIABLE, check_token};

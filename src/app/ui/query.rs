@@ -86,6 +86,11 @@ impl ApiQuery {
     /// The longest that a worker spends on an audit, a trace or a list of dead letters.
     pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(50);
 
+    /// Returns a query with no parameters, which nothing cancels.
+    pub(super) fn bare(kind: QueryKind) -> Self {
+        Self { kind, parameters: Parameters::new(), cancellation: Cancellation::default() }
+    }
+
     /// Returns a parameter. An empty value counts as missing.
     pub(super) fn text(&self, name: &str) -> Option<&str> {
         self.parameters.get(name).map(|text| &**text).filter(|text| !text.is_empty())

@@ -17,8 +17,13 @@ use crate::base::{Error, Result};
 /// Prints a topology's status. Then fails if the topology is degraded, down or failed, so that
 /// scripts can test the exit status.
 pub(super) fn status(platform: Box<dyn Platform>, name: &str, json: bool) -> Result<()> {
-    let overview = Relay::submitted(platform).overview(name).map_err(ApiError::into_error)?;
-    report::print(if json { serde_json::to_string(&overview)? } else { text::describe(&overview) });
+    let relay = Relay::submitted(platform);
+    let overview = relay.overview(name).map_err(ApiError::into_error)?;
+    report::print(if json {
+        serde_json::to_string(&overview)?
+    } else {
+        text::describe(&overview, &relay.dead_letter_count(name))
+    });
     match overview.state {
         state @ ("degraded" | "down" | "failed") => {
             Err(Error::fatal(format!("`{name}` is {state}")))

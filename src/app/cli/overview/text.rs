@@ -8,6 +8,7 @@ use indicatif::HumanCount;
 use crate::app::cli::report;
 use crate::app::cli::report::{or_dash, table};
 use crate::app::deploy::{Overview, PartitionOverview, PartitionState, WorkerOverview, shell_line};
+use crate::app::ui::DeadLetterCount;
 use crate::base::counted;
 use crate::engine::observe::status::{Bottleneck, BottleneckKind, ComponentStatus, LastError};
 use crate::spi::source::PlanStatus;
@@ -15,7 +16,7 @@ use crate::spi::source::PlanStatus;
 /// The table shows this many partitions, the worst first. `--json` has all of them.
 const SHOWN_PARTITIONS: usize = 20;
 
-pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
+pub(in crate::app::cli) fn describe(overview: &Overview, dead_letters: &DeadLetterCount) -> String {
     let Overview { name, state, .. } = overview;
     let has_nothing_to_show = overview.workers.is_empty() && overview.bottlenecks.is_empty();
     if has_nothing_to_show || *state == "failed" {
@@ -26,7 +27,11 @@ pub(in crate::app::cli) fn describe(overview: &Overview) -> String {
     lines.extend(problem_lines(overview).iter().map(|line| report::plain(line)));
 
     let mut sections = vec![lines.join("\n")];
-    let tables = [worker_table(overview), component_table(overview), partition_table(overview)];
+    let tables = [
+        worker_table(overview),
+        component_table(overview, dead_letters),
+        partition_table(overview),
+    ];
     // A table of one line has only its header.
     sections.extend(tables.into_iter().filter(|table| table.contains('\n')));
     sections.join("\n\n")
@@ -113,12 +118,14 @@ fn worker_table(overview: &Overview) -> String {
     )
 }
 
-fn component_table(overview: &Overview) -> String {
+fn component_table(overview: &Overview, dead_letters: &DeadLetterCount) -> String {
+    let or_more = if dead_letters.partial { "+" } else { "" };
     let row = |component: &ComponentStatus| {
         let bottleneck = overview
             .bottlenecks
             .iter()
             .find(|bottleneck| bottleneck.component.as_ref() == Some(&component.name));
+        let open = dead_letters.of_component(&component.name).map(HumanCount);
         [
             component.name.clone(),
             whole(component.received_per_second),
@@ -131,7 +138,7 @@ fn component_table(overview: &Overview) -> String {
                     .map(|time| format!("{time:.1?}")),
             ),
             HumanCount(component.failures).to_string(),
-            HumanCount(component.dead_letters).to_string(),
+            or_dash(open.map(|open| format!("{open}{or_more}"))),
             bottleneck.map_or("", marker).to_owned(),
         ]
     };

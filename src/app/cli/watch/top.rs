@@ -15,7 +15,7 @@ use super::screen::{KeyPress, Screen};
 use crate::app::cli::overview::{list_table, text};
 use crate::app::cli::report;
 use crate::app::deploy::{Overview, in_parallel};
-use crate::app::ui::{ApiBackend, ApiError, Relay};
+use crate::app::ui::{ApiBackend, ApiError, DeadLetterCount, Relay};
 use crate::base::Result;
 use crate::engine::observe::status::ComponentStatus;
 
@@ -71,21 +71,22 @@ impl TopArgs {
     pub fn run(&self) -> Result<()> {
         let relay = self.workers.relay()?;
         let mut order = self.sort;
-        let mut all = self.fetch_overviews(&relay);
-        let first = all.clone().map_err(ApiError::into_error)?;
-        if self.once || self.json || !io::stdout().is_terminal() {
-            report::print(if self.json {
-                json!({ "topologies": first }).to_string()
-            } else {
-                draw(first, order)
-            });
+        if self.json {
+            let all = self.fetch_overviews(&relay).map_err(ApiError::into_error)?;
+            report::print(json!({ "topologies": all }).to_string());
             return Ok(());
         }
+        let first = self.fetch_view(&relay).map_err(ApiError::into_error)?;
+        if self.once || !io::stdout().is_terminal() {
+            report::print(first.draw(order));
+            return Ok(());
+        }
+        let mut view: Result<View, ApiError> = Ok(first);
         let mut screen = Screen::open()?;
         let mut scrolled = 0usize;
         loop {
-            let body = match &all {
-                Ok(all) => draw(all.clone(), order),
+            let body = match &view {
+                Ok(view) => view.draw(order),
                 Err(error) => report::plain(&format!("Disconnected: {}", error.message)),
             };
             let keys = format!("q quit   s sort by: {order:?}   j k scroll").to_lowercase();
@@ -96,7 +97,7 @@ impl TopArgs {
                 Some(KeyPress::Down) => scrolled += 1,
                 Some(KeyPress::Up) => scrolled = scrolled.saturating_sub(1),
                 Some(KeyPress::Other(_)) => {}
-                None => all = self.fetch_overviews(&relay),
+                None => view = self.fetch_view(&relay),
             }
         }
     }
@@ -105,11 +106,31 @@ impl TopArgs {
         let names = self.name.clone().map_or_else(|| relay.names(), |name| Ok(vec![name]))?;
         in_parallel(&names, |name| relay.overview(name)).into_iter().collect()
     }
+
+    fn fetch_view(&self, relay: &Relay) -> Result<View, ApiError> {
+        let all = self.fetch_overviews(relay)?;
+        Ok(match &all[..] {
+            [only] => View::Status(Box::new(only.clone()), relay.dead_letter_count(&only.name)),
+            _ => View::List(all),
+        })
+    }
 }
 
-/// Formats the full status of a single topology, or a list of several.
-fn draw(mut all: Vec<Overview>, order: SortOrder) -> String {
-    let [only] = &mut all[..] else { return list_table(&all) };
-    only.components.sort_by(|a, b| order.sort_key(b).total_cmp(&order.sort_key(a)));
-    text::describe(only)
+/// What `top` shows: the full status of a single topology, or a list of several.
+enum View {
+    Status(Box<Overview>, DeadLetterCount),
+    List(Vec<Overview>),
+}
+
+impl View {
+    fn draw(&self, order: SortOrder) -> String {
+        match self {
+            Self::Status(overview, dead_letters) => {
+                let mut sorted = overview.clone();
+                sorted.components.sort_by(|a, b| order.sort_key(b).total_cmp(&order.sort_key(a)));
+                text::describe(&sorted, dead_letters)
+            }
+            Self::List(all) => list_table(all),
+        }
+    }
 }

@@ -17,6 +17,7 @@ use crate::app::deploy::{
     CommandLines, Deployment, Overview, Platform, STATUS_TIMEOUT, WorkerState, host, in_parallel,
 };
 use crate::app::ui::access::ticket;
+use crate::app::ui::dead_letter_count::DeadLetterCount;
 use crate::app::ui::lag_route;
 use crate::app::ui::query::{ApiError, ApiQuery, QueryKind};
 use crate::app::ui::samples::MAX_WAIT;
@@ -70,12 +71,14 @@ impl Relay {
     /// Whether the workers refuse this relay's token, or its lack of one.
     pub fn is_token_refused(&self, name: &str) -> bool {
         // A worker checks the token before it finds that the query names no component.
-        let probe = ApiQuery {
-            kind: QueryKind::Tap,
-            parameters: BTreeMap::new(),
-            cancellation: Cancellation::default(),
-        };
-        self.answer(name, &probe).is_err_and(|error| error.is_token_refused)
+        self.answer(name, &ApiQuery::bare(QueryKind::Tap))
+            .is_err_and(|error| error.is_token_refused)
+    }
+
+    /// Returns the count of open dead letters. It is unknown if no worker can give it.
+    pub fn dead_letter_count(&self, name: &str) -> DeadLetterCount {
+        let answer = self.answer(name, &ApiQuery::bare(QueryKind::DeadLetterCount)).ok();
+        answer.and_then(|answer| serde_json::from_value(answer).ok()).unwrap_or_default()
     }
 
     fn deployment(&self, name: &str) -> Result<Deployment, ApiError> {
