@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rdkafka::Message;
 use serde_json::{Value, json};
 
+use crate::health::metric;
 use crate::support::cassandra::{CASSANDRA, KEYSPACE};
 use crate::support::kafka::{Topic, read_dead_letters};
 use crate::support::outages::{WITH_STATUS, await_outages, no_answer, outage, waiting};
@@ -161,7 +162,7 @@ fn errors_of_a_service_are_named_and_so_is_kafka_under_the_spout_and_its_dead_le
     await_outages(&address, &[no_answer("kafka", kafka.address), of_dead_letters]);
     let has_lag = || {
         let in_status = json(&get(&address, "/status").1).get("lag_records").is_some();
-        [in_status, get(&address, "/metrics").1.contains("\nrainband_lag_records{")]
+        [in_status, metric(&address, "lag_records", &[]).is_some()]
     };
     wait_until("the lag is unknown", || has_lag() == [false, false]);
     kafka.resume();

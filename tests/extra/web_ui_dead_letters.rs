@@ -49,7 +49,7 @@ fn await_count(browser: &Browser, count: &str) {
     wait_until(&format!("the count is {count}"), || browser.text(COUNT) == count);
 }
 
-/// Waits until `status` and `top` show `count` in the last column of the component's row.
+/// Waits until `status` and `top` show `count` in the component's DEAD LETTERS column.
 fn await_count_in_the_terminal(topology: &Submitted, component: &str, count: &str) {
     for command in ["status NAME", "top NAME"] {
         wait_until(&format!("`{command}` shows {count} dead letters"), || {

@@ -6,7 +6,8 @@
 //! - `arguments`: the command tree and its help text.
 //! - `execute`: loads the settings and the topology, and dispatches the commands that need them.
 //! - `forward`: passes a command on to the topology's own program. `forward_variables`: which of
-//!   its workers' variables the command gets. `worker_process`: reads those of a running worker.
+//!   its workers' variables the command gets.
+//! - `worker_process`: reads a running worker's arguments and variables, for `--like-worker`.
 //! - `run` (`local`, `run`, `produce`), `validate`, `schema`, `new`, `call`, `completions`.
 //! - `ops`: `audit`, `trace`, `replay`, `seek`, `adopt`, `mark-removed`, `dead-letters`.
 //! - `deploy`: `submit` and the other changes. `overview`: `list`, `status`, `history`.

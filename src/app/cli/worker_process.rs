@@ -1,9 +1,10 @@
 //! Reads the arguments and the variables of a running worker from Linux's `/proc`, for
 //! `--like-worker`.
 //!
-//! A copied command may be run after its worker has ended and another process has got the same id.
-//! Root can read any process, and a variable such as `LD_PRELOAD` runs code. So only the user's own
-//! `run` command is accepted.
+//! A command from the web page may be run after its worker has ended, when the process id belongs
+//! to another process. Taking that process's variables would be unsafe: root may read those of any
+//! user, and one such as `LD_PRELOAD` would run that user's code. So the process must be a `run`
+//! command of the same user.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -31,7 +32,8 @@ impl WorkerProcess {
         };
         let unreadable =
             |error: io::Error| refusal(&format!("has ended, or is not yours: {error}"));
-        // An open folder stays with its process, even if the id is reused between the reads.
+        // All reads go through one open `/proc/PID`, so that they describe the same process even if
+        // its id is reused meanwhile.
         let folder = File::open(format!("/proc/{pid}")).map_err(unreadable)?;
         let read = |name: &str| read_in(&folder, name).map_err(unreadable);
 
@@ -39,11 +41,11 @@ impl WorkerProcess {
         if !runs_as(&String::from_utf8_lossy(&read("status")?), user) {
             return Err(refusal("belongs to another user"));
         }
-        let arguments = Vec::from_iter(items(&read("cmdline")?).map(to_os_string));
+        let arguments = Vec::from_iter(split_at_nul(&read("cmdline")?).map(to_os_string));
         if arguments.get(1).is_none_or(|command| command != "run") {
             return Err(refusal("is not a worker that was started with `run`"));
         }
-        let environment = items(&read("environ")?).filter_map(split_variable).collect();
+        let environment = split_at_nul(&read("environ")?).filter_map(split_variable).collect();
         Ok(Self { arguments, environment })
     }
 }
@@ -55,15 +57,16 @@ fn read_in(folder: &File, name: &str) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Whether all user ids in a `/proc/PID/status` are `user`. The owner of the files would not do,
-/// because any process can make them belong to root.
+/// Whether the real, effective, saved and file system user ids in a `/proc/PID/status` are all
+/// `user`. The owner of the files in `/proc/PID` is no proof, because Linux shows root as the owner
+/// once a process has turned off its `dumpable` flag.
 fn runs_as(status: &str, user: u32) -> bool {
     let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
     ids.is_some_and(|ids| ids.split_whitespace().all(|id| id.parse() == Ok(user)))
 }
 
 /// Splits a list in which each item ends with a NUL byte.
-fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn split_at_nul(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     list.split(|&byte| byte == 0)
 }
 

@@ -86,8 +86,8 @@ impl ApiQuery {
     /// The longest that a worker spends on an audit, a trace or a list of dead letters.
     pub(super) const ADMIN_TIMEOUT: Duration = Duration::from_secs(50);
 
-    /// Returns a query with no parameters, which nothing cancels.
-    pub(super) fn bare(kind: QueryKind) -> Self {
+    /// Returns a query that has no parameters and is never cancelled.
+    pub(super) fn without_parameters(kind: QueryKind) -> Self {
         Self { kind, parameters: Parameters::new(), cancellation: Cancellation::default() }
     }
 

@@ -71,13 +71,14 @@ impl Relay {
     /// Whether the workers refuse this relay's token, or its lack of one.
     pub fn is_token_refused(&self, name: &str) -> bool {
         // A worker checks the token before it finds that the query names no component.
-        self.answer(name, &ApiQuery::bare(QueryKind::Tap))
+        self.answer(name, &ApiQuery::without_parameters(QueryKind::Tap))
             .is_err_and(|error| error.is_token_refused)
     }
 
     /// Returns the count of open dead letters. It is unknown if no worker can give it.
     pub fn dead_letter_count(&self, name: &str) -> DeadLetterCount {
-        let answer = self.answer(name, &ApiQuery::bare(QueryKind::DeadLetterCount)).ok();
+        let answer =
+            self.answer(name, &ApiQuery::without_parameters(QueryKind::DeadLetterCount)).ok();
         answer.and_then(|answer| serde_json::from_value(answer).ok()).unwrap_or_default()
     }
 
