@@ -22,6 +22,7 @@ pub(crate) mod record_quotes;
 pub(crate) mod scheduler;
 pub(crate) mod server_watch;
 pub(crate) mod spill;
+mod topic_set;
 pub(crate) mod versioned;
 mod wording;
 
@@ -29,4 +30,5 @@ pub use clock::Clock;
 pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{catch_async_panic, catch_panic, panic_error};
 pub(crate) use features::needs_feature;
+pub(crate) use topic_set::TopicSet;
 pub(crate) use wording::{counted, counted_as, listed};

@@ -20,10 +20,8 @@ pub(super) fn read(config: &Config) -> Result<FieldRules> {
     let mut rules = FieldRules::default();
     rules.times = read_times(config, &rules)?;
     rules.folder_zone = config.root.inner("times").has("zone").then(|| rules.times.zone.clone());
-    rules.keys_are_text =
-        parse.choice("key_format", &[("auto", false), ("text", true)])?.unwrap_or(false);
-    // An unknown format is not an error here, because a Rust topology may define its own.
-    rules.values_are_text = matches!(parse.choice("format", &[("text", ())]), Ok(Some(())));
+    rules.keys_are_text_by_default =
+        matches!(parse.choice("key_format", &[("text", ())]), Ok(Some(())));
     rules.keeps_originals = config.root.inner("dead_letters").flag("originals")?.unwrap_or(false);
     Ok(rules)
 }

@@ -218,12 +218,20 @@ impl Section {
         })
     }
 
-    /// Returns the name of a setting as `--set` takes it. If the section has a `name`, the result
-    /// includes it, as in `files.archive.url`.
-    pub(crate) fn setting_name(&self, key: &str) -> String {
+    /// Returns the section's name as `--set` takes it. If the section has a `name`, the result includes
+    /// it, as in `files.archive`.
+    pub(crate) fn name_with_label(&self) -> String {
         match self.text("name") {
-            Ok(Some(name)) if !self.name.is_empty() => self.full_name(&format!("{name}.{key}")),
-            _ => self.full_name(key),
+            Ok(Some(name)) if !self.name.is_empty() => self.full_name(name),
+            _ => self.name.clone(),
+        }
+    }
+
+    /// Returns the name of a setting as `--set` takes it, such as `files.archive.url`.
+    pub(crate) fn setting_name(&self, key: &str) -> String {
+        match self.name.is_empty() {
+            true => key.to_owned(),
+            false => format!("{}.{key}", self.name_with_label()),
         }
     }
 

@@ -1,18 +1,26 @@
 //! Declares the `[parse]` section of the settings file. It has the keys that apply to every format,
 //! followed by the keys of each format in [`FORMATS`]. `setup` lists the section with all others, and
-//! `parser_for` refuses the keys that the selected format lacks.
+//! `pipeline` refuses the keys that the selected format lacks.
 
 use std::sync::LazyLock;
 
 use super::{FORMATS, InputFormat};
-use crate::config::keys::ValueKind::Choice;
+use crate::config::keys::ValueKind::{Choice, Text};
 use crate::config::keys::{KeySpec, Keys, SectionSpec, key};
 
 static FORMAT_NAMES: LazyLock<Vec<&str>> =
     LazyLock::new(|| FORMATS.iter().map(|format| format.name()).collect());
 
-static COMMON: LazyLock<[KeySpec; 2]> = LazyLock::new(|| {
-    [
+static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
+    vec![
+        key("name", Text, "The name of the section. Required if the section is repeated."),
+        key(
+            "topics",
+            Text,
+            "A regular expression that selects the topics that this section reads. A topic takes \
+             [the first section](../guide/topics.md) that matches it, and is JSON if none does. By \
+             default a section matches all topics.",
+        ),
         key("format", Choice(FORMAT_NAMES.as_slice()), "The format of the message values.")
             .with_default(FORMAT_NAMES[0]),
         key(
@@ -49,5 +57,5 @@ pub(super) fn of_format(format: &dyn InputFormat) -> Vec<Keys> {
 /// Returns the declaration of `[parse]`, with the keys of all formats.
 pub(crate) fn parse_section() -> SectionSpec {
     let purpose = "Says how [messages are parsed](../guide/toml.md#parsing) into records.";
-    SectionSpec::once("parse", purpose, ALL_TABLES.as_slice())
+    SectionSpec::repeated("parse", purpose, ALL_TABLES.as_slice())
 }

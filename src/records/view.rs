@@ -6,8 +6,9 @@ use std::any::Any;
 
 use serde::Serialize;
 
-use super::avro::{Avro, BytesAs, SchemaMismatch};
-use super::json::{Hint, Json, JsonField, Lossless, check_text, is_same};
+use super::avro::{BytesAs, SchemaMismatch};
+use super::json::{Hint, JsonField, Lossless, check_text, is_same};
+use super::{avro_of, json_of};
 use crate::base::{Error, Result};
 
 /// A record of any type, as borrowed JSON text.
@@ -15,7 +16,7 @@ use crate::base::{Error, Result};
 pub(crate) struct View<'a> {
     pub text: &'a str,
     /// The locations of the members that the parser has already found. Empty unless the record is a
-    /// [`Json`].
+    /// [`Json`](super::json::Json).
     pub(super) hints: &'a [Option<Hint>],
     /// Whether the text is known to have no line break.
     pub is_one_line: bool,
@@ -25,7 +26,7 @@ impl<'a> View<'a> {
     /// An empty record, for a caller that needs a view but will read no field of it.
     pub const NOTHING: Self = Self { text: "{}", hints: &[], is_one_line: true };
 
-    /// Returns the view of a record. A [`Json`] is borrowed as it is. Any other record is
+    /// Returns the view of a record. A [`Json`](super::json::Json) is borrowed as it is. Any other record is
     /// serialized into `scratch`.
     #[inline]
     pub fn of<T: Serialize + Any>(record: &'a T, scratch: &'a mut Vec<u8>) -> Result<Self> {
@@ -41,11 +42,11 @@ impl<'a> View<'a> {
         bytes_as: BytesAs,
         scratch: &'a mut Vec<u8>,
     ) -> Result<Self> {
-        if let Some(json) = (record as &dyn Any).downcast_ref::<Json>() {
+        if let Some(json) = json_of(record) {
             return Ok(json.view());
         }
         scratch.clear();
-        match (record as &dyn Any).downcast_ref::<Avro>() {
+        match avro_of(record) {
             Some(avro) => {
                 avro.write_json(is_wanted, bytes_as, scratch).map_err(SchemaMismatch::reject)?
             }

@@ -20,6 +20,7 @@ use crate::api::{Bolt, Context, Emitter};
 use crate::base::{Error, Result, call_tracker};
 use crate::records::avro::Avro;
 use crate::records::json::Json;
+use crate::records::{Body, Parsed};
 use crate::tuple::batch::{Batch, Item};
 use crate::tuple::emitted::{Emitted, Port};
 use crate::tuple::{Record, Tuple};
@@ -62,6 +63,12 @@ fn heap_size_of<T: Record>() -> fn(&T) -> usize {
             |record| of(record, |json: &Json| json.as_bytes().len())
         }
         id if id == TypeId::of::<Avro>() => |record| of(record, |avro: &Avro| avro.bytes.len()),
+        id if id == TypeId::of::<Parsed>() => |record| {
+            of(record, |parsed: &Parsed| match &parsed.body {
+                Body::Json(json) => json.as_bytes().len(),
+                Body::Avro(avro) => avro.bytes.len(),
+            })
+        },
         id if id == TypeId::of::<String>() => |record| of(record, String::capacity),
         _ => |_| 0,
     }

@@ -33,6 +33,11 @@ impl<'a, T> Tuple<'a, T> {
         self.record
     }
 
+    /// Returns a tuple of the same message with another record, such as a part of this one.
+    pub(crate) fn with_record<U>(self, record: &'a U) -> Tuple<'a, U> {
+        Tuple { record, block: self.block, root: self.root }
+    }
+
     /// Returns the message that the spout read, with its key, headers, offset and timestamp.
     pub fn message(self) -> &'a Message {
         &self.block.visible_messages()[self.root as usize]

@@ -6,7 +6,6 @@
 //! converts only the fields that the expression uses. An expression that fails returns a reject,
 //! since a retry would fail too.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use cel::{IdedExpr, Value};
@@ -19,10 +18,10 @@ use super::origins::Origins;
 use super::timestamp::TimeContext;
 use super::{error_messages, rewrite, values};
 use crate::base::{Error, Result};
-use crate::records::View;
-use crate::records::avro::{Avro, BytesAs};
+use crate::records::avro::BytesAs;
 use crate::records::fields::{FieldRead, FieldRules};
 use crate::records::json::{JsonField, RedactionPaths};
+use crate::records::{View, avro_of};
 use crate::tuple::{Record, Tuple};
 
 const MAX_TEXT_BYTES: usize = 10_000;
@@ -142,8 +141,7 @@ impl Expression {
             scope.add_variable_from_value(KEY_BYTES, key);
         }
         if self.inputs.times {
-            let schema =
-                (tuple.record() as &dyn Any).downcast_ref::<Avro>().map(|avro| avro.schema.clone());
+            let schema = avro_of(tuple.record()).map(|avro| avro.schema.clone());
             let context = TimeContext {
                 rules: self.rules.clone(),
                 schema,

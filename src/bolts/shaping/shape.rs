@@ -16,15 +16,15 @@ use super::settings::ShapeSteps;
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::{Error, Result};
 use crate::config::Section;
-use crate::records::View;
 use crate::records::avro::{Avro, Edit, Schema, SchemaMismatch};
 use crate::records::fields::{FieldRead, FieldRules};
 use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath, Json, JsonField, check_text, write_name};
+use crate::records::{Body, Parsed, View};
 use crate::tuple::{Record, Tuple};
 
-/// A bolt that masks, drops, renames and adds fields of [`Json`] or [`Avro`] records, in that
-/// order.
+/// A bolt that masks, drops, renames and adds fields of [`Parsed`], [`Json`] or [`Avro`] records, in
+/// that order.
 ///
 /// All its paths and expressions refer to the record as it arrived. A mask or a drop may also cover a
 /// field that a rename or an addition creates, and is then applied again at the end.
@@ -116,10 +116,8 @@ fn change_json(text: &mut Vec<u8>, path: &[String], change: &FieldChange) -> Res
     has_matched.map_err(|why| Error::reject(format!("the field `{}` {why}", path.join("."))))
 }
 
-impl Bolt<Json> for Shape {
-    type Out = Json;
-
-    fn process(&mut self, input: Tuple<'_, Json>, out: &mut Emitter<Json>) -> Result<()> {
+impl Shape {
+    fn shape_json(&self, input: Tuple<'_, Json>) -> Result<Json> {
         let mut text = input.as_bytes().to_vec();
         for (path, change) in &self.steps.changes {
             let has_matched = change_json(&mut text, path.names(), change)?;
@@ -138,20 +136,10 @@ impl Bolt<Json> for Shape {
             let has_matched = change_json(&mut text, path.names(), change)?;
             record_match(path, has_matched, input)?;
         }
-        out.emit(Json::parse(text)?);
-        Ok(())
+        Json::parse(text)
     }
 
-    fn open(&mut self, context: &Context) -> Result<()> {
-        self.rules.note_shape(context.node());
-        Ok(())
-    }
-}
-
-impl Bolt<Avro> for Shape {
-    type Out = Avro;
-
-    fn process(&mut self, input: Tuple<'_, Avro>, out: &mut Emitter<Avro>) -> Result<()> {
+    fn shape_avro(&mut self, input: Tuple<'_, Avro>) -> Result<Avro> {
         let mut record = input.record().clone();
         // Steps are numbered across all three loops, for the schema cache.
         let mut numbers = 0..;
@@ -184,7 +172,47 @@ impl Bolt<Avro> for Shape {
             let has_matched = self.schemas.change(step, &mut record, path.names(), change)?;
             record_match(path, has_matched, input)?;
         }
-        out.emit(record);
+        Ok(record)
+    }
+}
+
+impl Bolt<Json> for Shape {
+    type Out = Json;
+
+    fn process(&mut self, input: Tuple<'_, Json>, out: &mut Emitter<Json>) -> Result<()> {
+        out.emit(self.shape_json(input)?);
+        Ok(())
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.rules.note_shape(context.node());
+        Ok(())
+    }
+}
+
+impl Bolt<Avro> for Shape {
+    type Out = Avro;
+
+    fn process(&mut self, input: Tuple<'_, Avro>, out: &mut Emitter<Avro>) -> Result<()> {
+        out.emit(self.shape_avro(input)?);
+        Ok(())
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.rules.note_shape(context.node());
+        Ok(())
+    }
+}
+
+impl Bolt<Parsed> for Shape {
+    type Out = Parsed;
+
+    fn process(&mut self, input: Tuple<'_, Parsed>, out: &mut Emitter<Parsed>) -> Result<()> {
+        let body = match &input.record().body {
+            Body::Json(json) => Body::Json(self.shape_json(input.with_record(json))?),
+            Body::Avro(avro) => Body::Avro(self.shape_avro(input.with_record(avro))?),
+        };
+        out.emit(input.with_body(body));
         Ok(())
     }
 

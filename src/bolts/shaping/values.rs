@@ -129,7 +129,7 @@ pub(super) fn message<T>(
         .headers()
         .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), header(value)));
     let key_bytes = message.key().filter(|_| needs_key);
-    let key = match key_bytes.map(|key| rules.key(tuple.topic(), key)).transpose()? {
+    let key = match key_bytes.map(|key| rules.key(tuple.topic(), key, message)).transpose()? {
         None => Value::Null,
         Some(MessageKey::Text(text)) => text.into(),
         Some(MessageKey::Binary(bytes, why)) => NotText::value(bytes, why),

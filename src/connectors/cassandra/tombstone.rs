@@ -34,7 +34,7 @@ impl<'a> TombstoneKey<'a> {
     ) -> Result<Self> {
         let bytes =
             tombstone.message().key().ok_or_else(|| Error::reject("the message has no key"))?;
-        Ok(match rules.key(tombstone.topic(), bytes)? {
+        Ok(match rules.key(tombstone.topic(), bytes, tombstone.message())? {
             MessageKey::Avro(key) => Self::Avro {
                 json: key.json(BytesAs::Hexadecimal)?,
                 is_wrapped: key.is_wrapped,
@@ -50,14 +50,16 @@ impl<'a> TombstoneKey<'a> {
                 Self::Json(quoted.0.to_owned())
             }
             MessageKey::Text(text)
-                if text.starts_with("Struct{") && text.ends_with('}') && !rules.keys_are_text =>
+                if text.starts_with("Struct{")
+                    && text.ends_with('}')
+                    && !rules.keys_are_text(tombstone.topic()) =>
             {
                 return Err(Error::reject(
                     "the key is a struct as Connect's StringConverter prints it, whose values cannot be told apart. Give the \
                      connector a JSON or Avro `key.converter`, or if the id is that text, set `parse.key_format = \"text\"`",
                 ));
             }
-            MessageKey::Text(_) if !takes_bytes && rules.keys_may_be_avro() => {
+            MessageKey::Text(_) if !takes_bytes && rules.keys_may_be_avro(tombstone.topic()) => {
                 return Err(Error::reject(TEXT_OR_AVRO));
             }
             MessageKey::Binary(_, why) if !takes_bytes => return Err(Error::reject(why)),

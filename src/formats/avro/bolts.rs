@@ -1,18 +1,18 @@
 //! The bolts that parse Avro messages: [`CheckAvro`] keeps the bytes with their schema, and
-//! [`ParseAvro`] deserializes them. Both use an [`AvroDecoder`] to find each message's schema.
+//! [`ParseAvro`] deserializes them. Both read messages with [`AvroValues`].
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
 use super::AvroInput;
-use super::decoder::{AvroDecoder, KeyOrValue};
+use super::values::AvroValues;
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
 use crate::config::Section;
-use crate::formats::keys;
-use crate::records::avro::{Avro, Schema, WriterSchema};
+use crate::formats::{keys, pipeline};
+use crate::records::avro::Avro;
+use crate::records::decoder::{Decoder, Part, Payload};
 use crate::tuple::{Message, Record, Tuple};
 
 /// Checks that each message is Avro, and keeps it as an [`Avro`]. A message whose schema is not in
@@ -23,49 +23,24 @@ use crate::tuple::{Message, Record, Tuple};
 /// Sinks and expressions that are built from the same settings file use its schemas to decode Avro
 /// keys.
 #[derive(Clone)]
-pub struct CheckAvro {
-    decoder: Arc<AvroDecoder>,
-    /// The schemas that this clone has used. Looking one up here takes no lock.
-    used_schemas: Vec<UsedSchema>,
-}
-
-/// The registry's schema for an id in the values of a topic.
-#[derive(Clone)]
-struct UsedSchema {
-    topic: Arc<str>,
-    id: u32,
-    schema: Arc<WriterSchema>,
-}
+pub struct CheckAvro(AvroValues);
 
 impl CheckAvro {
     /// Creates the bolt from a `[parse]` section that has a `registry` or a `schema`.
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(&keys::of_format(&AvroInput))?;
         settings.choice("format", &[("avro", ())])?;
-        let decoder = Arc::new(AvroDecoder::new(&settings)?);
-        settings.rules.set_key_decoder(decoder.clone());
-        settings.rules.set_value_codec(decoder.clone());
-        Ok(Self { decoder, used_schemas: Vec::new() })
-    }
-
-    /// Returns the schemas that its records can have, or `None` if a registry can supply new ones.
-    pub(crate) fn fixed_schemas(&self) -> Option<&[Arc<Schema>]> {
-        self.decoder.fixed_schemas()
+        let values = AvroValues::new(&settings)?;
+        pipeline::register(&settings, values.decoders())?;
+        Ok(Self(values))
     }
 
     fn read(&mut self, input: Tuple<'_, Message>) -> Result<Avro> {
-        let Self { decoder, used_schemas } = self;
-        decoder.read_value(input.shared_value(), |id| {
-            let is_match = |used: &UsedSchema| used.id == id && *used.topic == *input.topic();
-            let index = match used_schemas.iter().position(is_match) {
-                Some(index) => index,
-                None => {
-                    let schema = decoder.fetch(input.topic(), KeyOrValue::Value, id)?;
-                    used_schemas.push(UsedSchema { topic: input.shared_topic(), id, schema });
-                    used_schemas.len() - 1
-                }
-            };
-            Ok(&*used_schemas[index].schema)
+        self.0.read(Payload {
+            topic: input.topic(),
+            part: Part::Value,
+            bytes: input.shared_value(),
+            headers: input.record(),
         })
     }
 }
@@ -79,11 +54,11 @@ impl Bolt<Message> for CheckAvro {
     }
 
     fn check(&self, context: &Context) -> Result<()> {
-        if context.has_servers() { self.decoder.check_registry() } else { Ok(()) }
+        if context.has_servers() { self.0.check() } else { Ok(()) }
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.decoder.set_has_servers(context.has_servers());
+        self.0.set_has_servers(context.has_servers());
         Ok(())
     }
 }

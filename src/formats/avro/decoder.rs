@@ -3,7 +3,7 @@
 //! The schema comes from the [registry](super::registry), by the id in the message's frame, or from
 //! a file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema
 //! id. The parse bolts use the decoder for values. Sinks, expressions and dead letters use it
-//! through [`KeyDecoder`] and [`ValueCodec`].
+//! through [`KeyDecoder`].
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use super::registry::{Registry, RegistrySettings};
 use crate::base::{Error, Result};
 use crate::config::{Section, text};
 use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};
-use crate::records::fields::{DecodedKey, KeyDecoder, ValueCodec};
-use crate::records::json::RedactionPaths;
+use crate::records::decoder::{Part, Payload};
+use crate::records::fields::{DecodedKey, KeyDecoder};
 
 /// The length of a frame: a zero byte and a big-endian schema id of four bytes.
 const FRAME_LENGTH: usize = 5;
@@ -30,27 +30,11 @@ enum Framing {
     None,
 }
 
-/// The part of a message that is decoded.
-#[derive(Clone, Copy)]
-pub(super) enum KeyOrValue {
-    Key,
-    Value,
-}
-
-impl KeyOrValue {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Key => "key",
-            Self::Value => "value",
-        }
-    }
-
-    /// Returns the key of `[parse]` that names the schema file for this part.
-    fn setting(self) -> &'static str {
-        match self {
-            Self::Key => "key_schema",
-            Self::Value => "schema",
-        }
+/// Returns the key of `[parse]` that names the schema file for a part of the message.
+fn schema_setting(part: Part) -> &'static str {
+    match part {
+        Part::Key => "key_schema",
+        Part::Value => "schema",
     }
 }
 
@@ -68,19 +52,19 @@ pub(super) struct AvroDecoder {
 }
 
 /// Reads the schema file for `part`, if the settings name one.
-fn read_schema_file(settings: &Section, part: KeyOrValue) -> Result<Option<WriterSchema>> {
+fn read_schema_file(settings: &Section, part: Part) -> Result<Option<WriterSchema>> {
     let read = |path: std::path::PathBuf| {
         let text = text::read(&path).map_err(|error| error.to_string())?;
         WriterSchema::parse(&text, &[]).map_err(|why| format!("{}: {why}", path.display()))
     };
-    let file = settings.path(part.setting())?.map(read).transpose();
-    file.map_err(|why| settings.error(part.setting(), format!("cannot be used: {why}")))
+    let file = settings.path(schema_setting(part))?.map(read).transpose();
+    file.map_err(|why| settings.error(schema_setting(part), format!("cannot be used: {why}")))
 }
 
 impl AvroDecoder {
     pub fn new(settings: &Section) -> Result<Self> {
         let registry = RegistrySettings::from_section(settings)?.map(Registry::new);
-        let value_file = read_schema_file(settings, KeyOrValue::Value)?;
+        let value_file = read_schema_file(settings, Part::Value)?;
         let framings =
             [("auto", Framing::Auto), ("confluent", Framing::Confluent), ("none", Framing::None)];
         let framing = settings.choice("framing", &framings)?.unwrap_or(Framing::Auto);
@@ -96,7 +80,7 @@ impl AvroDecoder {
         Ok(Self {
             registry,
             value_file,
-            key_file: read_schema_file(settings, KeyOrValue::Key)?,
+            key_file: read_schema_file(settings, Part::Key)?,
             framing,
             has_servers: true.into(),
         })
@@ -121,7 +105,7 @@ impl AvroDecoder {
 
     /// Returns the registry's schema for an id. An id is unique only within one of the registry's
     /// contexts, and the registry finds the context from the subject, such as `TOPIC-value`.
-    pub fn fetch(&self, topic: &str, part: KeyOrValue, id: u32) -> Result<Arc<WriterSchema>> {
+    pub fn fetch(&self, topic: &str, part: Part, id: u32) -> Result<Arc<WriterSchema>> {
         let no_registry =
             || Error::fatal("a schema id cannot be looked up without `parse.registry`");
         let registry = self.registry.as_ref().ok_or_else(no_registry)?;
@@ -146,30 +130,19 @@ impl AvroDecoder {
         writer_of: impl FnOnce(u32) -> Result<W>,
     ) -> Result<Avro> {
         if let Some(file) = self.value_file.as_ref().filter(|_| !self.uses_registry()) {
-            return self.read_with_file_schema(file, KeyOrValue::Value, value);
+            return self.read_with_file_schema(file, Part::Value, value);
         }
-        let id = schema_id(&value).ok_or_else(|| missing_frame_error(KeyOrValue::Value))?;
-        read_framed(&*writer_of(id)?, id, KeyOrValue::Value, value)
-    }
-
-    /// Reads a message's value outside the parse bolt. Returns `None` if that fails.
-    fn decode(&self, topic: &str, value: &[u8]) -> Option<Avro> {
-        let writer_of = |id| self.fetch(topic, KeyOrValue::Value, id);
-        self.read_value(Bytes::copy_from_slice(value), writer_of).ok()
+        let id = schema_id(&value).ok_or_else(|| missing_frame_error(Part::Value))?;
+        read_framed(&*writer_of(id)?, id, Part::Value, value)
     }
 
     /// Reads bytes with the schema from a file, following `parse.framing`.
-    fn read_with_file_schema(
-        &self,
-        file: &WriterSchema,
-        part: KeyOrValue,
-        bytes: Bytes,
-    ) -> Result<Avro> {
+    fn read_with_file_schema(&self, file: &WriterSchema, part: Part, bytes: Bytes) -> Result<Avro> {
         let mismatch_error = |why: SchemaMismatch| {
             Error::reject(format!(
                 "the {} is not Avro of `parse.{}`: {why}",
                 part.name(),
-                part.setting()
+                schema_setting(part)
             ))
         };
         match (self.framing, schema_id(&bytes)) {
@@ -192,44 +165,24 @@ impl AvroDecoder {
     }
 }
 
-impl ValueCodec for AvroDecoder {
-    fn has_binary_values(&self) -> bool {
-        true
-    }
-
-    fn to_json(&self, topic: &str, value: &[u8]) -> Option<String> {
-        serde_json::to_string(&self.decode(topic, value)?).ok()
-    }
-
-    fn redact(&self, topic: &str, value: &[u8], paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
-        let record = self.decode(topic, value)?;
-        // Keep what precedes the record, such as the frame.
-        let mut bytes = value.strip_suffix(&record.bytes[..])?.to_vec();
-        record.redact(paths, &mut bytes).ok()?;
-        Some(bytes)
-    }
-}
-
 impl KeyDecoder for AvroDecoder {
     fn may_miss_avro_keys(&self) -> bool {
         self.registry.is_none() && self.key_file.is_none() && self.framing != Framing::Confluent
     }
 
-    fn key(&self, topic: &str, key: &[u8]) -> Result<Option<DecodedKey>> {
+    fn key(&self, payload: Payload<'_>) -> Result<Option<DecodedKey>> {
+        let Payload { topic, bytes: key, .. } = payload;
         let decoded = |writer: &WriterSchema, record: Avro| {
             Some(DecodedKey { is_wrapped: writer.has_wrapped(&record), record })
         };
-        let bytes = || Bytes::copy_from_slice(key);
         // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
         // number.
-        match (schema_id(key).filter(|&id| id > 0), &self.key_file) {
+        match (schema_id(&key).filter(|&id| id > 0), &self.key_file) {
             (Some(id), _) if self.uses_registry() => {
-                let writer = self.fetch(topic, KeyOrValue::Key, id)?;
-                Ok(decoded(&writer, read_framed(&writer, id, KeyOrValue::Key, bytes())?))
+                let writer = self.fetch(topic, Part::Key, id)?;
+                Ok(decoded(&writer, read_framed(&writer, id, Part::Key, key)?))
             }
-            (_, Some(file)) => {
-                Ok(decoded(file, self.read_with_file_schema(file, KeyOrValue::Key, bytes())?))
-            }
+            (_, Some(file)) => Ok(decoded(file, self.read_with_file_schema(file, Part::Key, key)?)),
             (Some(_), None) => {
                 Err(Error::reject("the key looks like Avro; set `parse.key_schema`"))
             }
@@ -249,7 +202,7 @@ fn schema_id(bytes: &[u8]) -> Option<u32> {
 
 /// Reads bytes that start with a frame, with the registry's schema for `id`.
 #[inline]
-fn read_framed(writer: &WriterSchema, id: u32, part: KeyOrValue, bytes: Bytes) -> Result<Avro> {
+fn read_framed(writer: &WriterSchema, id: u32, part: Part, bytes: Bytes) -> Result<Avro> {
     let mismatch_error =
         |why| Error::reject(format!("the {} is not Avro of schema {id}: {why}", part.name()));
     writer.read_framed(strip_frame(bytes)).map_err(mismatch_error)
@@ -260,7 +213,7 @@ fn strip_frame(mut bytes: Bytes) -> Bytes {
     bytes
 }
 
-fn missing_frame_error(part: KeyOrValue) -> Error {
+fn missing_frame_error(part: Part) -> Error {
     Error::reject(format!(
         "the {} does not begin with a zero and a schema's id, as Confluent's serializers write",
         part.name()

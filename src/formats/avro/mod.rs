@@ -2,7 +2,8 @@
 //! file.
 //!
 //! - [`keys`] declares the settings.
-//! - [`bolts`] has the parse bolts. The TOML topology uses [`CheckAvro`].
+//! - [`bolts`] has the bolts that read only Avro.
+//! - [`values`] is the format's decoder of values.
 //! - [`decoder`] finds the schema of a value or key, and removes Confluent's header.
 //! - [`registry`] fetches and caches the schemas of a Schema Registry.
 //!
@@ -12,11 +13,12 @@ mod bolts;
 mod decoder;
 mod keys;
 mod registry;
+mod values;
 
 pub use bolts::{CheckAvro, ParseAvro};
 
-use super::fixed_fields::FixedFields;
-use super::{InputFormat, MessageParser, ParseStep};
+use self::values::AvroValues;
+use super::{FormatDecoders, InputFormat};
 use crate::base::Result;
 use crate::config::Section;
 use crate::config::keys::Keys;
@@ -41,16 +43,7 @@ impl InputFormat for AvroInput {
         &["registry", "schema", "key_schema"]
     }
 
-    fn parser(&self, parse: Section) -> Result<MessageParser> {
-        let bolt = CheckAvro::new(parse)?;
-        let fixed_fields = bolt.fixed_schemas().map(|schemas| FixedFields {
-            schemas: schemas.to_vec(),
-            why_absent: "`parse.schema` lacks",
-        });
-        let step = ParseStep::AvroRecords(Box::new(move |messages, name, _| {
-            let bolt = bolt.clone();
-            messages.bolt(name, move || bolt.clone())
-        }));
-        Ok(MessageParser { step, fixed_fields })
+    fn decoders(&self, parse: &Section) -> Result<FormatDecoders> {
+        Ok(AvroValues::new(parse)?.decoders())
     }
 }

@@ -1,13 +1,13 @@
 //! The bolts that parse JSON messages: [`CheckJson`] keeps the text, and [`ParseJson`] deserializes
 //! it.
 //!
-//! `CheckJson` is the parse bolt of a JSON topology in TOML, so it is on the hot path. Neither bolt
-//! gets tombstones, which the engine takes out first.
+//! Neither bolt gets tombstones, which the engine takes out first.
 
 use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
+use super::JsonDecoder;
 use crate::api::{Bolt, Emitter};
 use crate::base::{Error, Result};
 use crate::records::json::{FieldPath, Json, check_text};
@@ -47,22 +47,13 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseJson<T> {
 /// Checks that each message is a JSON object, and keeps it as text. This is the fastest way to
 /// carry records whose fields your own bolts do not read.
 #[derive(Clone, Default)]
-pub struct CheckJson {
-    /// The names of the top-level members to locate during the check.
-    members: Vec<String>,
-}
+pub struct CheckJson(JsonDecoder);
 
 impl CheckJson {
     /// Creates the bolt. It locates `fields` while it checks a message, so that later components
     /// need not scan the text again to read them.
     pub fn new<'a>(fields: impl IntoIterator<Item = &'a FieldPath>) -> Self {
-        let mut members: Vec<String> = Vec::new();
-        for name in fields.into_iter().filter_map(FieldPath::member) {
-            if !members.iter().any(|known| known == name) {
-                members.push(name.to_owned());
-            }
-        }
-        Self { members }
+        Self(JsonDecoder::finding(fields))
     }
 }
 
@@ -70,7 +61,7 @@ impl Bolt<Message> for CheckJson {
     type Out = Json;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Json>) -> Result<()> {
-        out.emit(Json::parse_finding(input.shared_value(), &self.members)?);
+        out.emit(self.0.read(input.shared_value())?);
         Ok(())
     }
 }

@@ -1,13 +1,15 @@
 //! The JSON format: each message is one JSON object in UTF-8. It has no settings of its own.
 //!
-//! The TOML topology uses [`CheckJson`], which keeps each record as text. A Rust topology may use
-//! [`ParseJson`] to get its own type instead. The JSON scanner is in `records::json`.
+//! [`decoder`] keeps each record as text. [`bolts`] has the bolts that read JSON with no settings.
+//! The JSON scanner is in `records::json`.
 
 mod bolts;
+mod decoder;
 
 pub use bolts::{CheckJson, ParseJson};
 
-use super::{InputFormat, MessageParser, ParseStep};
+pub(super) use self::decoder::JsonDecoder;
+use super::{FormatDecoders, InputFormat};
 use crate::base::Result;
 use crate::config::Section;
 
@@ -19,11 +21,7 @@ impl InputFormat for JsonInput {
         "json"
     }
 
-    fn parser(&self, _: Section) -> Result<MessageParser> {
-        let step = ParseStep::JsonRecords(Box::new(|messages, name, field_hints| {
-            let bolt = CheckJson::new(field_hints);
-            messages.bolt(name, move || bolt.clone())
-        }));
-        Ok(MessageParser { step, fixed_fields: None })
+    fn decoders(&self, _: &Section) -> Result<FormatDecoders> {
+        Ok(FormatDecoders::of_values(JsonDecoder::default()))
     }
 }

@@ -1,16 +1,16 @@
 //! The text format: each message is any UTF-8 text. It has no settings of its own.
 //!
-//! The TOML topology wraps each text in the JSON record `{"value": "..."}`, so that filters and
+//! The decoder wraps each text in the JSON record `{"value": "..."}`, so that filters and
 //! sinks treat it like any other record. A Rust topology uses [`ParseText`] to get a `String`
 //! instead.
 
-use super::fixed_fields::FixedFields;
-use super::{InputFormat, MessageParser, ParseStep};
+use super::{FormatDecoders, InputFormat};
 use crate::api::{Bolt, Emitter};
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::records::avro::WriterSchema;
-use crate::records::json::Json;
+use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::json::{FieldPath, Json, MASK, Redacted, RedactionPaths};
 use crate::tuple::{Message, Tuple};
 
 /// The fields of a wrapped text, as an Avro schema. It is used only to check field paths.
@@ -25,20 +25,45 @@ impl InputFormat for TextInput {
         "text"
     }
 
-    fn parser(&self, _: Section) -> Result<MessageParser> {
-        let step =
-            ParseStep::JsonRecords(Box::new(|messages, name, _| messages.try_map(name, wrap_text)));
-        let schema = WriterSchema::parse(RECORD_SCHEMA, &[]).map_err(Error::fatal)?;
-        let fixed_fields = FixedFields {
-            schemas: schema.schemas.to_vec(),
-            why_absent: "a line of text lacks, since its one field is `value`",
-        };
-        Ok(MessageParser { step, fixed_fields: Some(fixed_fields) })
+    fn decoders(&self, _: &Section) -> Result<FormatDecoders> {
+        Ok(FormatDecoders::of_values(TextDecoder))
     }
 }
 
-fn wrap_text(message: &Message) -> Result<Json> {
-    let text = serde_json::to_string(message.text()?)?;
+struct TextDecoder;
+
+impl Decoder for TextDecoder {
+    fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
+        Ok(Decoded::One(wrap_text(&payload.bytes)?.into()))
+    }
+
+    fn fork(&self, _: &[FieldPath]) -> Box<dyn Decoder> {
+        Box::new(Self)
+    }
+
+    fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        let record = wrap_text(&payload.bytes).ok()?;
+        let is_unchanged = Redacted::new(record.view().whole(), paths)?.removed.is_empty();
+        Some(if is_unchanged { payload.bytes.to_vec() } else { MASK.into() })
+    }
+
+    fn is_binary(&self) -> bool {
+        false
+    }
+
+    fn fixed_fields(&self) -> Option<FixedFields> {
+        Some(FixedFields {
+            schemas: WriterSchema::parse(RECORD_SCHEMA, &[]).ok()?.schemas,
+            why_absent: "a line of text lacks, since its one field is `value`",
+        })
+    }
+}
+
+fn wrap_text(bytes: &[u8]) -> Result<Json> {
+    let text = str::from_utf8(bytes).map_err(|error| {
+        Error::reject(format!("the value is not UTF-8: see byte {}", error.valid_up_to()))
+    })?;
+    let text = serde_json::to_string(text)?;
     Json::parse(format!("{{\"value\":{text}}}"))
 }
 

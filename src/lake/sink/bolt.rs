@@ -24,6 +24,7 @@ use crate::lake::node::FileSinkNode;
 use crate::lake::spec::FileSpec;
 use crate::lake::table::SinkTable;
 use crate::lake::writer::encode_operator::encode_operator;
+use crate::records::Parsed;
 use crate::records::avro::{Avro, FromJson, OnUnknown, Schema};
 use crate::records::json::FieldPath;
 use crate::records::json::names::{is_likely_typo, nearest};
@@ -178,7 +179,7 @@ impl<T: Serialize + Record> IntoSink<T, FileSinkMarker> for FileBolt {
         let stream = stream.tappable();
         let node = |(spec, encoder): (FileSpec, RecordEncoder)| {
             let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.from_json.is_none())
-                && TypeId::of::<T>() != TypeId::of::<Avro>();
+                && ![TypeId::of::<Avro>(), TypeId::of::<Parsed>()].contains(&TypeId::of::<T>());
             let missing =
                 "is missing; only Avro records bring their own. `topology schema` proposes one";
             let schema_error = encoder.rows.as_ref().and_then(|rows| rows.schema_error.clone());

@@ -3,7 +3,6 @@
 //! rejected, so a bad record becomes a dead letter here and cannot fail a whole file. The writer later
 //! passes the lines or rows to a file encoder.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
@@ -16,11 +15,11 @@ use crate::lake::encoders::format::RowSchema;
 use crate::lake::encoders::rows::columns::{CellCounter, TypeMapping};
 use crate::lake::encoders::rows::{RowFiles, framing};
 use crate::lake::writer::encoded_lines::{Encode, LinePlacement};
-use crate::records::View;
 use crate::records::avro::{
-    Avro, AvroResult, BytesAs, FromJson, Schema, SchemaMismatch, Type, write_bytes, write_long,
+    AvroResult, BytesAs, FromJson, Schema, SchemaMismatch, Type, write_bytes, write_long,
 };
 use crate::records::fields::FieldRules;
+use crate::records::{View, avro_of};
 use crate::tuple::{Record, Tuple};
 
 /// The columns that `provenance = true` adds to each record.
@@ -63,7 +62,8 @@ impl RecordEncoder {
 
 impl<T: Serialize + Record> Encode<T> for RecordEncoder {
     fn encode(&mut self, tuple: Tuple<'_, T>, line: &mut Vec<u8>) -> Result<LinePlacement<'_>> {
-        let stays_avro = self.rows.as_ref().is_some_and(|rows| rows.from_json.is_none());
+        let stays_avro = self.rows.as_ref().is_some_and(|rows| rows.from_json.is_none())
+            && avro_of(tuple.record()).is_some();
 
         // A record that stays Avro is converted to JSON only as far as its folder needs.
         let record = match stays_avro {
@@ -204,20 +204,19 @@ impl RowEncoder {
         line: &mut Vec<u8>,
     ) -> AvroResult<&RowSchema> {
         let start = framing::begin_row(line);
-        let (record_schema, has_extra) =
-            match (&mut self.from_json, (tuple.record() as &dyn Any).downcast_ref::<Avro>()) {
-                (Some(from_json), _) => {
-                    let extra = from_json
-                        .encode(record.whole(), rules.time_reader(tuple), line)?
-                        .map(|extra| write_bytes(extra, line));
-                    (&from_json.schema, extra.is_some())
-                }
-                (None, Some(avro)) => {
-                    line.extend_from_slice(&avro.bytes);
-                    (&avro.schema, false)
-                }
-                (None, None) => return Err(SchemaMismatch::new("has no schema")),
-            };
+        let (record_schema, has_extra) = match (&mut self.from_json, avro_of(tuple.record())) {
+            (Some(from_json), _) => {
+                let extra = from_json
+                    .encode(record.whole(), rules.time_reader(tuple), line)?
+                    .map(|extra| write_bytes(extra, line));
+                (&from_json.schema, extra.is_some())
+            }
+            (None, Some(avro)) => {
+                line.extend_from_slice(&avro.bytes);
+                (&avro.schema, false)
+            }
+            (None, None) => return Err(SchemaMismatch::new("has no schema")),
+        };
         if self.provenance {
             write_bytes(tuple.topic().as_bytes(), line);
             write_long(tuple.partition().into(), line);

@@ -5,7 +5,6 @@
 
 pub(crate) mod ddl;
 
-use std::any::Any;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -16,8 +15,8 @@ use super::sink::encoder::RecordEncoder;
 use crate::api::Sink;
 use crate::base::{Error, Result};
 use crate::lake::spec::FileSpec;
-use crate::records::View;
-use crate::records::avro::{Absent, Avro, Schema, SchemaInference, SchemaMismatch};
+use crate::records::avro::{Absent, Schema, SchemaInference, SchemaMismatch};
+use crate::records::{View, avro_of};
 use crate::spi::{AnySink, erase_sink};
 use crate::tuple::{Record, Tuple};
 
@@ -52,7 +51,7 @@ struct TableSample {
 impl<T: Serialize + Record> Sink<T> for SamplingSink {
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
         let seen = &mut *self.seen.lock();
-        match (tuple.record() as &dyn Any).downcast_ref::<Avro>() {
+        match avro_of(tuple.record()) {
             Some(avro) => {
                 let fingerprint = avro.schema.fingerprint;
                 if !seen.schemas.iter().any(|known| known.fingerprint == fingerprint) {

@@ -19,6 +19,7 @@ use crate::engine::committed_position;
 use crate::lake::encoders::jsonl::Compression;
 use crate::lake::ledger::FileRecord;
 use crate::local::DeadLetter;
+use crate::records::{Body, Parsed};
 use crate::state::changelog::PartitionChangelog;
 use crate::state::local::LocalState;
 use crate::state::{PartitionState, State};
@@ -72,10 +73,12 @@ impl Driver {
         assert!(!is_file_sink, "`{name}` writes files; read them with `lines` or `records`");
         for (records, indexes) in self.probe.streams.lock().get(&(node, port)).into_iter().flatten()
         {
-            let Some(records) = records.downcast_ref::<Vec<T>>() else {
-                panic!("the records of `{name}` are not of the type `{}`", type_name::<T>());
-            };
-            all.extend(indexes.iter().map(|&index| read(&records[index as usize])));
+            for &index in indexes {
+                let Some(record) = record_at::<T>(&**records, index as usize) else {
+                    panic!("the records of `{name}` are not of the type `{}`", type_name::<T>());
+                };
+                all.push(read(record));
+            }
         }
         all
     }
@@ -242,4 +245,17 @@ fn metric<T: Copy>(all: &BTreeMap<String, T>, kind: &str, name: &str) -> T {
 fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
     let mismatch = |error| Error::fatal(format!("{line} is not a `{}`: {error}", type_name::<T>()));
     serde_json::from_str(line).map_err(mismatch)
+}
+
+/// Returns a record of a batch as a `T`. A [`Parsed`] record can also be read as the `Json` or the
+/// `Avro` that it holds.
+fn record_at<T: 'static>(records: &dyn Any, index: usize) -> Option<&T> {
+    if let Some(records) = records.downcast_ref::<Vec<T>>() {
+        return Some(&records[index]);
+    }
+    let body: &dyn Any = match &records.downcast_ref::<Vec<Parsed>>()?[index].body {
+        Body::Json(json) => json,
+        Body::Avro(avro) => avro,
+    };
+    body.downcast_ref()
 }

@@ -1,6 +1,6 @@
 //! Removes masked or dropped values from an Avro record, for dead letters and `$value`. Unlike
 //! `edit`, it keeps the schema, so that the message can still be decoded with its schema id and
-//! replayed. The Avro input format calls this, as the `ValueCodec` of `fields::redaction`.
+//! replayed. The Avro input format calls this on behalf of `fields::redaction`.
 
 use super::binary::{AvroReader, write_bytes, write_long};
 use super::mismatch::AvroResult;

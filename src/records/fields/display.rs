@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::FieldRules;
 use super::hidden_paths::HiddenPaths;
-use super::redaction::hidden_texts;
+use super::redaction::{ParsedValue, hidden_texts, value_of};
 use super::scrub::scrub;
 use crate::records::json::{Json, JsonField, MASK, Redacted};
 use crate::tuple::message::OwnedMessage;
@@ -54,23 +54,28 @@ impl FieldRules {
         if !self.hides_anything() {
             return ShownPayload::whole(message);
         }
-        let parsed = message.value.as_ref().map(|value| self.parse(topic, value));
-        let key = match (&message.key, &parsed) {
+        let parsed = value_of(topic, message).map(|value| self.parse(&value));
+        let key = match (self.key_text(topic, message), &parsed) {
             (None, _) => None,
             // The key may repeat a hidden value, and a value that cannot be parsed does not say
             // which.
             (Some(_), Some(None)) => Some(MASK.to_owned()),
-            (Some(key), _) => {
-                let text = self.key_text(topic, key);
+            (Some(text), _) => {
                 let text =
                     if Json::parse(text.clone()).is_ok() { self.shown_record(&text) } else { text };
                 Some(scrub(&text, &self.hidden_in_message(topic, message, &self.hidden_paths())))
             }
         };
-        let value = parsed.map(|parsed| {
-            parsed.map_or(UNPARSED.to_owned(), |parsed| self.shown_record(&parsed.json))
-        });
+        let value = parsed
+            .map(|parsed| parsed.map_or(UNPARSED.to_owned(), |parsed| self.shown_value(&parsed)));
         ShownPayload { key, value }
+    }
+
+    /// Returns the record of a value without its hidden values, or an array if it has several.
+    fn shown_value(&self, value: &ParsedValue) -> String {
+        let records = Vec::from_iter(value.records.iter().map(|json| self.shown_record(json)));
+        let records = records.join(",");
+        if value.has_elements { format!("[{records}]") } else { records }
     }
 
     /// Returns the text of an error about a message, without that message's hidden values.
@@ -108,9 +113,9 @@ impl FieldRules {
         message: &OwnedMessage,
         paths: &HiddenPaths,
     ) -> Vec<String> {
-        let value = message.value.as_ref().and_then(|value| self.parse(topic, value));
+        let value = value_of(topic, message).and_then(|value| self.parse(&value));
         let mut records = self.key_and_header_texts(topic, message);
-        records.extend(value.map(|parsed| parsed.json));
+        records.extend(value.into_iter().flat_map(|parsed| parsed.records));
         records.iter().flat_map(|json| hidden_texts(json, paths)).collect()
     }
 }

@@ -7,6 +7,7 @@
 use super::FieldRules;
 use crate::base::{Error, ErrorKind, Result};
 use crate::records::avro::{Avro, BytesAs};
+use crate::records::decoder::{Headers, Part, Payload};
 use crate::records::json::{FieldPath, JsonField, JsonValue, PathTarget};
 use crate::tuple::Tuple;
 
@@ -17,7 +18,7 @@ pub(crate) trait KeyDecoder: Send + Sync {
     fn may_miss_avro_keys(&self) -> bool;
 
     /// Decodes a message's key. Returns `None` for a key that does not look like Avro.
-    fn key(&self, topic: &str, key: &[u8]) -> Result<Option<DecodedKey>>;
+    fn key(&self, key: Payload<'_>) -> Result<Option<DecodedKey>>;
 }
 
 /// A message's key that was decoded as Avro.
@@ -76,22 +77,31 @@ fn is_avro_string(key: &[u8]) -> bool {
 impl FieldRules {
     /// Whether a key that looks like text may be Avro. For example, Avro writes the `long` 25 as
     /// the byte of the digit `2`.
-    pub fn keys_may_be_avro(&self) -> bool {
-        !self.keys_are_text
-            && self.key_decoder.get().is_some_and(|decoder| decoder.may_miss_avro_keys())
+    pub fn keys_may_be_avro(&self, topic: &str) -> bool {
+        self.key_decoder(topic).is_some_and(|decoder| decoder.may_miss_avro_keys())
+    }
+
+    fn key_decoder(&self, topic: &str) -> Option<&dyn KeyDecoder> {
+        self.format_of(topic).filter(|format| !format.keys_are_text)?.keys.as_deref()
     }
 
     /// Classifies a key, and decodes it if it is Avro. Fails only if the schema registry cannot be
     /// asked, for example because it is down or refuses the credentials.
-    pub fn key<'a>(&self, topic: &str, key: &'a [u8]) -> Result<MessageKey<'a>> {
-        let decoder = self.key_decoder.get().filter(|_| !self.keys_are_text);
-        Ok(match decoder.map_or(Ok(None), |decoder| decoder.key(topic, key)) {
+    pub fn key<'a>(
+        &self,
+        topic: &str,
+        key: &'a [u8],
+        headers: &dyn Headers,
+    ) -> Result<MessageKey<'a>> {
+        let decode =
+            |decoder: &dyn KeyDecoder| decoder.key(Payload::copied(topic, Part::Key, key, headers));
+        Ok(match self.key_decoder(topic).map_or(Ok(None), decode) {
             Ok(Some(decoded)) => MessageKey::Avro(decoded),
             Ok(None) => match str::from_utf8(key) {
-                Ok(_) if is_avro_string(key) && self.keys_may_be_avro() => {
+                Ok(_) if is_avro_string(key) && self.keys_may_be_avro(topic) => {
                     MessageKey::Binary(key, TEXT_OR_AVRO.to_owned())
                 }
-                Ok(text) if self.keys_are_text || is_text(key) => MessageKey::Text(text),
+                Ok(text) if is_text(key) || self.keys_are_text(topic) => MessageKey::Text(text),
                 Ok(_) => MessageKey::Binary(
                     key,
                     "the key is binary; if it is text, set `parse.key_format = \"text\"`"
@@ -121,29 +131,31 @@ impl FieldRules {
         let Some(JsonValue::Bytes(bytes)) = found else { return Ok(found) };
         Ok(Some(match (path.target(), output) {
             (PathTarget::Value, _) => {
-                let bytes = match self.without_hidden(tuple.topic(), bytes)? {
+                let bytes = match self.without_hidden(tuple.topic(), bytes, tuple.message())? {
                     Some(redacted) => {
                         *scratch = redacted;
                         &scratch[..]
                     }
                     None => bytes,
                 };
-                match self.values_are_binary.get() {
+                match self.format_of(tuple.topic()).map(|format| format.values.is_binary()) {
                     Some(true) => JsonValue::Binary(bytes),
                     Some(false) | None => JsonValue::Bytes(bytes),
                 }
             }
             (_, StoredAs::Bytes) => JsonValue::Bytes(bytes),
-            (PathTarget::Key, StoredAs::Value(bytes_as)) => match self.key(tuple.topic(), bytes)? {
-                MessageKey::Text(_) => JsonValue::Bytes(bytes),
-                MessageKey::Binary(_, why) => {
-                    return Err(Error::reject(format!("`$key` has no text, since {why}")));
+            (PathTarget::Key, StoredAs::Value(bytes_as)) => {
+                match self.key(tuple.topic(), bytes, tuple.message())? {
+                    MessageKey::Text(_) => JsonValue::Bytes(bytes),
+                    MessageKey::Binary(_, why) => {
+                        return Err(Error::reject(format!("`$key` has no text, since {why}")));
+                    }
+                    MessageKey::Avro(decoded) => {
+                        *scratch = decoded.json(bytes_as)?.into();
+                        JsonValue::Json(JsonField(str::from_utf8(scratch).map_err(Error::reject)?))
+                    }
                 }
-                MessageKey::Avro(decoded) => {
-                    *scratch = decoded.json(bytes_as)?.into();
-                    JsonValue::Json(JsonField(str::from_utf8(scratch).map_err(Error::reject)?))
-                }
-            },
+            }
             _ if is_text(bytes) => JsonValue::Bytes(bytes),
             _ => JsonValue::Binary(bytes),
         }))

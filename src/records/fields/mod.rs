@@ -5,6 +5,7 @@
 //! are built from sections agree without being wired to one another. The submodules add its
 //! methods:
 //!
+//! - `topic_formats`: knows how each topic's messages are encoded.
 //! - `message`: reads a message's key, headers and whole value.
 //! - `hidden_paths`: tracks the hidden fields, which are those that `[shape]` masks or drops.
 //! - `redaction`: removes hidden values from messages that are stored.
@@ -16,9 +17,10 @@ mod hidden_paths;
 mod message;
 mod redaction;
 mod scrub;
+mod topic_formats;
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
@@ -28,8 +30,9 @@ pub(crate) use self::hidden_paths::FieldRead;
 pub(crate) use self::message::{
     DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text,
 };
-pub(crate) use self::redaction::{DeadLetterContent, ValueCodec};
-use crate::records::avro::Avro;
+pub(crate) use self::redaction::DeadLetterContent;
+pub(crate) use self::topic_formats::TopicFormat;
+use crate::records::avro_of;
 use crate::records::json::time::{DeclaredUnits, TimeReader, Times};
 use crate::records::json::{FieldPath, PathReport};
 use crate::tuple::Tuple;
@@ -42,40 +45,22 @@ pub(crate) struct FieldRules {
     /// The setting `times.zone`, if given. It is separate from `times`, so that a zone which only
     /// one file sink has set does not rename the folders of another.
     pub folder_zone: Option<TimeZone>,
-    /// Whether `parse.key_format` is `"text"`.
-    pub keys_are_text: bool,
-    /// Whether `parse.format` is `"text"`.
-    pub values_are_text: bool,
+    /// Whether `parse.key_format` is `"text"`, for a Rust topology whose parse bolt reads no section.
+    pub keys_are_text_by_default: bool,
     /// The setting `dead_letters.originals`.
     pub keeps_originals: bool,
-    /// Set by an input format that can decode keys.
-    key_decoder: OnceLock<Arc<dyn KeyDecoder>>,
-    /// Set by an input format whose values are neither JSON nor plain text.
-    value_codec: OnceLock<Arc<dyn ValueCodec>>,
-    /// The codec's [`has_binary_values`](ValueCodec::has_binary_values), so that the codec need not
-    /// be asked for each record.
-    values_are_binary: OnceLock<bool>,
+    /// The formats that parse bolts have registered, in the order of their sections.
+    formats: boxcar::Vec<Arc<TopicFormat>>,
     hidden: RwLock<hidden_paths::HiddenFields>,
     /// The field paths that [`watch`](Self::watch) has registered.
     paths: Mutex<Vec<FieldPath>>,
 }
 
 impl FieldRules {
-    /// Sets the decoder for keys. Only the first call has an effect.
-    pub fn set_key_decoder(&self, decoder: Arc<dyn KeyDecoder>) {
-        self.key_decoder.get_or_init(|| decoder);
-    }
-
-    /// Sets the codec for values. Only the first call has an effect.
-    pub fn set_value_codec(&self, codec: Arc<dyn ValueCodec>) {
-        let codec = self.value_codec.get_or_init(|| codec);
-        self.values_are_binary.get_or_init(|| codec.has_binary_values());
-    }
-
     /// Returns a reader for the times in a tuple's record. It knows the record's Avro schema, if
     /// there is one, and the message's timestamp.
     pub fn time_reader<'a, T: Any>(&'a self, tuple: Tuple<'a, T>) -> TimeReader<'a> {
-        let avro = (tuple.record() as &dyn Any).downcast_ref::<Avro>();
+        let avro = avro_of(tuple.record());
         let schema = avro.map(|avro| &*avro.schema as &dyn DeclaredUnits);
         TimeReader { schema, message_ms: tuple.message().timestamp(), ..self.times.reader() }
     }

@@ -1,7 +1,7 @@
 //! Removes [masked or dropped values](super::hidden_paths) from a message that is about to be
 //! stored, either as a dead letter or through the path `$value`. The value keeps its format, so
-//! that a replay can parse it again. JSON and text are handled here, and other formats by their
-//! [`ValueCodec`].
+//! that a replay can parse it again. The [`Decoder`] of the
+//! message's topic rewrites the bytes.
 //!
 //! `$value` loses all hidden values, or else the record is rejected. A dead letter keeps those that
 //! a replay needs, and its key and headers, and is marked if any hidden value may remain. The
@@ -14,25 +14,9 @@ use super::scrub::scrub;
 use super::{FieldRules, MessageKey};
 use crate::base::{Error, Result};
 use crate::records::avro::BytesAs;
-use crate::records::json::{Json, JsonField, MASK, Redacted, RedactionPaths};
+use crate::records::decoder::{Decoded, Decoder, Headers, Part, Payload};
+use crate::records::json::{Json, JsonField, Redacted, RedactionPaths};
 use crate::tuple::message::OwnedMessage;
-
-/// Reads and rewrites the values of messages in one input format, so that masks also apply to dead
-/// letters, samples and `$value`. A format registers it with [`FieldRules::set_value_codec`].
-///
-/// A value that is a valid JSON object is redacted as JSON, without the codec.
-pub(crate) trait ValueCodec: Send + Sync {
-    /// Whether the format's values are binary, as in Avro, and not text, as in CSV. Sinks never
-    /// store a binary `$value` as text, even if its bytes happen to be valid UTF-8.
-    fn has_binary_values(&self) -> bool;
-
-    /// Returns the record in `value` as JSON, or `None` if `value` is malformed.
-    fn to_json(&self, topic: &str, value: &[u8]) -> Option<String>;
-
-    /// Returns `value` in the same format, without the values that `paths` removes. Returns `None`
-    /// if the format cannot express that.
-    fn redact(&self, topic: &str, value: &[u8], paths: &RedactionPaths<'_>) -> Option<Vec<u8>>;
-}
 
 /// How a dead letter differs from its message, in a topology that masks or drops fields.
 #[derive(Default)]
@@ -47,18 +31,16 @@ pub(crate) struct DeadLetterContent {
     pub has_hidden_values: bool,
 }
 
-/// A message's value, parsed as a record.
+/// A message's value, parsed as records.
 pub(super) struct ParsedValue {
-    pub json: String,
-    encoding: ValueFormat,
-}
-
-/// The format that a message's value came in.
-enum ValueFormat {
-    Json,
-    Text,
-    /// The format of the topology's [`ValueCodec`].
-    Other,
+    /// The JSON of each good record.
+    pub records: Vec<String>,
+    /// Whether the value is a list of records, and not one record.
+    pub has_elements: bool,
+    /// Whether some record of the value cannot be parsed.
+    has_bad_elements: bool,
+    /// The decoder that has read the value, or `None` if it was read as plain JSON.
+    decoder: Option<Box<dyn Decoder>>,
 }
 
 /// The result of redacting a message's value.
@@ -66,7 +48,7 @@ enum ValueFormat {
 struct RedactedValue {
     /// The new bytes of the value. `None` if nothing was removed.
     replacement: Option<Vec<u8>>,
-    /// Whether a hidden value was left in because a replay needs it.
+    /// Whether a hidden value may be left, because a replay needs it or its record cannot be parsed.
     has_kept: bool,
     /// The text of each hidden string and number, whether removed or kept.
     hidden_texts: Vec<String>,
@@ -79,36 +61,50 @@ pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
     redacted.map(|redacted| redacted.hidden_texts()).unwrap_or_default()
 }
 
+/// Returns a message's value for a decoder, or `None` for a tombstone.
+pub(super) fn value_of<'a>(topic: &'a str, message: &'a OwnedMessage) -> Option<Payload<'a>> {
+    Some(Payload { topic, part: Part::Value, bytes: message.value.clone()?, headers: message })
+}
+
+impl ParsedValue {
+    fn new(decoded: Decoded, decoder: Option<Box<dyn Decoder>>) -> Self {
+        let has_elements = matches!(decoded, Decoded::Elements(_));
+        let all = decoded.into_records();
+        let good = all.iter().flatten().filter_map(|record| serde_json::to_string(record).ok());
+        let records = Vec::from_iter(good);
+        Self { has_elements, has_bad_elements: records.len() < all.len(), records, decoder }
+    }
+}
+
 impl FieldRules {
-    /// Parses a message's value as text, as JSON or with the codec. Returns `None` if it is
-    /// malformed.
-    pub(super) fn parse(&self, topic: &str, value: &[u8]) -> Option<ParsedValue> {
-        if self.values_are_text {
-            let json = serde_json::json!({ "value": str::from_utf8(value).ok()? }).to_string();
-            return Some(ParsedValue { json, encoding: ValueFormat::Text });
+    /// Parses a message's value in the format of its topic. Returns `None` if it is malformed.
+    pub(super) fn parse(&self, value: &Payload<'_>) -> Option<ParsedValue> {
+        if let Some(format) = self.format_of(value.topic) {
+            let mut decoder = format.values.fork(&[]);
+            match decoder.decode(value.clone()) {
+                Ok(decoded) => return Some(ParsedValue::new(decoded, Some(decoder))),
+                // A producer may have sent JSON to a binary topic by mistake, and masks apply to it.
+                Err(_) if decoder.is_binary() => {}
+                Err(_) => return None,
+            }
         }
-        if let Ok(json) = Json::parse(value) {
-            return Some(ParsedValue {
-                json: json.view().text.to_owned(),
-                encoding: ValueFormat::Json,
-            });
-        }
-        let json = self.value_codec.get()?.to_json(topic, value)?;
-        Some(ParsedValue { json, encoding: ValueFormat::Other })
+        let json = Json::parse_finding(value.bytes.clone(), &[]).ok()?;
+        Some(ParsedValue::new(Decoded::One(json.into()), None))
     }
 
-    /// Returns a key as text, or as JSON if it is Avro.
-    pub(super) fn key_text(&self, topic: &str, key: &[u8]) -> String {
-        match self.key(topic, key) {
+    /// Returns a message's key as text, or as JSON if it is Avro.
+    pub(super) fn key_text(&self, topic: &str, message: &OwnedMessage) -> Option<String> {
+        let key = message.key.as_ref()?;
+        Some(match self.key(topic, key, message) {
             Ok(MessageKey::Avro(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => json,
             _ => String::from_utf8_lossy(key).into_owned(),
-        }
+        })
     }
 
     /// Returns the key and the values of the headers, any of which may repeat a hidden value.
     pub(super) fn key_and_header_texts(&self, topic: &str, message: &OwnedMessage) -> Vec<String> {
         let headers = message.headers.iter().filter_map(|(_, value)| value.as_deref());
-        let key = message.key.iter().map(|key| self.key_text(topic, key));
+        let key = self.key_text(topic, message).into_iter();
         key.chain(headers.map(|header| String::from_utf8_lossy(header).into_owned())).collect()
     }
 
@@ -116,38 +112,45 @@ impl FieldRules {
     /// parsed or redacted.
     fn redact_value(
         &self,
-        topic: &str,
-        value: &[u8],
+        value: &Payload<'_>,
         paths: &RedactionPaths<'_>,
     ) -> Option<RedactedValue> {
-        let parsed = self.parse(topic, value)?;
-        let redacted = Redacted::new(JsonField(&parsed.json), paths)?;
-        let replacement = match &parsed.encoding {
-            _ if redacted.removed.is_empty() => None,
-            ValueFormat::Json => Some(redacted.json.clone()),
-            ValueFormat::Text => Some(MASK.into()),
-            ValueFormat::Other => {
-                let bytes = self.value_codec.get()?.redact(topic, value, paths)?;
-                // A replay must be able to parse the result. For example, Avro without a registry
-                // is refused if it can be read both with and without a schema id in front.
-                self.parse(topic, &bytes)?;
-                Some(bytes)
-            }
+        let parsed = self.parse(value)?;
+        let mut result =
+            RedactedValue { has_kept: parsed.has_bad_elements, ..RedactedValue::default() };
+        for record in &parsed.records {
+            let redacted = Redacted::new(JsonField(record), paths)?;
+            result.has_kept |= !redacted.kept.is_empty();
+            result.hidden_texts.extend(redacted.hidden_texts());
+        }
+
+        let bytes = match parsed.decoder {
+            Some(mut decoder) => decoder.redact(value.clone(), paths)?,
+            None => paths.redact_json_object(&value.bytes)?,
         };
-        Some(RedactedValue {
-            replacement,
-            has_kept: !redacted.kept.is_empty(),
-            hidden_texts: redacted.hidden_texts(),
-        })
+        if bytes != value.bytes {
+            // A replay must be able to parse the result. For example, Avro without a registry is
+            // refused if it can be read both with and without a schema id in front.
+            self.parse(&value.with_bytes(bytes.clone()))?;
+            result.replacement = Some(bytes);
+        }
+        Some(result)
     }
 
     /// Returns the bytes that `$value` stores in place of `value`, or `None` if `value` has no
     /// hidden field.
-    pub(super) fn without_hidden(&self, topic: &str, value: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub(super) fn without_hidden(
+        &self,
+        topic: &str,
+        value: &[u8],
+        headers: &dyn Headers,
+    ) -> Result<Option<Vec<u8>>> {
         if !self.hides_anything() {
             return Ok(None);
         }
-        let redacted = self.redact_value(topic, value, &self.hidden_paths().for_display());
+        let value = Payload::copied(topic, Part::Value, value, headers);
+        let redacted = self.redact_value(&value, &self.hidden_paths().for_display());
+        let redacted = redacted.filter(|redacted| !redacted.has_kept);
         let unparsed =
             || Error::reject("`$value` cannot be stored, since its masked fields cannot be found");
         Ok(redacted.ok_or_else(unparsed)?.replacement)
@@ -157,8 +160,8 @@ impl FieldRules {
     /// that a step reads. A value that cannot be parsed is kept whole. A replay needs both.
     pub fn dead_letter_content(&self, topic: &str, message: &OwnedMessage) -> DeadLetterContent {
         let paths = self.hidden_paths();
-        let redact = |value| self.redact_value(topic, value, &paths.for_dead_letter());
-        let Some(value) = message.value.as_deref().map_or(Some(RedactedValue::default()), redact)
+        let redact = |value| self.redact_value(&value, &paths.for_dead_letter());
+        let Some(value) = value_of(topic, message).map_or(Some(RedactedValue::default()), redact)
         else {
             return DeadLetterContent { has_hidden_values: true, ..DeadLetterContent::default() };
         };

@@ -6,6 +6,7 @@
 use super::change::{write_masked, write_name};
 use super::field::JsonField;
 use super::names::{self, Case};
+use super::record::Json;
 
 /// Deeper values count as unreadable, since the functions here recurse.
 const MAX_DEPTH: usize = 200;
@@ -42,6 +43,14 @@ fn has_empty_path(paths: &[&[String]]) -> bool {
 impl<'p> RedactionPaths<'p> {
     pub fn new(masked: Vec<&'p [String]>, dropped: Vec<&'p [String]>) -> Self {
         Self { masked, dropped, ..Self::default() }
+    }
+
+    /// Returns a JSON object without its hidden values, or unchanged if it has none. Returns `None` if
+    /// `bytes` is not a JSON object.
+    pub fn redact_json_object(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let json = Json::parse(bytes).ok()?;
+        let redacted = Redacted::new(json.view().whole(), self)?;
+        Some(if redacted.removed.is_empty() { bytes.to_vec() } else { redacted.json })
     }
 
     /// Returns the masks and drops that lead further into the member `name`, whether or not the

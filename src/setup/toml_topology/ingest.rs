@@ -9,15 +9,14 @@
 
 use super::sinks::{ConfiguredSink, configured_sinks};
 use super::steps::{DedupStep, RecordSteps, configured_expiry};
-use super::{listen, named_builder, retired};
-use crate::api::Bolt;
+use super::{field_check, listen, named_builder, retired};
 use crate::base::Result;
-use crate::bolts::{Condition, Shape};
+use crate::bolts::Condition;
 use crate::config::Config;
 use crate::connectors::catalog;
 use crate::connectors::toml_sink::SinkRecord;
-use crate::formats::fixed_fields::FixedFields;
-use crate::formats::{self, AddParseBolt, ParseStep};
+use crate::formats::bolt::Parse;
+use crate::records::Parsed;
 use crate::topology::{Stream, Topology};
 use crate::tuple::Message;
 
@@ -57,16 +56,7 @@ pub fn ingest(config: &Config) -> Result<Topology> {
         messages = messages.expire("expire", max_age);
     }
 
-    let parser = formats::parser_for(config)?;
-    let fixed_fields = parser.fixed_fields.as_ref();
-    match &parser.step {
-        ParseStep::JsonRecords(parse) => {
-            add_steps_and_sinks(config, messages, parse, fixed_fields)?
-        }
-        ParseStep::AvroRecords(parse) => {
-            add_steps_and_sinks(config, messages, parse, fixed_fields)?
-        }
-    }
+    add_steps_and_sinks(config, messages)?;
     topology.build()
 }
 
@@ -78,33 +68,34 @@ fn count_sections(config: &Config, names: &[&str]) -> Result<usize> {
     Ok(count)
 }
 
-/// Adds the parse bolt and everything after it, for records of type `T`.
-fn add_steps_and_sinks<T: SinkRecord>(
-    config: &Config,
-    messages: Stream<'_, Message>,
-    add_parse_bolt: &AddParseBolt<T>,
-    fixed_fields: Option<&FixedFields>,
-) -> Result<()>
-where
-    Shape: Bolt<T, Out = T>,
-{
+/// Adds the parse bolt and everything after it.
+fn add_steps_and_sinks(config: &Config, messages: Stream<'_, Message>) -> Result<()> {
     // All settings are parsed first, because the parse bolt needs the fields that later steps read.
-    let steps = RecordSteps::<T>::from_config(config)?;
+    let mut parse_sections = config.sections("parse")?;
+    if parse_sections.iter().all(|section| section.has("topics")) {
+        // An empty section reads the remaining topics as JSON.
+        parse_sections.push(config.root().inner("parse").only(&[]));
+    }
+    let parse = Parse::by_topic(parse_sections)?;
+    let steps = RecordSteps::<Parsed>::from_config(config)?;
     let sinks = configured_sinks(config, &steps)?;
-    if let Some(fixed_fields) = fixed_fields {
-        fixed_fields.check_paths(config, steps.shape.as_ref())?;
+    if let [only] = parse.formats()
+        && let Some(fixed_fields) = only.values.fixed_fields()
+    {
+        field_check::check_paths(&fixed_fields, config, steps.shape.as_ref())?;
     }
     let mut field_hints = steps.dedup_keys().to_vec();
     for configured in &sinks {
         field_hints.extend_from_slice(&configured.sink.field_hints);
     }
 
-    let mut records = add_parse_bolt(messages, "parse", &field_hints);
+    let parse = parse.with_field_hints(field_hints);
+    let mut records = add_parse(messages, "parse", &parse);
     records = add_condition(records, "filter", steps.filter);
     if let Some(DedupStep { dedup, retired_repartition, .. }) = steps.dedup {
         if let Some(repartition) = retired_repartition {
             let remaining = retired::attach(records, repartition);
-            records = records.merge(add_parse_bolt(remaining, "parse-again", &field_hints));
+            records = records.merge(add_parse(remaining, "parse-again", &parse));
         }
         records = records.dedup_with("dedup", dedup);
     }
@@ -116,6 +107,11 @@ where
         sink.attach(&name, selected);
     }
     Ok(())
+}
+
+fn add_parse<'a>(messages: Stream<'a, Message>, name: &str, parse: &Parse) -> Stream<'a, Parsed> {
+    let parse = parse.clone();
+    messages.bolt(name, move || parse.clone())
 }
 
 /// Adds a bolt that passes only the records that meet `condition`, if there is a condition.

@@ -7,6 +7,7 @@
 //!
 //! Both topologies find their connectors in `connectors::catalog`.
 
+mod field_check;
 mod ingest;
 mod listen;
 pub(crate) mod retired;

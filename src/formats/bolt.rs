@@ -1,0 +1,191 @@
+//! The bolts that read every input format: [`Parse`], which is the parse bolt of a TOML topology, and
+//! [`ParseInto`], which deserializes its records. They choose a decoder by each message's topic.
+//! `pipeline` builds the decoders.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::json::JsonDecoder;
+use super::pipeline;
+use crate::api::{Bolt, Context, Emitter};
+use crate::base::Result;
+use crate::config::Section;
+use crate::records::Parsed;
+use crate::records::decoder::{Decoded, Decoder, Part, Payload};
+use crate::records::fields::TopicFormat;
+use crate::records::json::FieldPath;
+use crate::tuple::{Message, Record, Tuple};
+
+/// Parses each message as a `[parse]` section says, in any input format, and emits [`Parsed`]
+/// records. A message that is not in that format is rejected.
+///
+/// Clones of the bolt share the schemas that they have fetched, so pass a factory that clones it.
+/// Sinks and expressions that are built from the same settings file read keys as the section says.
+///
+/// ```
+/// use rainband::{Config, FileBolt, KafkaSpout, Parse, Result, Topology};
+///
+/// fn archive(config: &Config) -> Result<Topology> {
+///     let t = Topology::builder("archive");
+///     let parse = Parse::by_topic(config.sections("parse")?)?;
+///     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
+///         .bolt("parse", move || parse.clone())
+///         .sink("files", FileBolt::new(config.section("files")?));
+///     t.build()
+/// }
+/// ```
+pub struct Parse {
+    formats: Arc<[Arc<TopicFormat>]>,
+    field_hints: Arc<[FieldPath]>,
+    /// This instance's decoder for each topic that it has met. A bolt without a grouping meets one.
+    decoders: Vec<(Arc<str>, Box<dyn Decoder>)>,
+}
+
+impl Parse {
+    /// Creates the bolt from a `[parse]` section.
+    pub fn new(settings: Section) -> Result<Self> {
+        Self::by_topic([settings])
+    }
+
+    /// Creates the bolt from any number of `[[parse]]` sections. A topic takes the first section whose
+    /// `topics` match it. If none does, its messages are read as JSON.
+    pub fn by_topic(sections: impl IntoIterator<Item = Section>) -> Result<Self> {
+        let formats = sections.into_iter().map(|section| pipeline::from_section(&section));
+        Ok(Self {
+            formats: formats.collect::<Result<_>>()?,
+            field_hints: Arc::default(),
+            decoders: Vec::new(),
+        })
+    }
+
+    /// Names fields that later steps read from every record, so that a decoder can locate them while
+    /// it parses.
+    pub(crate) fn with_field_hints(self, field_hints: Vec<FieldPath>) -> Self {
+        Self { field_hints: field_hints.into(), ..self }
+    }
+
+    /// Returns the format of each section, in order.
+    pub(crate) fn formats(&self) -> &[Arc<TopicFormat>] {
+        &self.formats
+    }
+
+    #[inline]
+    fn decode(&mut self, input: Tuple<'_, Message>) -> Result<Decoded> {
+        let topic = input.topic();
+        let index = match self.decoders.iter().position(|(own, _)| **own == *topic) {
+            Some(index) => index,
+            None => self.add_decoder(input.shared_topic()),
+        };
+        let (_, decoder) = &mut self.decoders[index];
+        let headers = input.record();
+        decoder.decode(Payload { topic, part: Part::Value, bytes: input.shared_value(), headers })
+    }
+
+    /// Adds the decoder for a topic, and returns its index.
+    #[cold]
+    fn add_decoder(&mut self, topic: Arc<str>) -> usize {
+        let decoder = match self.formats.iter().find(|format| format.topics.contains(&topic)) {
+            Some(format) => format.values.fork(&self.field_hints),
+            None => JsonDecoder::default().fork(&self.field_hints),
+        };
+        self.decoders.push((topic, decoder));
+        self.decoders.len() - 1
+    }
+}
+
+impl Clone for Parse {
+    fn clone(&self) -> Self {
+        Self {
+            formats: self.formats.clone(),
+            field_hints: self.field_hints.clone(),
+            decoders: Vec::new(),
+        }
+    }
+}
+
+impl Bolt<Message> for Parse {
+    type Out = Parsed;
+
+    fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Parsed>) -> Result<()> {
+        match self.decode(input)? {
+            Decoded::One(record) => out.emit(record),
+            Decoded::Elements(elements) => {
+                for (index, element) in (0..).zip(elements) {
+                    out.emit(Parsed { element: Some(index), ..element? });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, context: &Context) -> Result<()> {
+        if !context.has_servers() {
+            return Ok(());
+        }
+        self.formats.iter().try_for_each(|format| format.values.check())
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        for format in self.formats.iter() {
+            format.values.set_has_servers(context.has_servers());
+        }
+        Ok(())
+    }
+}
+
+/// Parses each message, in any input format, into a `T`. It is [`Parse`] followed by
+/// [`Parsed::read`].
+///
+/// ```
+/// use rainband::{Config, KafkaSpout, ParseInto, Result, Topology};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Order {
+///     id: i64,
+///     coupon: Option<String>,
+/// }
+///
+/// fn orders(config: &Config) -> Result<Topology> {
+///     let t = Topology::builder("orders");
+///     let parse = ParseInto::<Order>::new(config.section("parse")?)?;
+///     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
+///         .bolt("parse", move || parse.clone())
+///         .map("print", |order| println!("{} {:?}", order.id, order.coupon));
+///     t.build()
+/// }
+/// ```
+pub struct ParseInto<T>(Parse, PhantomData<fn() -> T>);
+
+impl<T> ParseInto<T> {
+    /// Creates the bolt from a `[parse]` section.
+    pub fn new(settings: Section) -> Result<Self> {
+        Ok(Self(Parse::new(settings)?, PhantomData))
+    }
+}
+
+impl<T> Clone for ParseInto<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T: DeserializeOwned + Record> Bolt<Message> for ParseInto<T> {
+    type Out = T;
+
+    fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
+        for record in self.0.decode(input)?.into_records() {
+            out.emit(record?.read()?);
+        }
+        Ok(())
+    }
+
+    fn check(&self, context: &Context) -> Result<()> {
+        self.0.check(context)
+    }
+
+    fn open(&mut self, context: &Context) -> Result<()> {
+        self.0.open(context)
+    }
+}

@@ -1,0 +1,54 @@
+//! Builds the decoders of one `[parse]` section: the decoder of the format that it selects, wrapped
+//! in the layers that it asks for. The `Parse` bolt calls [`from_section`] for each of its sections.
+
+use std::sync::Arc;
+
+use super::{FORMATS, FormatDecoders, InputFormat, keys};
+use crate::base::{Result, TopicSet};
+use crate::config::{Section, units};
+use crate::records::fields::TopicFormat;
+
+/// Reads a `[parse]` section, and registers the result with the file's field rules. It contacts no
+/// server.
+pub(super) fn from_section(parse: &Section) -> Result<Arc<TopicFormat>> {
+    let format = selected_format(parse)?;
+    refuse_keys_of_other_formats(parse, format)?;
+    parse.allow_declared(&keys::of_format(format))?;
+
+    let decoders = format.decoders(parse)?;
+    register(parse, decoders)
+}
+
+/// Registers the decoders of a section with the file's field rules, so that sinks can read keys, and
+/// masks apply to dead letters.
+pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<TopicFormat>> {
+    let key_formats = [("auto", false), ("text", true)];
+    let format = Arc::new(TopicFormat {
+        section: parse.name_with_label(),
+        topics: TopicSet::matching(parse.parse("topics", units::pattern)?),
+        values: decoders.values,
+        keys: decoders.keys,
+        keys_are_text: parse.choice("key_format", &key_formats)?.unwrap_or(false),
+    });
+    parse.rules.register_format(format.clone());
+    Ok(format)
+}
+
+fn selected_format(parse: &Section) -> Result<&'static dyn InputFormat> {
+    let choices = Vec::from_iter(FORMATS.iter().map(|&format| (format.name(), format)));
+    Ok(parse.choice("format", &choices)?.unwrap_or(FORMATS[0]))
+}
+
+fn refuse_keys_of_other_formats(parse: &Section, selected: &dyn InputFormat) -> Result<()> {
+    let is_known =
+        |name: &str| selected.keys().iter().copied().flatten().any(|key| key.name == name);
+    for other in FORMATS {
+        for key in other.identifying_keys() {
+            if parse.has(key) && !is_known(key) {
+                let why = format!("is for {}; add `format = \"{}\"`", other.title(), other.name());
+                return Err(parse.error(key, why));
+            }
+        }
+    }
+    Ok(())
+}

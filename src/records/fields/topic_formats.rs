@@ -1,0 +1,44 @@
+//! Tells components other than the parse bolt how each topic's messages are encoded.
+//!
+//! A parse bolt registers a [`TopicFormat`] for each of its `[parse]` sections. `message` then uses
+//! it to read keys, and `redaction` and `display` to find masked values in a message's value. A topic
+//! with no registered format is taken to be JSON.
+
+use std::sync::Arc;
+
+use super::{FieldRules, KeyDecoder};
+use crate::base::TopicSet;
+use crate::records::decoder::Decoder;
+
+/// How the messages of some topics are encoded, according to one `[parse]` section.
+pub(crate) struct TopicFormat {
+    /// The section's name in settings, such as `parse` or `parse.orders`.
+    pub section: String,
+    pub topics: TopicSet,
+    /// Callers [fork](Decoder::fork) this decoder before they use it.
+    pub values: Box<dyn Decoder>,
+    pub keys: Option<Arc<dyn KeyDecoder>>,
+    /// Whether `key_format` is `"text"`.
+    pub keys_are_text: bool,
+}
+
+impl FieldRules {
+    /// Registers the format of a section. A topology may be built several times from one file, and
+    /// then only the first registration counts.
+    pub fn register_format(&self, format: Arc<TopicFormat>) {
+        if !self.formats.iter().any(|(_, known)| known.section == format.section) {
+            self.formats.push(format);
+        }
+    }
+
+    /// Returns the first registered format that applies to a topic.
+    pub(super) fn format_of(&self, topic: &str) -> Option<&TopicFormat> {
+        let mut formats = self.formats.iter().map(|(_, format)| &**format);
+        formats.find(|format| format.topics.contains(topic))
+    }
+
+    /// Whether `key_format` is `"text"` for a topic.
+    pub fn keys_are_text(&self, topic: &str) -> bool {
+        self.format_of(topic).map_or(self.keys_are_text_by_default, |format| format.keys_are_text)
+    }
+}
