@@ -37,7 +37,12 @@ static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
 static ALL_TABLES: LazyLock<Vec<Keys>> = LazyLock::new(|| {
     let mut tables = vec![common()];
     for format in FORMATS {
-        tables.extend_from_slice(format.keys());
+        for &table in format.keys() {
+            // Formats share tables, such as that of the registry.
+            if !tables.iter().any(|listed| listed[0].name == table[0].name) {
+                tables.push(table);
+            }
+        }
     }
     tables
 });

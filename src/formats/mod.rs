@@ -6,6 +6,7 @@
 //! - [`bolt`] has the public `Parse` bolt, which reads every format.
 //! - [`pipeline`] builds the decoders of a `[parse]` section, and [`keys`] declares that section.
 //! - [`json`], [`text`] and [`avro`] are the formats.
+//! - [`registry`] is the Schema Registry, which several formats use.
 //!
 //! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`].
 //! CONTRIBUTING.md has a complete example.
@@ -15,6 +16,7 @@ pub(crate) mod bolt;
 pub(crate) mod json;
 pub(crate) mod keys;
 mod pipeline;
+pub(crate) mod registry;
 pub(crate) mod text;
 
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Finds the schema of an Avro value or key, and reads the bytes with it.
 //!
-//! The schema comes from the [registry](super::registry), by the id in the message's frame, or from
+//! The schema comes from the [registry](crate::formats::registry), by the id in the message's frame, or from
 //! a file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema
 //! id. The parse bolts use the decoder for values. Sinks, expressions and dead letters use it
 //! through [`KeyDecoder`].
@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use super::registry::{Registry, RegistrySettings};
 use crate::base::{Error, Result};
 use crate::config::{Section, text};
+use crate::formats::registry::{Registry, SchemaId, SchemaSource, SchemaType};
 use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};
 use crate::records::decoder::{Part, Payload};
 use crate::records::fields::{DecodedKey, KeyDecoder};
@@ -40,7 +40,7 @@ fn schema_setting(part: Part) -> &'static str {
 
 /// Decodes Avro as `[parse]` says. It has a registry, a schema file for values, or both.
 pub(super) struct AvroDecoder {
-    registry: Option<Registry>,
+    registry: Option<Registry<WriterSchema>>,
     /// The schema from `parse.schema`.
     value_file: Option<WriterSchema>,
     /// The schema from `parse.key_schema`.
@@ -49,6 +49,12 @@ pub(super) struct AvroDecoder {
     /// False in local mode and in tests, where `value_file` is used instead of the registry if both
     /// are set. The bolt sets this when it is opened.
     has_servers: AtomicBool,
+}
+
+/// Parses a schema from the registry.
+fn compile(source: &SchemaSource) -> Result<WriterSchema, String> {
+    let references = Vec::from_iter(source.references.iter().map(|named| named.text.clone()));
+    WriterSchema::parse(&source.text, &references)
 }
 
 /// Reads the schema file for `part`, if the settings name one.
@@ -63,7 +69,7 @@ fn read_schema_file(settings: &Section, part: Part) -> Result<Option<WriterSchem
 
 impl AvroDecoder {
     pub fn new(settings: &Section) -> Result<Self> {
-        let registry = RegistrySettings::from_section(settings)?.map(Registry::new);
+        let registry = Registry::from_section(settings, SchemaType::Avro, compile)?;
         let value_file = read_schema_file(settings, Part::Value)?;
         let framings =
             [("auto", Framing::Auto), ("confluent", Framing::Confluent), ("none", Framing::None)];
@@ -97,6 +103,7 @@ impl AvroDecoder {
 
     pub fn set_has_servers(&self, has_servers: bool) {
         self.has_servers.store(has_servers, Relaxed);
+        self.registry.iter().for_each(|registry| registry.set_has_servers(has_servers));
     }
 
     fn uses_registry(&self) -> bool {
@@ -109,16 +116,7 @@ impl AvroDecoder {
         let no_registry =
             || Error::fatal("a schema id cannot be looked up without `parse.registry`");
         let registry = self.registry.as_ref().ok_or_else(no_registry)?;
-        let has_servers = self.has_servers.load(Relaxed);
-        let subject = format!("{topic}-{}", part.name());
-        // Without servers, the call blocks until the registry responds or the request fails.
-        match registry.schema(&subject, id, !has_servers) {
-            // Local mode must finish, so it does not wait for a registry that is down.
-            Err(error) if error.is_unavailable() && !has_servers => Err(Error::fatal(format!(
-                "{error}. Set `parse.schema` to run local mode without a registry"
-            ))),
-            found => found,
-        }
+        registry.fetch(topic, part, SchemaId::Number(id))
     }
 
     /// Reads a message's value. `writer_of` returns the registry's schema for an id, so that the

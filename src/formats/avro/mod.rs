@@ -5,14 +5,12 @@
 //! - [`bolts`] has the bolts that read only Avro.
 //! - [`values`] is the format's decoder of values.
 //! - [`decoder`] finds the schema of a value or key, and removes Confluent's header.
-//! - [`registry`] fetches and caches the schemas of a Schema Registry.
 //!
 //! The Avro encoding itself is in `records::avro`.
 
 mod bolts;
 mod decoder;
 mod keys;
-mod registry;
 mod values;
 
 pub use bolts::{CheckAvro, ParseAvro};

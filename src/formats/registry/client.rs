@@ -1,6 +1,6 @@
 //! A client for the part of the Confluent Schema Registry's REST API that a consumer needs:
-//! fetching a schema by its id, with the schemas that it references. [`Registry`](super::Registry)
-//! calls the client and caches the results.
+//! fetching a schema by its id or GUID, with the schemas that it references. The
+//! [`cache`](super::cache) calls the client and keeps the results.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,14 +8,15 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use url::Url;
+use uuid::Uuid;
 
+use super::{NamedSchema, SchemaId, SchemaSource, SchemaType};
 use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::net::http_client;
 use crate::net::http_client::HttpAccess;
 use crate::net::keys;
-use crate::records::avro::WriterSchema;
 
 /// The time limit for one request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,10 +29,12 @@ const FIRST_UNLIKELY_ID: u32 = 1 << 20;
 /// The registry's error codes for an unknown subject, version or schema. A 404 without one of these
 /// codes does not come from the registry.
 const NOT_FOUND: std::ops::RangeInclusive<u32> = 40401..=40403;
+/// The most schemas that one schema may reference, directly or not.
+const MAX_REFERENCES: usize = 1000;
 
 /// The registry's URLs and credentials, from `[parse]`.
 #[derive(Clone)]
-pub(in crate::formats::avro) struct RegistrySettings {
+pub(super) struct RegistrySettings {
     urls: Vec<Url>,
     access: HttpAccess,
 }
@@ -72,6 +75,8 @@ struct RegisteredSchema {
 /// Names another schema that defines types which a schema uses.
 #[derive(Clone, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct SchemaReference {
+    #[serde(default)]
+    name: String,
     subject: String,
     version: i64,
 }
@@ -80,6 +85,21 @@ struct SchemaReference {
 #[derive(Deserialize)]
 struct RegistryErrorBody {
     error_code: u32,
+}
+
+/// A GET request to the registry.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    path: &'a [&'a str],
+    query: Option<(&'a str, &'a str)>,
+    /// Whether a 404 without the registry's error code counts as "not found", and not as an outage.
+    trusts_any_404: bool,
+}
+
+impl<'a> Request<'a> {
+    fn new(path: &'a [&'a str], query: Option<(&'a str, &'a str)>) -> Self {
+        Self { path, query, trusts_any_404: false }
+    }
 }
 
 /// Sends requests to the registry.
@@ -105,53 +125,79 @@ impl RegistryClient {
     /// Checks that the registry responds and accepts the credentials.
     pub async fn check(&self) -> Result<()> {
         // No schema has the id 0, so the request needs no permission to read a schema.
-        self.get(&["schemas", "ids", "0"], None).await.map(drop)
+        self.get(Request::new(&["schemas", "ids", "0"], None)).await.map(drop)
     }
 
-    /// Fetches and parses the schema with this id, together with all schemas that it references.
-    pub async fn schema(&self, subject: &str, id: u32) -> Result<WriterSchema> {
-        let unusable = |why: &str| Error::reject(format!("the schema with the id {id} {why}"));
+    /// Fetches the schema with this id, together with all schemas that it references. Rejects a
+    /// schema that is not of the type `expected`.
+    pub async fn schema(
+        &self,
+        subject: &str,
+        id: SchemaId,
+        expected: SchemaType,
+    ) -> Result<SchemaSource> {
+        let unusable = |why: &str| Error::reject(format!("{} {why}", id.phrase()));
         let current = match id {
-            ..FIRST_UNLIKELY_ID => retry_if_not_found(|| self.by_id(subject, id)).await,
+            SchemaId::Guid(guid) => retry_if_not_found(|| self.by_guid(guid)).await,
+            SchemaId::Number(id @ ..FIRST_UNLIKELY_ID) => {
+                retry_if_not_found(|| self.by_id(subject, id)).await
+            }
             // The registry's ids are signed. For a larger number it returns a 404 that looks like
             // an outage.
-            _ if i32::try_from(id).is_err() => Ok(None),
-            _ => self.by_id(subject, id).await,
+            SchemaId::Number(id) if i32::try_from(id).is_err() => Ok(None),
+            SchemaId::Number(id) => self.by_id(subject, id).await,
         };
         let current = current.map_err(|error| error.context(format!("schema {id}")))?;
         let mut current = current.ok_or_else(|| unusable("is not in the registry"))?;
-        if let Some(other) = current.schema_type.as_ref().filter(|kind| *kind != "AVRO") {
-            return Err(unusable(&format!("is {other}, not Avro")));
-        }
+        check_type(current.schema_type.as_deref(), expected).map_err(|why| unusable(&why))?;
 
-        // References are fetched depth first, so that each text in `texts` follows the texts that
-        // it references. `referrers` is the stack of schemas whose references are being fetched.
-        let mut texts = Vec::new();
+        // References are fetched depth first, so that each of `references` follows those that it
+        // references. `referrers` is the stack of schemas whose references are being fetched, each
+        // with the name of the reference that is being followed.
+        let mut references = Vec::new();
         let mut seen = BTreeSet::new();
         let mut referrers = Vec::new();
         loop {
             if let Some(reference) = current.references.as_mut().and_then(Vec::pop) {
+                if seen.len() > MAX_REFERENCES {
+                    return Err(unusable(&format!("has over {MAX_REFERENCES} references")));
+                }
                 if seen.insert(reference.clone()) {
-                    let SchemaReference { subject, version } = reference;
+                    let SchemaReference { name, subject, version } = reference;
                     let path = ["subjects", &subject, "versions", &version.to_string()];
                     // Messages may still use a version that has been soft-deleted.
-                    let found =
-                        retry_if_not_found(|| self.get(&path, Some(("deleted", "true")))).await?;
+                    let request = Request::new(&path, Some(("deleted", "true")));
+                    let found = retry_if_not_found(|| self.get(request)).await?;
                     let gone = || {
                         unusable(&format!(
                             "refers to version {version} of `{subject}`, which is gone"
                         ))
                     };
                     let referenced = found.ok_or_else(gone)?;
-                    referrers.push(std::mem::replace(&mut current, referenced));
+                    referrers.push((std::mem::replace(&mut current, referenced), name));
                 }
-            } else if let Some(referrer) = referrers.pop() {
-                texts.push(current.schema);
+            } else if let Some((referrer, name)) = referrers.pop() {
+                references.push(NamedSchema { name, text: current.schema });
                 current = referrer;
             } else {
-                return WriterSchema::parse(&current.schema, &texts)
-                    .map_err(|why| unusable(&format!("is not valid: {why}")));
+                return Ok(SchemaSource { text: current.schema, references });
             }
+        }
+    }
+
+    /// Requests a schema by its GUID.
+    ///
+    /// A registry that has no GUIDs returns a 404 that looks like an outage, and its topic would wait
+    /// forever. So that 404 counts as "not found" if the registry has just answered another request.
+    async fn by_guid(&self, guid: Uuid) -> Result<Option<RegisteredSchema>> {
+        let path = ["schemas", "guids", &guid.to_string()];
+        let request = Request::new(&path, None);
+        match self.get(request).await {
+            Err(error) if error.is_unavailable() => {
+                self.check().await?;
+                self.get(Request { trusts_any_404: true, ..request }).await
+            }
+            response => response,
         }
     }
 
@@ -161,23 +207,19 @@ impl RegistryClient {
     /// falls back to the default context by itself, but other registries need the second request.
     async fn by_id(&self, subject: &str, id: u32) -> Result<Option<RegisteredSchema>> {
         let path = ["schemas", "ids", &id.to_string()];
-        match self.get(&path, Some(("subject", subject))).await? {
-            None => self.get(&path, None).await,
+        match self.get(Request::new(&path, Some(("subject", subject)))).await? {
+            None => self.get(Request::new(&path, None)).await,
             found => Ok(found),
         }
     }
 
     /// Tries the URLs in order, until one is not unavailable. Returns `None` if the registry does
     /// not have the schema.
-    async fn get(
-        &self,
-        path: &[&str],
-        query: Option<(&str, &str)>,
-    ) -> Result<Option<RegisteredSchema>> {
+    async fn get(&self, request: Request<'_>) -> Result<Option<RegisteredSchema>> {
         let mut response = Ok(None);
         for (url, watch) in self.settings.urls.iter().zip(&self.watches) {
             response = self
-                .get_from(url, watch, path, query)
+                .get_from(url, watch, request)
                 .await
                 .map_err(|error| error.context(format!("the schema registry {url}")));
             if !response.as_ref().is_err_and(Error::is_unavailable) {
@@ -191,8 +233,7 @@ impl RegistryClient {
         &self,
         base: &Url,
         watch: &ServerWatch,
-        path: &[&str],
-        query: Option<(&str, &str)>,
+        Request { path, query, trusts_any_404 }: Request<'_>,
     ) -> Result<Option<RegisteredSchema>> {
         let mut url = base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -217,12 +258,27 @@ impl RegistryClient {
         match status {
             StatusCode::OK if let Ok(found) = serde_json::from_slice(&body) => Ok(Some(found)),
             StatusCode::NOT_FOUND if code.is_some_and(|code| NOT_FOUND.contains(&code)) => Ok(None),
+            StatusCode::NOT_FOUND if trusts_any_404 => Ok(None),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(access.refusal(status)),
             // Any other 404 is an outage, because a proxy returns 404 while it has no backend.
             _ => Err(Error::unavailable(format!(
                 "the server answers {status}, with no schema; check that `parse.registry` is its address"
             ))),
         }
+    }
+}
+
+/// Checks a schema's `schemaType`. The error names the setting that reads such a schema's data.
+fn check_type(name: Option<&str>, expected: SchemaType) -> Result<(), String> {
+    match SchemaType::from_registry(name) {
+        Some(found) if found == expected => Ok(()),
+        Some(found) => Err(format!(
+            "is {}, not {}; set `format = \"{}\"` in this topic's `[parse]`",
+            found.title(),
+            expected.title(),
+            found.format()
+        )),
+        None => Err(format!("is {}, not {}", name.unwrap_or_default(), expected.title())),
     }
 }
 

@@ -1,12 +1,10 @@
-//! A cache of the schemas in a Schema Registry. The Avro decoder looks schemas up here, and
-//! [`client`] sends the requests.
+//! The compiled schemas of a Schema Registry, which all clones of a [`Registry`](super::Registry)
+//! share. The [`client`](super::client) sends the requests.
 //!
 //! Schemas are fetched on a separate thread. A bolt waits only briefly for the response, so a
 //! registry that hangs delays only the partitions that need a new schema. Local mode and tests wait
 //! for the whole request instead. A schema that was found is cached for good, and an error only for a
 //! while.
-
-mod client;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -14,12 +12,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use self::client::RegistryClient;
-pub(super) use self::client::RegistrySettings;
+use super::client::{RegistryClient, RegistrySettings};
+use super::{SchemaId, SchemaSource, SchemaType};
 use crate::base::server_watch::ClientId;
 use crate::base::{Error, ErrorKind, Result};
 use crate::net::client_runtime::ClientRuntime;
-use crate::records::avro::WriterSchema;
 
 /// How long after the start of a request a bolt waits for it. The lookup then fails as
 /// `unavailable`, and the engine tries the bolt's tuples again later.
@@ -29,18 +26,22 @@ const OUTAGE_TTL: Duration = Duration::from_millis(500);
 /// How long any other error, such as an unknown id, is cached.
 const ERROR_TTL: Duration = Duration::from_secs(30);
 
-/// A Schema Registry, with a cache of its responses.
-pub(super) struct Registry {
+/// A format's function that compiles a schema, or says why it is not valid.
+type Compile<T> = Box<dyn Fn(&SchemaSource) -> Result<T, String> + Send + Sync>;
+
+/// The responses of a Schema Registry.
+pub(super) struct SchemaCache<T> {
     settings: RegistrySettings,
     /// Created on first use, because `submit` may run on a machine that lacks the TLS certificates.
     client: OnceLock<Result<(Arc<RegistryClient>, ClientRuntime)>>,
-    cache: Arc<RegistryCache>,
+    shared: Arc<Lookups<T>>,
 }
 
 /// What the bolts share with the tasks that send requests.
-#[derive(Default)]
-struct RegistryCache {
-    lookups: Mutex<BTreeMap<SchemaKey, SchemaLookup>>,
+struct Lookups<T> {
+    schema_type: SchemaType,
+    compile: Compile<T>,
+    lookups: Mutex<BTreeMap<SchemaKey, SchemaLookup<T>>>,
     /// Notified whenever a request ends.
     request_ended: Condvar,
 }
@@ -48,11 +49,11 @@ struct RegistryCache {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct SchemaKey {
     subject: String,
-    id: u32,
+    id: SchemaId,
 }
 
 /// The state of the lookup of one schema.
-enum SchemaLookup {
+enum SchemaLookup<T> {
     /// A request is in flight. `outage` is the error of the previous request, if that was an
     /// outage.
     Pending {
@@ -63,12 +64,18 @@ enum SchemaLookup {
         at: Instant,
         error: Error,
     },
-    Found(Arc<WriterSchema>),
+    Found(Arc<T>),
 }
 
-impl Registry {
-    pub fn new(settings: RegistrySettings) -> Self {
-        Self { settings, client: OnceLock::new(), cache: Arc::default() }
+impl<T: Send + Sync + 'static> SchemaCache<T> {
+    pub fn new(settings: RegistrySettings, schema_type: SchemaType, compile: Compile<T>) -> Self {
+        let shared = Lookups {
+            schema_type,
+            compile,
+            lookups: Mutex::default(),
+            request_ended: Condvar::new(),
+        };
+        Self { settings, client: OnceLock::new(), shared: Arc::new(shared) }
     }
 
     fn client(&self) -> Result<&(Arc<RegistryClient>, ClientRuntime)> {
@@ -98,13 +105,13 @@ impl Registry {
     /// takes longer than [`MAX_WAIT`] is reported as an outage, and continues in the background.
     pub fn schema(
         &self,
-        subject: &str,
-        id: u32,
+        subject: String,
+        id: SchemaId,
         waits_for_response: bool,
-    ) -> Result<Arc<WriterSchema>> {
-        let key = SchemaKey { subject: subject.to_owned(), id };
-        let request_ended = &self.cache.request_ended;
-        let mut lookups = self.cache.lookups.lock();
+    ) -> Result<Arc<T>> {
+        let key = SchemaKey { subject, id };
+        let request_ended = &self.shared.request_ended;
+        let mut lookups = self.shared.lookups.lock();
         loop {
             match lookups.get(&key) {
                 Some(SchemaLookup::Found(schema)) => return Ok(schema.clone()),
@@ -121,7 +128,8 @@ impl Registry {
                 Some(&SchemaLookup::Pending { started, outage: None }) => {
                     if request_ended.wait_until(&mut lookups, started + MAX_WAIT).timed_out() {
                         return Err(Error::unavailable(format!(
-                            "the schema registry is slow to return the schema with the id {id}"
+                            "the schema registry is slow to return {}",
+                            id.phrase()
                         ))
                         .of_client(&ClientId::SchemaRegistry));
                     }
@@ -149,17 +157,20 @@ impl Registry {
     fn start_request(&self, key: SchemaKey) -> Result<()> {
         let (client, runtime) = self.client()?;
         let client = client.clone();
-        let cache = self.cache.clone();
+        let shared = self.shared.clone();
         runtime.handle.spawn(async move {
-            let lookup = match client.schema(&key.subject, key.id).await {
+            let source = client.schema(&key.subject, key.id, shared.schema_type).await;
+            let invalid = |why| Error::reject(format!("{} is not valid: {why}", key.id.phrase()));
+            let lookup = match source.and_then(|source| (shared.compile)(&source).map_err(invalid))
+            {
                 Ok(schema) => SchemaLookup::Found(schema.into()),
                 Err(error) => {
                     let error = error.of_client(&ClientId::SchemaRegistry);
                     SchemaLookup::Failed { at: Instant::now(), error }
                 }
             };
-            cache.lookups.lock().insert(key, lookup);
-            cache.request_ended.notify_all();
+            shared.lookups.lock().insert(key, lookup);
+            shared.request_ended.notify_all();
         });
         Ok(())
     }
@@ -171,6 +182,6 @@ fn is_fresh(failed_at: Instant, error: &Error) -> bool {
     failed_at.elapsed() < ttl
 }
 
-fn is_old_failure(lookup: &SchemaLookup) -> bool {
+fn is_old_failure<T>(lookup: &SchemaLookup<T>) -> bool {
     matches!(lookup, SchemaLookup::Failed { at, .. } if at.elapsed() > 2 * ERROR_TTL)
 }
