@@ -235,15 +235,16 @@ impl Section {
         }
     }
 
-    /// Reads a setting that is one field path, and [watches](Self::watch) it.
-    pub(crate) fn field_path(&self, key: &str) -> Result<Option<FieldPath>> {
+    /// Returns a field path. The worker reports it if it matches no record, and a path such as
+    /// `$key.id` reads keys as the file's `[parse]` says.
+    pub fn field_path(&self, key: &str) -> Result<Option<FieldPath>> {
         Ok(self.get(key)?.map(|path| self.watch(key, path)))
     }
 
     /// Registers a field path of the setting `key`, so that the worker reports it if it matches no
     /// record.
     pub(crate) fn watch(&self, key: &str, path: FieldPath) -> FieldPath {
-        self.rules.watch(&self.setting_name(key), path)
+        self.rules.watch(&self.setting_name(key), path).with_key_rules(&self.rules)
     }
 
     /// Returns a duration such as `"30s"` or `"1h"`.

@@ -25,10 +25,11 @@ static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
             .with_default(FORMAT_NAMES[0]),
         key(
             "key_format",
-            Choice(&["auto", "text"]),
-            "How [message keys](../guide/values.md#keys-and-bytes) are read. `auto` detects whether \
-             a key is text, Avro or binary. `text` reads every key that is valid UTF-8 as text, even \
-             if it has control characters.",
+            Choice(&["auto", "text", "json", "integer"]),
+            "How [message keys](../guide/values.md#keys-and-bytes) are read. `auto` detects text, \
+             JSON, and keys that have a schema. `text` reads every key that is valid UTF-8 as text, \
+             even if it has control characters. `integer` reads what Kafka's `ShortSerializer`, \
+             `IntegerSerializer` and `LongSerializer` write.",
         )
         .with_default("auto"),
     ]

@@ -5,6 +5,7 @@
 //!
 //! - [`bolt`] has the public `Parse` bolt, which reads every format.
 //! - [`pipeline`] builds the decoders of a `[parse]` section, and [`keys`] declares that section.
+//! - [`message_keys`] decodes keys, whose format may differ from that of the values.
 //! - [`json`], [`text`] and [`avro`] are the formats.
 //! - [`registry`] is the Schema Registry, which several formats use.
 //!
@@ -15,6 +16,7 @@ pub(crate) mod avro;
 pub(crate) mod bolt;
 pub(crate) mod json;
 pub(crate) mod keys;
+mod message_keys;
 mod pipeline;
 pub(crate) mod registry;
 pub(crate) mod text;

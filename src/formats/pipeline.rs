@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use super::message_keys::{KeyFormat, MessageKeys};
 use super::{FORMATS, FormatDecoders, InputFormat, keys};
 use crate::base::{Result, TopicSet};
 use crate::config::{Section, units};
-use crate::records::fields::TopicFormat;
+use crate::records::fields::{KeyDecoder, TopicFormat};
 
 /// Reads a `[parse]` section, and registers the result with the file's field rules. It contacts no
 /// server.
@@ -22,13 +23,14 @@ pub(super) fn from_section(parse: &Section) -> Result<Arc<TopicFormat>> {
 /// Registers the decoders of a section with the file's field rules, so that sinks can read keys, and
 /// masks apply to dead letters.
 pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<TopicFormat>> {
-    let key_formats = [("auto", false), ("text", true)];
+    let key_format = KeyFormat::from_section(parse)?;
+    let message_keys: Arc<dyn KeyDecoder> = Arc::new(MessageKeys::new(key_format, decoders.keys));
     let format = Arc::new(TopicFormat {
         section: parse.name_with_label(),
         topics: TopicSet::matching(parse.parse("topics", units::pattern)?),
         values: decoders.values,
-        keys: decoders.keys,
-        keys_are_text: parse.choice("key_format", &key_formats)?.unwrap_or(false),
+        keys: Some(message_keys),
+        keys_are_text: key_format == KeyFormat::Text,
     });
     parse.rules.register_format(format.clone());
     Ok(format)

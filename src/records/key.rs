@@ -74,7 +74,8 @@ impl KeyWriterBuilder {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let reject = |why: &str| Error::reject(format!("the {} key `{path}` {why}", self.0));
-        match path.find(tuple, record) {
+        let mut scratch = Vec::new();
+        match path.find_decoded(tuple, record, &mut scratch)? {
             None => Err(reject("is missing")),
             Some(value) if value.is_null() => Err(reject("is null")),
             Some(JsonValue::Json(field)) => field

@@ -12,7 +12,7 @@ use cel::{IdedExpr, Value};
 use serde::Serialize;
 
 use super::functions::{ENV, FUNCTIONS};
-use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
+use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, KEY_FIELDS, TIMES, field_key};
 use super::integer_literals::LongIntegers;
 use super::origins::Origins;
 use super::timestamp::TimeContext;
@@ -139,6 +139,9 @@ impl Expression {
         if self.inputs.key_bytes {
             let key = tuple.message().key().map_or(Value::Null, |key| key.to_vec().into());
             scope.add_variable_from_value(KEY_BYTES, key);
+        }
+        if self.inputs.key_fields {
+            scope.add_variable_from_value(KEY_FIELDS, values::key_with_fields(tuple, &self.rules)?);
         }
         if self.inputs.times {
             let schema = avro_of(tuple.record()).map(|avro| avro.schema.clone());

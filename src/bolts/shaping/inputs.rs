@@ -11,6 +11,8 @@ pub(super) const FIELDS: &str = "@fields";
 pub(super) const TIMES: &str = "@times";
 /// The variable that holds the raw bytes of the message's key.
 pub(super) const KEY_BYTES: &str = "@key_bytes";
+/// The variable that holds the message's key where a field of it is selected.
+pub(super) const KEY_FIELDS: &str = "@key_fields";
 
 /// Returns the key in [`FIELDS`] for the [`FieldUse`] at this index.
 pub(super) fn field_key(index: usize) -> String {
@@ -50,6 +52,8 @@ pub(super) struct ExpressionInputs {
     pub key: bool,
     /// Whether the expression uses `bytes(message.key)`.
     pub key_bytes: bool,
+    /// Whether the expression selects a field of `message.key`.
+    pub key_fields: bool,
     /// Whether the expression calls `timestamp()`.
     pub times: bool,
 }

@@ -20,7 +20,7 @@ use super::functions::{
     AS_DOUBLE, CANONICAL, COMPARE, COMPUTE, DOUBLE, FOR_STRING, FUNCTIONS, IN_ORDER, LITERAL,
     NEGATED, PLAIN, SORTABLE, TIMESTAMP, VISIBLE, WITH_NAME,
 };
-use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, TIMES, field_key};
+use super::inputs::{ExpressionInputs, FIELDS, FieldUse, KEY_BYTES, KEY_FIELDS, TIMES, field_key};
 use super::integer_literals::LongIntegers;
 use super::numbers::double_holds;
 use super::origins::{Origins, PASSING, Tracer, Variable};
@@ -77,6 +77,12 @@ impl Scope<'_> {
     /// Returns the fields whose time format applies to the value of `expr`.
     fn time_origins(self, expr: &Expr) -> Origins {
         Tracer { variables: self.variables, follows_conversions: true }.origins(expr)
+    }
+
+    /// Whether `expr` is `message.key`.
+    fn is_message_key(self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Select(select)
+            if select.field == "key" && self.is_global(&select.operand.expr, "message"))
     }
 
     /// If `expr` is a field such as `record.a.b`, `record.?a.b` or `record['a'].b`, returns its
@@ -248,12 +254,21 @@ impl Rewriter {
         }
         let is_type_name = root_name(&select.operand.expr)
             .is_some_and(|name| TYPES.contains(&name) && !scope.has_variable(name));
+        self.use_fields_if_key(&mut select.operand.expr, scope);
         self.visit(&mut select.operand.expr, scope)?;
         if !is_type_name {
             select.operand.expr =
                 call(WITH_NAME, [std::mem::take(&mut select.operand.expr), text(&select.field)]);
         }
         Ok(())
+    }
+
+    /// Replaces the operand of a selection with [`KEY_FIELDS`], if it is `message.key`.
+    fn use_fields_if_key(&mut self, operand: &mut Expr, scope: Scope<'_>) {
+        if scope.is_message_key(operand) {
+            self.inputs.key_fields = true;
+            *operand = Expr::Ident(KEY_FIELDS.to_owned());
+        }
     }
 
     /// Checks an identifier that stands alone. A bare `message` may be used in any way, so it needs
@@ -294,18 +309,17 @@ impl Rewriter {
         let is_global = function_call.target.is_none() && function_call.args.len() == 1;
         let only_argument =
             function_call.args.first().map(|first| &first.expr).filter(|_| is_global);
-        let is_key = |expr: &Expr| match expr {
-            Expr::Select(select) => {
-                select.field == "key" && scope.is_global(&select.operand.expr, "message")
-            }
-            _ => false,
-        };
-        if name == "bytes" && only_argument.is_some_and(is_key) {
+        if name == "bytes" && only_argument.is_some_and(|expr| scope.is_message_key(expr)) {
             self.inputs.key_bytes = true;
             return Ok(Expr::Ident(KEY_BYTES.to_owned()));
         }
         let time_origins =
             only_argument.filter(|_| name == "timestamp").map(|time| scope.time_origins(time));
+        if let (INDEX | OPT_INDEX | OPT_SELECT, [operand, _]) =
+            (&*name, &mut function_call.args[..])
+        {
+            self.use_fields_if_key(&mut operand.expr, scope);
+        }
         for part in function_call.target.as_deref_mut().into_iter().chain(&mut function_call.args) {
             self.visit(&mut part.expr, scope)?;
         }

@@ -128,16 +128,7 @@ pub(super) fn message<T>(
     let headers = message
         .headers()
         .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), header(value)));
-    let key_bytes = message.key().filter(|_| needs_key);
-    let key = match key_bytes.map(|key| rules.key(tuple.topic(), key, message)).transpose()? {
-        None => Value::Null,
-        Some(MessageKey::Text(text)) => text.into(),
-        Some(MessageKey::Binary(bytes, why)) => NotText::value(bytes, why),
-        Some(MessageKey::Avro(decoded)) => {
-            from_json(JsonField(&decoded.json(BytesAs::Base64)?), &RedactionPaths::default())
-                .ok_or_else(|| Error::reject("the key nests too deeply"))?
-        }
-    };
+    let key = if needs_key { key(tuple, rules)? } else { Value::Null };
     let values = [
         tuple.topic().into(),
         Value::Int(tuple.partition().into()),
@@ -147,6 +138,33 @@ pub(super) fn message<T>(
         map(headers),
     ];
     Ok(map(MESSAGE.map(str::to_owned).into_iter().zip(values)))
+}
+
+/// Returns `message.key`.
+fn key<T>(tuple: Tuple<'_, T>, rules: &FieldRules) -> Result<Value> {
+    let message = tuple.message();
+    let Some(bytes) = message.key() else { return Ok(Value::Null) };
+    match rules.key(tuple.topic(), bytes, message)? {
+        MessageKey::Text(text) => Ok(text.into()),
+        MessageKey::Binary(bytes, why) => Ok(NotText::value(bytes, why)),
+        MessageKey::Decoded(decoded) => key_from_json(JsonField(&decoded.json(BytesAs::Base64)?)),
+    }
+}
+
+/// Returns `message.key` for an expression that selects a field of it. A text that is a JSON object
+/// then counts as that object.
+pub(super) fn key_with_fields<T>(tuple: Tuple<'_, T>, rules: &FieldRules) -> Result<Value> {
+    let key = key(tuple, rules)?;
+    let Value::String(text) = &key else { return Ok(key) };
+    match JsonField::parse(text.as_bytes()).filter(|json| json.0.starts_with('{')) {
+        Some(object) => key_from_json(object),
+        None => Ok(key),
+    }
+}
+
+fn key_from_json(json: JsonField<'_>) -> Result<Value> {
+    from_json(json, &RedactionPaths::default())
+        .ok_or_else(|| Error::reject("the key nests too deeply"))
 }
 
 /// Converts the result of an expression to JSON.

@@ -127,7 +127,9 @@ impl Mapping {
             WriteTime::Field(path) => {
                 let reject =
                     |why: &str| Error::reject(format!("the timestamp field `{path}` {why}"));
-                let value = path.find_in(tuple, &members).filter(|value| !value.is_null());
+                let mut scratch = Vec::new();
+                let value = path.find_decoded(tuple, record, &mut scratch)?;
+                let value = value.filter(|value| !value.is_null());
                 let value = value.ok_or_else(|| reject("is missing or null"))?;
                 let instant = times.at(path).instant(&value.text().unwrap_or_default());
                 let micros = instant

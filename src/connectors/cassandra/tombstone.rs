@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use crate::base::{Error, Result};
 use crate::records::avro::{BytesAs, Schema};
-use crate::records::fields::{FieldRules, MessageKey, TEXT_OR_AVRO};
+use crate::records::fields::{
+    CONNECT_STRUCT, DecodedKey, FieldRules, MessageKey, TEXT_OR_AVRO, is_connect_struct,
+};
 use crate::records::json::time::{DeclaredUnits, TimeFormat};
 use crate::records::json::{Json, JsonField, JsonMember, JsonValue};
 use crate::tuple::{Message, Tuple};
@@ -35,11 +37,19 @@ impl<'a> TombstoneKey<'a> {
         let bytes =
             tombstone.message().key().ok_or_else(|| Error::reject("the message has no key"))?;
         Ok(match rules.key(tombstone.topic(), bytes, tombstone.message())? {
-            MessageKey::Avro(key) => Self::Avro {
-                json: key.json(BytesAs::Hexadecimal)?,
-                is_wrapped: key.is_wrapped,
-                schema: key.record.schema,
-            },
+            MessageKey::Decoded(key) => {
+                let json = key.json(BytesAs::Hexadecimal)?;
+                match key {
+                    DecodedKey::Avro { record, is_wrapped } => {
+                        Self::Avro { json, is_wrapped, schema: record.schema }
+                    }
+                    // `$key` stores the bytes of such a key in a `blob` column too.
+                    DecodedKey::Json(_) if takes_bytes && !json.starts_with(['{', '"']) => {
+                        Self::Plain(bytes)
+                    }
+                    DecodedKey::Json(_) => Self::Json(json),
+                }
+            }
             MessageKey::Text(text) if let Ok(object) = Json::parse(text) => {
                 Self::Json(object.view().text.to_owned())
             }
@@ -50,14 +60,11 @@ impl<'a> TombstoneKey<'a> {
                 Self::Json(quoted.0.to_owned())
             }
             MessageKey::Text(text)
-                if text.starts_with("Struct{")
-                    && text.ends_with('}')
-                    && !rules.keys_are_text(tombstone.topic()) =>
+                if is_connect_struct(text) && !rules.keys_are_text(tombstone.topic()) =>
             {
-                return Err(Error::reject(
-                    "the key is a struct as Connect's StringConverter prints it, whose values cannot be told apart. Give the \
-                     connector a JSON or Avro `key.converter`, or if the id is that text, set `parse.key_format = \"text\"`",
-                ));
+                return Err(Error::reject(format!(
+                    "{CONNECT_STRUCT}, or if the id is that text, set `parse.key_format = \"text\"`"
+                )));
             }
             MessageKey::Text(_) if !takes_bytes && rules.keys_may_be_avro(tombstone.topic()) => {
                 return Err(Error::reject(TEXT_OR_AVRO));

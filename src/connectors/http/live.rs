@@ -231,7 +231,9 @@ impl<T: Serialize + Record> Sink<T> for LiveSink {
         let mut scratch = Vec::new();
         let record = View::of(tuple.record(), &mut scratch)?;
         let key = self.key.as_ref().map(|path| {
-            path.find(tuple, record).and_then(|key| key.text()).ok_or_else(|| {
+            let mut key_scratch = Vec::new();
+            let found = path.find_decoded(tuple, record, &mut key_scratch)?;
+            found.and_then(|key| key.text()).map(String::from).ok_or_else(|| {
                 Error::reject(format!("the key `{path}` is missing, or is not text"))
             })
         });

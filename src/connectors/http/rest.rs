@@ -349,8 +349,9 @@ impl BatchWriter for RestWriter {
         let offset = message.offset();
         let key = match &self.key {
             Some(path) => {
+                let mut key_scratch = Vec::new();
                 let key = path
-                    .find(tuple, record)
+                    .find_decoded(tuple, record, &mut key_scratch)?
                     .filter(|key| !key.is_null())
                     .and_then(|key| key.text());
                 let key = key.ok_or_else(|| {

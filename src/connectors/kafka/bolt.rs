@@ -26,6 +26,7 @@ use crate::config::{Section, units};
 use crate::connectors::envelope;
 use crate::connectors::local_output::SentRecords;
 use crate::records::View;
+use crate::records::avro::BytesAs;
 use crate::records::fields::{FieldRules, StoredAs as Stored};
 use crate::records::json::{FieldPath, JsonField, JsonValue};
 use crate::spi::source::SourceRequirements;
@@ -187,32 +188,39 @@ impl TopicWriter {
             ..without_value_of(tuple.message())
         };
         if let Some(path) = &self.key {
-            let record = path
-                .member()
-                .and(JsonField::parse(value))
-                .and_then(JsonField::members)
-                .unwrap_or_default();
-            let mut scratch = Vec::new();
-            let key = self.rules.storable(
-                path,
-                path.find_in(tuple, &record),
-                tuple,
-                Stored::Bytes,
-                &mut scratch,
-            )?;
-            let key = key.filter(|key| !key.is_null());
-            message.key = Some(match key {
-                Some(JsonValue::Bytes(bytes) | JsonValue::Binary(bytes)) => {
-                    Bytes::copy_from_slice(bytes)
-                }
-                key => key
-                    .and_then(|key| key.text())
-                    .ok_or_else(|| Error::reject(format!("the key `{path}` is missing")))?
-                    .into_owned()
-                    .into(),
-            });
+            message.key = Some(self.key_at(path, tuple, value)?);
         }
         Ok(message)
+    }
+
+    /// Builds the message to send for a tombstone. If the key of records comes from their message's
+    /// key, so does the tombstone's, or it would not delete them.
+    fn tombstone(&self, tombstone: Tuple<'_, Message>) -> Result<OwnedMessage> {
+        let mut message = without_value_of(&tombstone);
+        if let Some(path) = self.key.as_ref().filter(|path| path.is_key_field()) {
+            message.key = Some(self.key_at(path, tombstone, &[])?);
+        }
+        Ok(message)
+    }
+
+    /// Returns the key that `path` gives a tuple. `value` is the tuple's record as it is sent.
+    fn key_at<T>(&self, path: &FieldPath, tuple: Tuple<'_, T>, value: &[u8]) -> Result<Bytes> {
+        let record = path.member().and(JsonField::parse(value)).and_then(JsonField::members);
+        let found = path.find_in(tuple, &record.unwrap_or_default());
+        let mut scratch = Vec::new();
+        let key = match path.is_key_field() {
+            true => self.rules.key_field(path, tuple, BytesAs::Base64, &mut scratch)?,
+            false => self.rules.storable(path, found, tuple, Stored::Bytes, &mut scratch)?,
+        };
+        match key.filter(|key| !key.is_null()) {
+            Some(JsonValue::Bytes(bytes) | JsonValue::Binary(bytes)) => {
+                Ok(Bytes::copy_from_slice(bytes))
+            }
+            key => {
+                let missing = || Error::reject(format!("the key `{path}` is missing"));
+                Ok(key.and_then(|key| key.text()).ok_or_else(missing)?.into_owned().into())
+            }
+        }
     }
 
     /// Queues the message in the producer before returning, which fixes the order. The returned
@@ -336,6 +344,6 @@ impl<T: Record> Sink<T> for TypedKafkaSink<T> {
     }
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
-        self.output.send(Ok(without_value_of(&tombstone))).await
+        self.output.send(self.output.tombstone(tombstone)).await
     }
 }

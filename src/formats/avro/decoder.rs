@@ -171,7 +171,7 @@ impl KeyDecoder for AvroDecoder {
     fn key(&self, payload: Payload<'_>) -> Result<Option<DecodedKey>> {
         let Payload { topic, bytes: key, .. } = payload;
         let decoded = |writer: &WriterSchema, record: Avro| {
-            Some(DecodedKey { is_wrapped: writer.has_wrapped(&record), record })
+            Some(DecodedKey::Avro { is_wrapped: writer.has_wrapped(&record), record })
         };
         // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
         // number.

@@ -277,7 +277,9 @@ impl FolderTime {
         rules: &FieldRules,
     ) -> Result<Timestamp> {
         if let Some(path) = &self.field {
-            if let Some(value) = path.find(tuple, record).filter(|value| !value.is_null()) {
+            let mut scratch = Vec::new();
+            let found = path.find_decoded(tuple, record, &mut scratch)?;
+            if let Some(value) = found.filter(|value| !value.is_null()) {
                 let reject = |why: &str| {
                     Error::reject(format!("the time field `{path}` is {value}, which {why}"))
                 };

@@ -28,7 +28,8 @@ use parking_lot::{Mutex, RwLock};
 pub(crate) use self::display::ShownPayload;
 pub(crate) use self::hidden_paths::FieldRead;
 pub(crate) use self::message::{
-    DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_text,
+    CONNECT_STRUCT, DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_connect_struct,
+    is_text,
 };
 pub(crate) use self::redaction::DeadLetterContent;
 pub(crate) use self::topic_formats::TopicFormat;
@@ -69,7 +70,7 @@ impl FieldRules {
     /// matches. A topology may be built several times from one file, and all builds then share that
     /// record.
     pub fn watch(&self, setting: &str, path: FieldPath) -> FieldPath {
-        if path.names().is_empty() {
+        if path.names().is_empty() && !path.is_key_field() {
             return path;
         }
         let mut paths = self.paths.lock();
@@ -82,8 +83,13 @@ impl FieldRules {
         paths.push_mut(path.with_usage(setting)).clone()
     }
 
-    /// Returns all registered field paths, each with the name of its setting.
+    /// Returns the registered paths that name a field of the record, each with the name of its
+    /// setting.
     pub fn paths(&self) -> Vec<(String, FieldPath)> {
+        self.watched_paths().into_iter().filter(|(_, path)| !path.is_key_field()).collect()
+    }
+
+    fn watched_paths(&self) -> Vec<(String, FieldPath)> {
         let named = |path: &FieldPath| Some((path.usage()?.setting.clone(), path.clone()));
         self.paths.lock().iter().filter_map(named).collect()
     }
@@ -96,7 +102,7 @@ impl FieldRules {
             let nearest = usage.nearest().filter(|nearest| !self.is_below_hidden(nearest));
             Some(PathReport { setting, path: path.to_string(), nearest })
         };
-        self.paths().into_iter().filter_map(report).collect()
+        self.watched_paths().into_iter().filter_map(report).collect()
     }
 
     /// Returns the paths that were found in at least one record.
@@ -108,6 +114,6 @@ impl FieldRules {
                 nearest: None,
             })
         };
-        self.paths().into_iter().filter_map(report).collect()
+        self.watched_paths().into_iter().filter_map(report).collect()
     }
 }

@@ -92,11 +92,13 @@ impl FieldRules {
         Some(ParsedValue::new(Decoded::One(json.into()), None))
     }
 
-    /// Returns a message's key as text, or as JSON if it is Avro.
+    /// Returns a message's key as text, or as JSON if it can be decoded.
     pub(super) fn key_text(&self, topic: &str, message: &OwnedMessage) -> Option<String> {
         let key = message.key.as_ref()?;
         Some(match self.key(topic, key, message) {
-            Ok(MessageKey::Avro(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => json,
+            Ok(MessageKey::Decoded(decoded)) if let Ok(json) = decoded.json(BytesAs::Base64) => {
+                json
+            }
             _ => String::from_utf8_lossy(key).into_owned(),
         })
     }

@@ -4,13 +4,16 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::field::{JsonField, JsonMember};
 use super::names::{self, Case};
 use super::usage::PathUsage;
 use super::value::JsonValue;
+use crate::base::Result;
 use crate::records::View;
+use crate::records::avro::BytesAs;
+use crate::records::fields::FieldRules;
 use crate::tuple::Tuple;
 
 /// Names a field of a record, or a part of its message. Parse it from a string.
@@ -19,6 +22,9 @@ use crate::tuple::Tuple;
 ///   within a name.
 /// - `$key`, `$value`, `$topic`, `$partition`, `$offset`, `$timestamp` and `$header.NAME` are parts
 ///   of the message.
+/// - `$key.id` is a field of the message's key. A path from
+///   [`Section::field_path`](crate::Section::field_path) reads the key as `[parse]` says. Any other
+///   path reads it as JSON.
 ///
 /// A path looks for the exact nested names first, then for a flat dotted name, then for another
 /// letter case. So `user.id` finds the 1 in `{"user":{"id":1}}`, `{"user.id":1}` and
@@ -30,6 +36,18 @@ pub struct FieldPath {
     /// Records whether the path has ever matched. Only a path from the settings has it, and clones
     /// share it.
     usage: Option<Arc<PathUsage>>,
+    /// Set for a field of the key, if the path comes from the settings.
+    key_rules: Option<KeyRules>,
+}
+
+/// The rules by which a path decodes keys.
+#[derive(Clone)]
+struct KeyRules(Arc<FieldRules>);
+
+impl fmt::Debug for KeyRules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KeyRules")
+    }
 }
 
 impl PartialEq for FieldPath {
@@ -46,6 +64,8 @@ pub(crate) enum PathTarget {
     /// A field of the record, by the names that lead to it.
     Field(Vec<String>),
     Key,
+    /// A field of the key, by the names that lead to it.
+    KeyField(Vec<String>),
     Value,
     Topic,
     Partition,
@@ -68,9 +88,16 @@ impl FromStr for FieldPath {
             _ if let Some(name) = text.strip_prefix("$header.") => {
                 PathTarget::Header(name.to_owned())
             }
+            _ if let Some(field) = text.strip_prefix("$key.") => {
+                let names = split(field);
+                if names.iter().any(String::is_empty) {
+                    return Err("write a field of the key, such as \"$key.id\"".to_owned());
+                }
+                PathTarget::KeyField(names)
+            }
             _ if text.starts_with('$') => {
-                return Err("write a field such as \"user.id\", or $key, $value, $topic, \
-                            $partition, $offset, $timestamp or $header.NAME"
+                return Err("write a field such as \"user.id\", or $key, $key.FIELD, $value, \
+                            $topic, $partition, $offset, $timestamp or $header.NAME"
                     .to_owned());
             }
             _ => {
@@ -81,7 +108,7 @@ impl FromStr for FieldPath {
                 PathTarget::Field(names)
             }
         };
-        Ok(Self { text: text.to_owned(), target, usage: None })
+        Ok(Self { text: text.to_owned(), target, usage: None, key_rules: None })
     }
 }
 
@@ -115,12 +142,24 @@ impl FieldPath {
             text: Vec::from_iter(escaped).join("."),
             target: PathTarget::Field(names),
             usage: None,
+            key_rules: None,
         }
     }
 
     /// Makes the path, and the clones made from it afterwards, record whether they match a record.
     pub(crate) fn with_usage(self, setting: &str) -> Self {
         Self { usage: Some(Arc::new(PathUsage::new(setting))), ..self }
+    }
+
+    /// Makes a path such as `$key.id` decode keys by `rules`. Any other path is unchanged.
+    pub(crate) fn with_key_rules(self, rules: &Arc<FieldRules>) -> Self {
+        Self { key_rules: self.is_key_field().then(|| KeyRules(rules.clone())), ..self }
+    }
+
+    /// Whether the path names a field of the message's key, as `$key.id` does.
+    #[inline]
+    pub(crate) fn is_key_field(&self) -> bool {
+        matches!(self.target, PathTarget::KeyField(_))
     }
 
     pub(crate) fn usage(&self) -> Option<&PathUsage> {
@@ -150,7 +189,7 @@ impl FieldPath {
     /// Whether the path has not matched yet, and still needs all names of a record to suggest a
     /// similar name.
     pub(crate) fn wants_names(&self) -> bool {
-        self.usage().is_some_and(PathUsage::wants_names)
+        self.usage().is_some_and(PathUsage::wants_names) && !self.is_key_field()
     }
 
     /// Records that a record had this path.
@@ -172,6 +211,9 @@ impl FieldPath {
 
     /// Returns the value at this path, or `None` if it is absent. `record` is the view of the
     /// tuple's record.
+    ///
+    /// A field of the key counts as absent, since the key must be decoded first. Use
+    /// [`find_decoded`](Self::find_decoded), or pass the result to [`FieldRules::storable`].
     #[inline]
     pub(crate) fn find<'a, T>(
         &self,
@@ -182,6 +224,36 @@ impl FieldPath {
             PathTarget::Field(_) => self.find_field(record).map(JsonValue::Json),
             _ => self.find_in(tuple, &[]),
         }
+    }
+
+    /// Like [`find`](Self::find), and also finds a field of the key. That borrows from `scratch`, and
+    /// fails if the key has no fields or its schema cannot be fetched.
+    #[inline]
+    pub(crate) fn find_decoded<'a, T>(
+        &self,
+        tuple: Tuple<'a, T>,
+        record: View<'a>,
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Option<JsonValue<'a>>> {
+        static DEFAULT_RULES: LazyLock<Arc<FieldRules>> = LazyLock::new(Arc::default);
+        if !self.is_key_field() {
+            return Ok(self.find(tuple, record));
+        }
+        let rules = self.key_rules.as_ref().map_or(&*DEFAULT_RULES, |rules| &rules.0);
+        rules.key_field(self, tuple, BytesAs::Base64, scratch)
+    }
+
+    /// Looks up a path such as `$key.id` among the members of a key.
+    pub(crate) fn find_in_key<'a>(&self, key: &[JsonMember<'a>]) -> Option<JsonField<'a>> {
+        let PathTarget::KeyField(names) = &self.target else { return None };
+        let found = Case::ALL.into_iter().find_map(|case| search_members(key, names, case));
+        match found {
+            Some(_) => self.note_match(),
+            None => self.note_miss(&Vec::from_iter(
+                key.iter().map(|(name, value)| (format!("$key.{name}").into(), *value)),
+            )),
+        }
+        found
     }
 
     /// Like [`find`](Self::find), for a path that names a field.
@@ -209,6 +281,7 @@ impl FieldPath {
         match &self.target {
             PathTarget::Field(_) => self.search(record).map(JsonValue::Json),
             PathTarget::Key => message.key().map(JsonValue::Bytes),
+            PathTarget::KeyField(_) => None,
             PathTarget::Value => message.value().map(JsonValue::Bytes),
             PathTarget::Topic => Some(JsonValue::Bytes(tuple.topic().as_bytes())),
             PathTarget::Partition => Some(JsonValue::Integer(tuple.partition().into())),

@@ -5,8 +5,8 @@ use jiff::tz::TimeZone;
 use parking_lot::RwLock;
 
 use super::{SECOND, TimeFormat, TimeReader, timestamp};
-use crate::records::json::FieldPath;
 use crate::records::json::names::{Case, is_same_name, rest_after};
+use crate::records::json::{FieldPath, PathTarget};
 
 /// The `[times]` section, with the formats and units that `[shape]` and the file sinks add to it.
 #[derive(Debug)]
@@ -43,7 +43,10 @@ impl Default for Times {
 impl Times {
     pub fn new(zone: TimeZone, formats: Vec<(FieldPath, TimeFormat)>) -> Self {
         let declare = |(key, format): (FieldPath, _)| DeclaredFormat {
-            names: key.names().to_vec(),
+            names: match key.target() {
+                PathTarget::KeyField(names) => [&["$key".to_owned()], &names[..]].concat(),
+                _ => key.names().to_vec(),
+            },
             key,
             format,
         };
