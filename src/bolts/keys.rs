@@ -14,20 +14,46 @@ pub(crate) const EXPIRE_SECTION: SectionSpec = SectionSpec::once(
     &[EXPIRE],
 );
 
-pub(crate) const FILTER_SECTION: SectionSpec = SectionSpec::once(
+pub(crate) const FILTER_SECTION: SectionSpec = SectionSpec::repeated(
     "filter",
     "Keeps or drops records by [a condition](../guide/shaping.md).",
-    &[FILTER],
+    &[FILTER, STEP_NAME, EVERY_MATCH],
 );
 
-pub(crate) const DEDUP_SECTION: SectionSpec =
-    SectionSpec::once("dedup", "Drops [duplicates](../guide/toml.md#dedup).", &[DEDUP]);
+pub(crate) const DEDUP_SECTION: SectionSpec = SectionSpec::repeated(
+    "dedup",
+    "Drops [duplicates](../guide/toml.md#dedup).",
+    &[DEDUP, STEP_NAME, FIRST_MATCH],
+);
 
-pub(crate) const SHAPE_SECTION: SectionSpec = SectionSpec::once(
+pub(crate) const SHAPE_SECTION: SectionSpec = SectionSpec::repeated(
     "shape",
     "[Masks, drops, renames and adds fields](../guide/shaping.md).",
-    &[SHAPE],
+    &[SHAPE, STEP_NAME, EVERY_MATCH],
 );
+
+const STEP_NAME: Keys = &[key(
+    "name",
+    Text,
+    "The name of the step. Required if the section is repeated. Reports show it after the name of \
+     the section, as in `dedup-orders`.",
+)];
+
+const EVERY_MATCH: Keys = &[key(
+    "topics",
+    Text,
+    "A regular expression that selects the topics to which this section applies. A topic takes \
+     [every such section](../guide/topics.md) that matches it, in order. By default a section \
+     matches all topics.",
+)];
+
+const FIRST_MATCH: Keys = &[key(
+    "topics",
+    Text,
+    "A regular expression that selects the topics to which this section applies. A topic takes \
+     only [the first such section](../guide/topics.md) that matches it. By default a section \
+     matches all topics.",
+)];
 
 const EXPIRE: Keys = &[key(
     "after",

@@ -69,6 +69,13 @@ impl Section {
         self.child(key, node)
     }
 
+    /// Returns a section of the same name that has no keys, as if the file lacked it.
+    pub(crate) fn emptied(&self) -> Self {
+        let node =
+            SettingNode { value: SettingValue::Text(String::new()), origin: self.node.origin };
+        Self { node, ..self.clone() }
+    }
+
     pub(crate) fn has(&self, key: &str) -> bool {
         self.node(key).is_some()
     }

@@ -20,8 +20,8 @@ impl<T: Serialize + Clone + Record> SinkRecord for T {}
 pub(crate) struct SinkContext<'a> {
     /// The whole settings file.
     pub config: &'a Config,
-    /// The `[shape]` step that records pass through before they reach the sink.
-    pub shape: Option<&'a Shape>,
+    /// The shapes that records may pass through before they reach the sink.
+    pub shapes: Vec<&'a Shape>,
 }
 
 /// Adds a sink with the given name to a stream.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use crate::spi::changelog::Changelog;
-use crate::spi::source::{Source, SourceRequirements};
+use crate::spi::source::{RequiredDedup, Source, SourceRequirements};
 use crate::spi::two_phase::WriterInfo;
 use crate::state::local::LocalState;
 use crate::topology::{DedupScope, NodeRole, SpoutId, Topology};
@@ -160,9 +160,10 @@ impl WorkerOptions {
     /// What a spout's servers have to provide for this topology.
     pub fn needs(&self, topology: &Topology, spout: SpoutId) -> SourceRequirements {
         let default = || format!("{}.dead-letters", topology.name);
-        let dedups = topology.dedups_of(spout).map(|(node, spec)| {
-            let is_global = spec.scope == DedupScope::Global;
-            (topology.nodes[node].name.clone(), is_global)
+        let dedups = topology.dedups_of(spout).map(|(node, spec)| RequiredDedup {
+            name: topology.nodes[node].name.clone(),
+            is_global: spec.scope == DedupScope::Global,
+            topics: topology.nodes[node].topics.clone(),
         });
         SourceRequirements {
             topology: topology.name.clone(),

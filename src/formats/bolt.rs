@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::json::JsonDecoder;
 use super::pipeline;
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
-use crate::config::Section;
+use crate::config::{Config, Section};
 use crate::records::Parsed;
 use crate::records::decoder::{Decoded, Decoder, Part, Payload};
 use crate::records::fields::TopicFormat;
@@ -29,7 +28,7 @@ use crate::tuple::{Message, Record, Tuple};
 ///
 /// fn archive(config: &Config) -> Result<Topology> {
 ///     let t = Topology::builder("archive");
-///     let parse = Parse::by_topic(config.sections("parse")?)?;
+///     let parse = Parse::by_topic(config)?;
 ///     t.spout("kafka", KafkaSpout::new(config.section("kafka")?))
 ///         .bolt("parse", move || parse.clone())
 ///         .sink("files", FileBolt::new(config.section("files")?));
@@ -37,6 +36,7 @@ use crate::tuple::{Message, Record, Tuple};
 /// }
 /// ```
 pub struct Parse {
+    /// The last format applies to all topics.
     formats: Arc<[Arc<TopicFormat>]>,
     field_hints: Arc<[FieldPath]>,
     /// This instance's decoder for each topic that it has met. A bolt without a grouping meets one.
@@ -46,18 +46,32 @@ pub struct Parse {
 impl Parse {
     /// Creates the bolt from a `[parse]` section.
     pub fn new(settings: Section) -> Result<Self> {
-        Self::by_topic([settings])
+        let absent = settings.emptied();
+        Self::from_sections(vec![settings], &absent)
     }
 
-    /// Creates the bolt from any number of `[[parse]]` sections. A topic takes the first section whose
-    /// `topics` match it. If none does, its messages are read as JSON.
-    pub fn by_topic(sections: impl IntoIterator<Item = Section>) -> Result<Self> {
-        let formats = sections.into_iter().map(|section| pipeline::from_section(&section));
-        Ok(Self {
-            formats: formats.collect::<Result<_>>()?,
-            field_hints: Arc::default(),
-            decoders: Vec::new(),
-        })
+    /// Creates the bolt from all `[[parse]]` sections of a file, which may have none. A topic takes the
+    /// first section whose `topics` match it. If none does, its messages are read as JSON.
+    pub fn by_topic(config: &Config) -> Result<Self> {
+        Self::from_sections(config.sections("parse")?, &config.root().inner("parse").emptied())
+    }
+
+    /// `absent` is a section without keys, which gives the default format.
+    fn from_sections(sections: Vec<Section>, absent: &Section) -> Result<Self> {
+        let mut formats: Vec<Arc<TopicFormat>> = Vec::new();
+        for section in &sections {
+            let format = pipeline::from_section(section)?;
+            if formats.iter().any(|earlier| earlier.section == format.section) {
+                return Err(
+                    section.error("name", "must differ from that of each other `[[parse]]`")
+                );
+            }
+            formats.push(format);
+        }
+        if !formats.last().is_some_and(|format| format.topics.is_all()) {
+            formats.push(pipeline::from_section(absent)?);
+        }
+        Ok(Self { formats: formats.into(), field_hints: Arc::default(), decoders: Vec::new() })
     }
 
     /// Names fields that later steps read from every record, so that a decoder can locate them while
@@ -69,6 +83,11 @@ impl Parse {
     /// Returns the format of each section, in order.
     pub(crate) fn formats(&self) -> &[Arc<TopicFormat>] {
         &self.formats
+    }
+
+    pub(crate) fn format_of(&self, topic: &str) -> &TopicFormat {
+        let first_match = self.formats.iter().find(|format| format.topics.contains(topic));
+        first_match.expect("the last format applies to all topics")
     }
 
     #[inline]
@@ -86,10 +105,7 @@ impl Parse {
     /// Adds the decoder for a topic, and returns its index.
     #[cold]
     fn add_decoder(&mut self, topic: Arc<str>) -> usize {
-        let decoder = match self.formats.iter().find(|format| format.topics.contains(&topic)) {
-            Some(format) => format.values.fork(&self.field_hints),
-            None => JsonDecoder::default().fork(&self.field_hints),
-        };
+        let decoder = self.format_of(&topic).values.fork(&self.field_hints);
         self.decoders.push((topic, decoder));
         self.decoders.len() - 1
     }

@@ -26,7 +26,8 @@ pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<
     let key_format = KeyFormat::from_section(parse)?;
     let message_keys: Arc<dyn KeyDecoder> = Arc::new(MessageKeys::new(key_format, decoders.keys));
     let format = Arc::new(TopicFormat {
-        section: parse.name_with_label(),
+        section: parse.is_table().then(|| parse.name_with_label()),
+        summary: summary(parse)?,
         topics: TopicSet::matching(parse.parse("topics", units::pattern)?),
         values: decoders.values,
         keys: Some(message_keys),
@@ -34,6 +35,15 @@ pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<
     });
     parse.rules.register_format(format.clone());
     Ok(format)
+}
+
+/// Describes a section by its format, followed by the layers that it sets.
+fn summary(parse: &Section) -> Result<String> {
+    let mut parts = vec![selected_format(parse)?.name().to_owned()];
+    for key in ["compression", "envelope", "split"] {
+        parts.extend(parse.text(key)?.map(|value| format!("{key} = {value}")));
+    }
+    Ok(parts.join(", "))
 }
 
 fn selected_format(parse: &Section) -> Result<&'static dyn InputFormat> {

@@ -159,7 +159,8 @@ async fn adopt_topic(
     let Some(identity) = stored.identify(ledger.as_ref().map(Ledger::state), &bounds.id) else {
         return Ok(starts_again);
     };
-    let empties_state = starts_again && admin.topology.has_state(admin.spout(topic)?);
+    let empties_state =
+        starts_again && admin.topology.has_state_of_topic(admin.spout(topic)?, topic);
     for (partition, position) in stored.positions() {
         let to = if starts_again { bounds.earliest[partition as usize] } else { position.offset };
         moves.push(OffsetMove {

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::changelog::{Changelog, ChangelogId};
 use crate::api::{Context, SpoutOptions};
+use crate::base::TopicSet;
 use crate::base::server_watch::ClientId;
 use crate::base::{Error, Result};
 use crate::spi::AnySink;
@@ -66,13 +67,21 @@ pub(crate) struct SourceRequirements {
     pub dead_letter_topic: String,
     /// Whether the spout feeds bolts that keep their state in a changelog.
     pub has_changelog: bool,
-    /// The name of each dedup that the spout feeds, and whether its scope is global.
-    pub dedups: Vec<(Arc<str>, bool)>,
+    /// The dedups that the spout feeds.
+    pub dedups: Vec<RequiredDedup>,
     pub has_repartitions: bool,
     /// Whether the spout's offsets are useless to another process, and so need not be stored.
     pub is_transient: bool,
     /// How many bytes the source may fetch ahead.
     pub prefetch: usize,
+}
+
+/// A dedup whose keys a spout's servers must store.
+#[derive(Clone)]
+pub(crate) struct RequiredDedup {
+    pub name: Arc<str>,
+    pub is_global: bool,
+    pub topics: TopicSet,
 }
 
 impl SourceRequirements {
@@ -91,9 +100,10 @@ impl SourceRequirements {
     /// Returns the Kafka topics that hold the state and the dedup keys of a source topic.
     pub fn changelog_topics(&self, topic: &str) -> Vec<String> {
         let state = self.has_changelog.then(|| ChangelogId::State { topic: topic.into() });
-        let keys = self.dedups.iter().cloned().map(|(dedup, is_global)| match is_global {
-            true => ChangelogId::GlobalKeys { dedup },
-            false => ChangelogId::Keys { topic: topic.into(), dedup },
+        let dedups = self.dedups.iter().filter(|dedup| dedup.topics.contains(topic));
+        let keys = dedups.map(|RequiredDedup { name, is_global, .. }| match is_global {
+            true => ChangelogId::GlobalKeys { dedup: name.clone() },
+            false => ChangelogId::Keys { topic: topic.into(), dedup: name.clone() },
         });
         state.into_iter().chain(keys).map(|log| log.topic_name(&self.topology)).collect()
     }

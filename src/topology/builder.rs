@@ -16,7 +16,7 @@ use super::node::{Node, NodeKind, NodeOutput};
 use super::repartitions::RepartitionSpec;
 use crate::api::metrics::Metrics;
 use crate::api::{Counter, Gauge};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, TopicSet};
 use crate::spi::source::SpoutSpec;
 use crate::tracking::NodeId;
 use crate::tuple::Message;
@@ -157,6 +157,12 @@ impl Builder {
         self.draft.borrow_mut().first_error.get_or_insert(Error::settings(why));
     }
 
+    /// Returns the topics that the spouts so far list. A spout with a pattern lists none.
+    pub(crate) fn listed_topics(&self) -> Vec<String> {
+        let draft = self.draft.borrow();
+        draft.spouts.iter().flat_map(|(_, spout)| spout.connector.topics()).cloned().collect()
+    }
+
     pub(super) fn stream_spec(&self, id: usize) -> StreamSpec {
         self.draft.borrow().streams[id].clone()
     }
@@ -218,6 +224,7 @@ impl Builder {
             upstream,
             tick,
             expires: false,
+            topics: TopicSet::default(),
             kind,
         });
         drop(draft);

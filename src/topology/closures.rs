@@ -76,8 +76,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             }
         });
         let fresh: Stream<'a, T> = self.add(name, Ok(NodeKind::Bolt(is_fresh)));
-        let (id, _) = fresh.spec().inputs[0];
-        self.builder.with_node(id, |node| node.expires = true);
+        self.builder.with_node(fresh.node(), |node| node.expires = true);
         fresh
     }
 

@@ -94,6 +94,15 @@ impl Topology {
         self.dedups().filter(move |&(id, _)| self.is_downstream(id, self.spout_node(spout)))
     }
 
+    /// Like [`dedups_of`](Self::dedups_of), without the dedups that a topic skips.
+    pub(crate) fn dedups_of_topic(
+        &self,
+        spout: SpoutId,
+        topic: &str,
+    ) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
+        self.dedups_of(spout).filter(move |&(id, _)| !self.nodes[id].is_skipped_by(topic))
+    }
+
     /// Returns whether a spout's records reach any dedup, even across a repartition.
     pub(crate) fn feeds_dedup(&self, spout: SpoutId) -> bool {
         self.dedups().any(|(id, _)| self.is_fed_by(id, self.spout_node(spout)))
@@ -150,6 +159,9 @@ impl Topology {
     /// another's.
     pub(crate) fn claims_may_deadlock(&self) -> bool {
         let shared = self.dedups().filter(|(_, spec)| spec.scope != DedupScope::Partition);
-        shared.count() > 1 || self.nodes.iter().any(|node| node.joins())
+        // The dedups that are limited to some topics share no topic, so a record meets only one.
+        let (for_all, for_some): (Vec<_>, Vec<_>) =
+            shared.partition(|&(id, _)| self.nodes[id].topics.is_all());
+        for_all.len() + for_some.len().min(1) > 1 || self.nodes.iter().any(|node| node.joins())
     }
 }

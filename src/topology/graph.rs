@@ -115,6 +115,11 @@ impl Topology {
         self.has_changelog(spout) || self.dedups_of(spout).next().is_some()
     }
 
+    /// Like [`has_state`](Self::has_state), for one topic of the spout.
+    pub(crate) fn has_state_of_topic(&self, spout: SpoutId, topic: &str) -> bool {
+        self.has_changelog(spout) || self.dedups_of_topic(spout, topic).next().is_some()
+    }
+
     /// Returns whether a spout feeds bolts that keep their state in its topics' changelogs.
     pub(crate) fn has_changelog(&self, spout: SpoutId) -> bool {
         self.stateful().any(|(id, bolt)| {

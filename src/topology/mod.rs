@@ -26,6 +26,7 @@ pub(crate) mod restartable_bolt;
 pub(crate) mod stateful;
 mod stream;
 mod tap;
+mod topic_steps;
 mod two_phase;
 
 pub use builder::{Builder, IntoSpout};

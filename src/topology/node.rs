@@ -14,6 +14,7 @@ use super::operator::Operator;
 use super::stateful::StatefulOperator;
 use super::two_phase::TwoPhaseNode;
 use crate::api::Context;
+use crate::base::TopicSet;
 use crate::spi::AnySink;
 use crate::state::local::LocalState;
 use crate::state::{NoState, PartitionState};
@@ -42,6 +43,8 @@ pub(crate) struct Node {
     /// Whether the node drops records by their age. A replay must then look up in the commit log what
     /// was dropped, because the clock has moved on.
     pub expires: bool,
+    /// The topics to which the node applies. The records of others [skip it](super::topic_steps).
+    pub topics: TopicSet,
     pub kind: NodeKind,
 }
 

@@ -17,6 +17,7 @@ use crate::api::{AsyncBolt, Bolt, ManualBolt, Output, Sink};
 use crate::base::Result;
 use crate::spi::erase_sink;
 use crate::state::StatefulBolt;
+use crate::tracking::NodeId;
 use crate::tuple::Record;
 
 /// The output of a component. A stream is `Copy`: if you use it twice, both branches receive every
@@ -127,6 +128,12 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
 
     pub(super) fn new(builder: &'a Builder, index: usize) -> Self {
         Self { builder, index, types: PhantomData }
+    }
+
+    /// Returns the node that emits the stream, or the first of them if the stream is merged.
+    pub(crate) fn node(self) -> NodeId {
+        let (node, _) = self.spec().inputs[0];
+        node
     }
 
     pub(crate) fn spec(self) -> StreamSpec {

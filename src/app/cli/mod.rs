@@ -29,6 +29,7 @@ mod new;
 pub(crate) mod ops;
 mod overview;
 mod report;
+mod routes;
 mod run;
 mod schema;
 mod signals;

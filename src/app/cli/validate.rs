@@ -14,6 +14,7 @@ use futures::future::join_all;
 use serde::Serialize;
 
 use super::ops::open_admin_context;
+use super::routes::{self, Route};
 use super::{drawing, report};
 use crate::api::{Context, RunMode};
 use crate::app::deploy::check_workers;
@@ -36,6 +37,8 @@ pub(super) struct Validation {
     components: Vec<Component>,
     /// The source topics, each with its number of partitions if the servers were contacted.
     topics: BTreeMap<String, Option<i32>>,
+    /// The way of each source topic through the components.
+    routes: BTreeMap<String, Route>,
     internal_topics: Vec<String>,
     /// The URL of the ledger, if the topology has a file sink.
     ledger: Option<String>,
@@ -149,6 +152,8 @@ pub(super) async fn validate_except_stored(
         check_workers(topology.needs_one_worker().as_deref(), topology.slots(), workers).err(),
     );
     topology.warn(&context);
+    let routes = routes::routes(topology, topics.keys());
+    routes::warn_of_unused(topology, &routes, &context);
     let has_state = (0..topology.spouts.len()).any(|spout| topology.has_state(spout));
     let has_user_spout = topology.has_user_spout();
     Validation {
@@ -159,6 +164,7 @@ pub(super) async fn validate_except_stored(
         storage: has_user_spout.then(|| setup.storage.clone()),
         mermaid: None,
         topics,
+        routes,
         ledger: topology
             .ledger_url()
             .map(|url| format!("{url}/{}", LedgerLayout::new(&topology.name, "").ledger())),
@@ -365,6 +371,9 @@ impl Validation {
     /// Returns the report as text: the graph as a tree, and then what the topology needs.
     fn describe(&self, topology: &Topology) -> Result<String> {
         let mut out = drawing::tree(topology, &|id| self.components[id].note());
+        if self.routes.len() > 1 {
+            write!(out, "\n{}", routes::describe(&self.routes))?;
+        }
         let topic = |(name, count): (&String, &Option<i32>)| {
             count.map_or(name.clone(), |count| format!("{name} ({})", counted(count, "partition")))
         };

@@ -83,7 +83,7 @@ impl SampleFormat {
             Some(Ok(record)) if self.rules.is_downstream_of_shape(&self.upstream[node]) => {
                 (record, None)
             }
-            Some(Ok(record)) => (self.rules.shown_record(&record), None),
+            Some(Ok(record)) => (self.rules.shown_record(tuple.topic(), &record), None),
             Some(Err(error)) => fall_back_to_message(&error.to_string()),
             None if batch.records.is::<Vec<Message>>() => (message(), None),
             None => fall_back_to_message("the stream is not `.tappable()`"),

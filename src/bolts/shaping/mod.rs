@@ -3,7 +3,8 @@
 //! Expression Language.
 //!
 //! - The bolts: `condition` and `shape`. `settings` reads a shape's steps, `addition` computes an
-//!   added field, and `schema_cache` remembers the Avro schemas that the steps produce.
+//!   added field, `field_origins` traces renamed and added fields, and `schema_cache` remembers
+//!   the Avro schemas that the steps produce.
 //! - Compiling: `expression` is the entry point. `rewrite` checks and rewrites the syntax tree,
 //!   with `origins`, and lists its `inputs`. `integer_literals` gets long integers past the parser.
 //! - Evaluating: `values` converts to and from CEL's values. `functions`, `numbers` and `timestamp`
@@ -16,6 +17,7 @@ mod addition;
 mod condition;
 mod error_messages;
 mod expression;
+mod field_origins;
 mod functions;
 mod inputs;
 mod integer_literals;

@@ -7,30 +7,12 @@
 
 use super::addition::Addition;
 use super::expression::Expression;
+use super::field_origins::{FieldOrigins, Names, RenamedField};
 use crate::base::Result;
 use crate::bolts::keys;
 use crate::config::Section;
 use crate::records::json::names::{is_index, is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath};
-
-/// A field's path, as the names that lead to it.
-type Names = Vec<String>;
-
-/// One entry of `shape.rename`.
-struct RenamedField {
-    old_path: FieldPath,
-    new_name: String,
-}
-
-impl RenamedField {
-    /// Returns the field's path after the rename. The field stays in the same object.
-    fn new_path(&self) -> Names {
-        let mut names = self.old_path.names().to_vec();
-        names.pop();
-        names.push(self.new_name.clone());
-        names
-    }
-}
 
 /// The steps of a shape, in the order in which they are applied.
 #[derive(Clone)]
@@ -41,15 +23,24 @@ pub(super) struct ShapeSteps {
     /// The masks and drops that may cover a renamed or an added field, and are therefore applied
     /// again at the end.
     pub late_changes: Vec<(FieldPath, FieldChange)>,
+    /// The paths in the incoming record whose values end up masked.
+    pub masked: Vec<Names>,
+    /// The paths in the incoming record whose values end up dropped.
+    pub dropped: Vec<Names>,
+    pub origins: FieldOrigins,
 }
 
 impl ShapeSteps {
     /// Parses the steps. Also registers the masked and dropped paths, and the time formats of
     /// renamed and copied fields, with the topology's
     /// [`FieldRules`](crate::records::fields::FieldRules).
-    pub fn from_section(settings: &Section) -> Result<Self> {
+    ///
+    /// `more_masks` are applied as if the section had them too.
+    pub fn from_section(settings: &Section, more_masks: &[FieldPath]) -> Result<Self> {
         settings.allow_declared(keys::SHAPE_SECTION.tables)?;
-        let mut changes = parse_masks_and_drops(settings)?;
+        let mut changes =
+            Vec::from_iter(more_masks.iter().map(|path| (path.clone(), FieldChange::Mask)));
+        changes.extend(parse_masks_and_drops(settings)?);
         let renames = parse_renames(settings)?;
         let mut additions = parse_additions(settings)?;
         share_time_formats(settings, &renames, &additions)?;
@@ -65,7 +56,7 @@ impl ShapeSteps {
             }
             for (path, change) in &late_changes {
                 if *change == wanted {
-                    paths.extend(source_paths(path.names(), &renames, additions));
+                    paths.extend(FieldOrigins::new(&renames, additions).sources(path.names()));
                 }
             }
             paths
@@ -74,7 +65,8 @@ impl ShapeSteps {
         // Errors and dead letters also hide the fields from which a hidden addition is computed.
         let masked = hidden_paths(FieldChange::Mask, &additions);
         let dropped = hidden_paths(FieldChange::Drop, &additions);
-        settings.rules.register_hidden_paths(masked, dropped);
+        settings.rules.register_hidden_paths(masked.clone(), dropped.clone());
+        let origins = FieldOrigins::new(&renames, &additions);
 
         // The inputs of a hidden addition stay visible in the output, and so also in an object that
         // another addition copies.
@@ -88,7 +80,7 @@ impl ShapeSteps {
         for RenamedField { old_path, new_name } in renames {
             changes.push((old_path, FieldChange::Rename(new_name)));
         }
-        Ok(Self { changes, additions, late_changes })
+        Ok(Self { changes, additions, late_changes, masked, dropped, origins })
     }
 }
 
@@ -221,45 +213,10 @@ fn parse_additions(settings: &Section) -> Result<Vec<Addition>> {
         let Some(name) = single_name(&key) else {
             return Err(invalid("is not a valid name for a top-level field"));
         };
-        let setting = settings.full_name(&format!("add.{key}"));
+        let setting = settings.setting_name(&format!("add.{key}"));
         let compiled = Expression::compile(setting, &text, &settings.rules);
         let expression = compiled.map_err(|why| invalid(&why))?.watched();
         additions.push(Addition { name, expression, inner_changes: Vec::new() });
     }
     Ok(additions)
-}
-
-/// Returns the fields of the incoming record from which a rename or an addition creates the field
-/// at `hidden`.
-fn source_paths(hidden: &[String], renames: &[RenamedField], additions: &[Addition]) -> Vec<Names> {
-    let mut sources = Vec::new();
-
-    // An added field comes from each field that its expression reads. With
-    // `a = "{'b': record.c}"`, the hidden path `a.b.pin` comes from `c.pin`.
-    for addition in additions {
-        if !is_same_name(&addition.name, &hidden[0]) {
-            continue;
-        }
-        for field in addition.expression.fields() {
-            if !field.is_test {
-                let rest = hidden[1..].strip_prefix(&field.keys[..]).unwrap_or_default();
-                sources.push([field.names(), rest].concat());
-            }
-        }
-    }
-
-    // Undo the renames, last first.
-    let mut before_renames = hidden.to_vec();
-    for rename in renames.iter().rev() {
-        let old_path = rename.old_path.names();
-        if before_renames.len() >= old_path.len() && is_within(&before_renames, &rename.new_path())
-        {
-            before_renames[..old_path.len()].clone_from_slice(old_path);
-        }
-    }
-    sources.push(before_renames);
-
-    // An empty path would hide the whole record.
-    sources.retain(|path| !path.is_empty());
-    sources
 }

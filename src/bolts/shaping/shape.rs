@@ -11,13 +11,14 @@ use serde::Serialize;
 
 use super::addition::Addition;
 use super::condition::Condition;
+use super::expression::Expression;
 use super::schema_cache::SchemaCache;
 use super::settings::ShapeSteps;
-use crate::api::{Bolt, Context, Emitter};
-use crate::base::{Error, Result};
+use crate::api::{Bolt, Emitter};
+use crate::base::{Error, Result, TopicSet};
 use crate::config::Section;
 use crate::records::avro::{Avro, Edit, Schema, SchemaMismatch};
-use crate::records::fields::{FieldRead, FieldRules};
+use crate::records::fields::{FieldRead, PathsBefore, StepFields};
 use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::{FieldChange, FieldPath, Json, JsonField, check_text, write_name};
 use crate::records::{Body, Parsed, View};
@@ -34,17 +35,43 @@ use crate::tuple::{Record, Tuple};
 pub struct Shape {
     steps: ShapeSteps,
     schemas: SchemaCache,
-    rules: Arc<FieldRules>,
 }
 
 impl Shape {
     /// Creates the bolt from a `[shape]` section.
     pub fn new(settings: Section) -> Result<Self> {
+        Self::with_masks(settings, &[])
+    }
+
+    /// Creates a shape that also applies the masks of later shapes.
+    pub(crate) fn with_masks(settings: Section, masks: &[FieldPath]) -> Result<Self> {
         Ok(Self {
-            steps: ShapeSteps::from_section(&settings)?,
+            steps: ShapeSteps::from_section(&settings, masks)?,
             schemas: SchemaCache::default(),
-            rules: settings.rules,
         })
+    }
+
+    pub(crate) fn masks(&self) -> impl Iterator<Item = &FieldPath> {
+        let masks = self.steps.changes.iter().filter(|(_, change)| *change == FieldChange::Mask);
+        masks.map(|(path, _)| path)
+    }
+
+    /// Whether the shape puts the value at `path`, or a part of it, at another path.
+    pub(crate) fn moves(&self, path: &[String]) -> bool {
+        self.steps.origins.moves(path)
+    }
+
+    /// Returns what the shape does with the fields of `topics`, for the file's field rules.
+    pub(crate) fn step_fields(&self, topics: TopicSet) -> StepFields {
+        let origins = self.steps.origins.clone();
+        let paths_before: PathsBefore = Arc::new(move |path| origins.paths_before(path));
+        StepFields {
+            topics,
+            reads: self.reads().collect(),
+            masked: self.steps.masked.clone(),
+            dropped: self.steps.dropped.clone(),
+            paths_before: Some(paths_before),
+        }
     }
 
     /// Returns the paths that the shape drops or renames, and does not add again.
@@ -63,7 +90,7 @@ impl Shape {
     }
 
     /// Returns the fields that the shape's expressions use.
-    pub(crate) fn reads(&self) -> impl Iterator<Item = FieldRead> {
+    fn reads(&self) -> impl Iterator<Item = FieldRead> {
         self.steps.additions.iter().flat_map(|addition| addition.expression.reads())
     }
 
@@ -79,14 +106,27 @@ impl Shape {
     /// Checks a `condition` that comes after this shape. Fails if the condition reads a field that
     /// the shape masks, since it would only ever see the mask.
     pub fn check_before(&self, condition: &Condition) -> Result<()> {
+        self.check_reader(&condition.expression)
+    }
+
+    /// Like [`check_before`](Self::check_before), for the additions of a later shape.
+    pub(crate) fn check_before_shape(&self, later: &Self) -> Result<()> {
+        let mut additions = later.steps.additions.iter();
+        // A copy of a masked field is masked in any case.
+        additions.try_for_each(|addition| match addition.expression.is_field() {
+            true => Ok(()),
+            false => self.check_reader(&addition.expression),
+        })
+    }
+
+    fn check_reader(&self, expression: &Expression) -> Result<()> {
         let is_read =
-            |mask: &FieldPath| condition.reads().any(|read| is_within(&read.path, mask.names()));
-        let mut changes = self.steps.changes.iter();
-        match changes.find(|(path, change)| *change == FieldChange::Mask && is_read(path)) {
+            |mask: &&FieldPath| expression.reads().any(|read| is_within(&read.path, mask.names()));
+        match self.masks().find(is_read) {
             None => Ok(()),
-            Some((path, _)) => Err(Error::settings(format!(
-                "`{}` sees `{path}` only masked; compute the value that it needs in `shape.add`, and test the added field",
-                condition.expression.name,
+            Some(path) => Err(Error::settings(format!(
+                "`{}` sees `{path}` only masked; compute the value that it needs in `shape.add`, before or beside the mask, and use the added field",
+                expression.name,
             ))),
         }
     }
@@ -183,11 +223,6 @@ impl Bolt<Json> for Shape {
         out.emit(self.shape_json(input)?);
         Ok(())
     }
-
-    fn open(&mut self, context: &Context) -> Result<()> {
-        self.rules.note_shape(context.node());
-        Ok(())
-    }
 }
 
 impl Bolt<Avro> for Shape {
@@ -195,11 +230,6 @@ impl Bolt<Avro> for Shape {
 
     fn process(&mut self, input: Tuple<'_, Avro>, out: &mut Emitter<Avro>) -> Result<()> {
         out.emit(self.shape_avro(input)?);
-        Ok(())
-    }
-
-    fn open(&mut self, context: &Context) -> Result<()> {
-        self.rules.note_shape(context.node());
         Ok(())
     }
 }
@@ -213,11 +243,6 @@ impl Bolt<Parsed> for Shape {
             Body::Avro(avro) => Body::Avro(self.shape_avro(input.with_record(avro))?),
         };
         out.emit(input.with_body(body));
-        Ok(())
-    }
-
-    fn open(&mut self, context: &Context) -> Result<()> {
-        self.rules.note_shape(context.node());
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ pub(crate) fn build<T: SinkRecord>(
     section: Section,
     context: &SinkContext<'_>,
 ) -> Result<TomlSink<T>> {
-    let removed_fields = context.shape.map(crate::bolts::Shape::removed_fields).unwrap_or_default();
+    let removed_fields = context.shapes.iter().flat_map(|shape| shape.removed_fields()).collect();
     let bolt = super::CassandraBolt::new(section).with_removed_fields(removed_fields);
     Ok(TomlSink::new(bolt))
 }

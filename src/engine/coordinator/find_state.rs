@@ -28,7 +28,7 @@ pub(super) async fn find_state(
 ) -> Result<(Position, WholeChain)> {
     let topic = &log.topic;
     let partition = log.partition;
-    if !engine.topology.has_state(spout) {
+    if !engine.topology.has_state_of_topic(spout, topic) {
         position.checkpoint.changelog = None;
     } else if position.checkpoint.changelog.is_none() && position.checkpoint.keys.is_none() {
         tracing::info!("{topic}:{partition}: there is no checkpoint, so the state starts empty");

@@ -68,7 +68,7 @@ impl Imports {
         let mut others = Vec::new();
         if dedup.1.scope == DedupScope::Global && is_live_or_joins {
             for spout in Vec::from_iter(self.engine.topology.spouts_of(dedup.0)) {
-                for topic in self.engine.topics_of(spout).await? {
+                for topic in self.engine.topics_reaching(dedup.0, spout).await? {
                     others.extend(self.live_partitions(spout, topic).await?);
                 }
             }

@@ -85,6 +85,13 @@ impl Engine {
         }
     }
 
+    /// Returns the topics of a spout whose records can reach `node`.
+    async fn topics_reaching(&self, node: NodeId, spout: SpoutId) -> Result<Vec<String>> {
+        let mut topics = self.topics_of(spout).await?;
+        topics.retain(|topic| !self.topology.nodes[node].is_skipped_by(topic));
+        Ok(topics)
+    }
+
     /// Returns the topics that a spout reads. Uses the topics that the connector lists, if any, so
     /// that a user's spout need not be opened.
     async fn topics_of(&self, spout: SpoutId) -> Result<Vec<String>> {
@@ -106,15 +113,15 @@ impl KeyLogs {
         }
     }
 
-    fn dedups_of(&self, spout: SpoutId) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
+    fn dedups_of(&self, spout: SpoutId, topic: &str) -> impl Iterator<Item = (NodeId, &DedupSpec)> {
         let needs_keys = !matches!(self.engine.replay_keys(), Some(ReplayKeys::Unused));
-        self.engine.topology.dedups_of(spout).filter(move |_| needs_keys)
+        self.engine.topology.dedups_of_topic(spout, topic).filter(move |_| needs_keys)
     }
 
     /// Creates the key logs of a source topic, or adds partitions to them if the topic has grown.
     pub async fn prepare(&self, spout: SpoutId, topic: &Arc<str>, partitions: i32) -> Result<()> {
         let topology = &self.engine.topology;
-        for dedup in Vec::from_iter(self.dedups_of(spout)) {
+        for dedup in Vec::from_iter(self.dedups_of(spout, topic)) {
             let last = &topology.key_logs(dedup, spout, topic, partitions - 1)[0];
             let (_, changelog) =
                 self.engine.key_servers(topology.key_log_host(dedup.0, last, spout));
@@ -128,7 +135,7 @@ impl KeyLogs {
         let topology = &self.engine.topology;
         let PartitionStart { spout, log, position, .. } = start;
         let logs_of = |dedup| (dedup, topology.key_logs(dedup, *spout, &log.topic, log.partition));
-        let dedups = Vec::from_iter(self.dedups_of(*spout).map(logs_of));
+        let dedups = Vec::from_iter(self.dedups_of(*spout, &log.topic).map(logs_of));
         if dedups.is_empty() {
             return Ok(PartitionSessions::default());
         }

@@ -115,7 +115,7 @@ impl ProgressWatch {
         async move {
             let mut all = Vec::new();
             for spout in Vec::from_iter(self.engine.topology.spouts_of(node)) {
-                for topic in self.engine.topics_of(spout).await? {
+                for topic in self.engine.topics_reaching(node, spout).await? {
                     let partitions = self.of_topic(spout, &topic, now_ms).await?;
                     // A topic that reports no partitions may still have some, such as a spout that
                     // runs in another worker. Its progress counts as zero.

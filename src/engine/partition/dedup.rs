@@ -43,8 +43,13 @@ impl DedupProgress {
     }
 
     /// Clears what a checkpoint has for a dedup that has been removed from the topology.
-    pub fn remove_unused(checkpoint: &mut Checkpoint, topology: &Topology, spout: SpoutId) {
-        if topology.dedups_of(spout).next().is_none() {
+    pub fn remove_unused(
+        checkpoint: &mut Checkpoint,
+        topology: &Topology,
+        spout: SpoutId,
+        topic: &str,
+    ) {
+        if topology.dedups_of_topic(spout, topic).next().is_none() {
             checkpoint.keys = None;
         }
         if !topology.feeds_dedup(spout) {

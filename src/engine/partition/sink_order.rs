@@ -23,7 +23,7 @@ pub(super) struct SinkOrder {
 
 impl SinkOrder {
     /// `is_reached` says for each node whether it gets records of the partition.
-    pub fn new(topology: &Topology, spout: SpoutId, is_reached: &[bool]) -> Self {
+    pub fn new(topology: &Topology, spout: SpoutId, topic: &str, is_reached: &[bool]) -> Self {
         let mut order = Self::default();
         for (id, node) in topology.nodes.iter().enumerate().filter(|&(id, _)| is_reached[id]) {
             let NodeKind::Sink(sink) = &node.kind else { continue };
@@ -34,7 +34,7 @@ impl SinkOrder {
                     order.keyed_sinks.insert(id);
                 }
                 DeliveryOrder::Serial | DeliveryOrder::Pipelined => {
-                    let mut stages = topology.stages_at(id, spout);
+                    let mut stages = topology.stages_of_topic_at(id, spout, topic);
                     // Tombstones come straight from the spout, in stage 0.
                     if options.tombstones {
                         stages.insert(0);

@@ -64,7 +64,7 @@ impl LoadedState {
             stages.push(StatefulStage::new(
                 node,
                 stages.len() + 1,
-                topology.stages_at(node, spout),
+                topology.stages_of_topic_at(node, spout, &log.topic),
                 state,
             ));
         }

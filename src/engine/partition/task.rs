@@ -98,7 +98,7 @@ impl PartitionTask {
             });
         }
 
-        DedupProgress::remove_unused(&mut position.checkpoint, topology, spout);
+        DedupProgress::remove_unused(&mut position.checkpoint, topology, spout, &log.topic);
         let dedup = DedupProgress::new(engine, &start, sessions.mark);
         let producer = ProducerId {
             topic: &log.topic,
@@ -126,7 +126,7 @@ impl PartitionTask {
                 handle.clone(),
                 topology,
                 spout,
-                is_reached,
+                &log.topic,
                 engine.dead_letter_node(spout),
                 options.max_message_size,
             ),

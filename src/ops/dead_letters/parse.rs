@@ -77,7 +77,8 @@ impl ParsedDeadLetter {
     /// Whether a replay must read the message from its topic, because the dead letter is only a
     /// pointer, or lacks values that the topology needs.
     pub fn needs_source(&self, rules: &FieldRules) -> bool {
-        let lacks_values = |paths: &String| !rules.dead_letter_has_needed_values(paths);
+        let lacks_values =
+            |paths: &String| !rules.dead_letter_has_needed_values(&self.topic, paths);
         self.omitted_bytes.is_some() || self.redacted_paths.as_ref().is_some_and(lacks_values)
     }
 
@@ -172,6 +173,8 @@ fn a_dead_letter_of_format_2_opens_whole() {
 
 #[test]
 fn a_dead_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
+    use crate::records::fields::{FieldRead, StepFields};
+
     let message = envelope::parse_dead_letter(&versioned::fixture("dead-letter-3.json")).unwrap();
     let dead_letter = ParsedDeadLetter::open(message).unwrap().unwrap();
     assert_eq!(
@@ -185,13 +188,11 @@ fn a_dead_letter_of_format_3_opens_whole_and_knows_what_it_lacks() {
         let paths =
             |names: &[&str]| Vec::from_iter(names.iter().map(|name| vec![name.to_string()]));
         let rules = FieldRules::default();
-        rules.register_hidden_paths(paths(masked), []);
-        rules.set_builtin_reads(
-            paths(read)
-                .into_iter()
-                .map(|path| crate::records::fields::FieldRead { path, is_test: false }),
-        );
-        rules.dead_letter_has_needed_values(dead_letter.redacted_paths.as_ref().unwrap())
+        let reads = paths(read).into_iter().map(|path| FieldRead { path, is_test: false });
+        let step =
+            StepFields { masked: paths(masked), reads: reads.collect(), ..StepFields::default() };
+        rules.set_builtin_steps(vec![step], None);
+        rules.dead_letter_has_needed_values("in", dead_letter.redacted_paths.as_ref().unwrap())
     };
     assert!(can_replay(&["card", "email"], &["email", "id"]) && can_replay(&["Card"], &[]));
     assert!(!can_replay(&["email"], &[]) && !can_replay(&["card", "email"], &["card"]));

@@ -48,13 +48,22 @@ impl RangeRequest {
         topology.file_sinks().any(|(sink, _)| self.writes_to(&topology.nodes[sink].name))
     }
 
-    /// Returns the name of a selected sink that is downstream of a dedup, and is not a file sink.
-    pub(super) fn row_sink_after_dedup<'a>(&self, topology: &'a Topology) -> Option<&'a str> {
+    /// Returns the name of a selected sink that is downstream of a dedup for `topic`, and is not a file
+    /// sink.
+    pub(super) fn row_sink_after_dedup<'a>(
+        &self,
+        topology: &'a Topology,
+        topic: &str,
+    ) -> Option<&'a str> {
         let mut sinks = topology.nodes.iter().enumerate().filter(|(_, node)| {
-            matches!(node.kind, NodeKind::Sink(_)) && self.writes_to(&node.name)
+            matches!(node.kind, NodeKind::Sink(_))
+                && self.writes_to(&node.name)
+                && node.takes_topic(topic)
         });
         sinks
-            .find(|&(sink, _)| topology.upstream(sink).any(|node| node.is_dedup()))
+            .find(|&(sink, _)| {
+                topology.upstream(sink).any(|node| node.is_dedup() && !node.is_skipped_by(topic))
+            })
             .map(|(_, node)| &*node.name)
     }
 
@@ -132,7 +141,7 @@ pub(super) async fn read_original_run(
     let mut history = admin.history(topic)?;
     // A duplicate that dedup dropped would overwrite the row that was kept. So a replay into rows
     // uses the first decisions even if the settings have changed.
-    let writes_rows = range.row_sink_after_dedup(&admin.topology).is_some();
+    let writes_rows = range.row_sink_after_dedup(&admin.topology, topic).is_some();
     let trusts = |commit: &CommitEntry| {
         !range.dedups_anew
             && (writes_rows || commit.by.settings == admin.options.writer_info.settings)
@@ -150,7 +159,12 @@ pub(super) async fn read_original_run(
                 .insert(partition, lead_in(admin, topic, bounds, partition, first).await?);
         }
     }
-    let mut dedups = admin.topology.nodes.iter().enumerate().filter(|(_, node)| node.is_dedup());
+    let mut dedups = admin
+        .topology
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| node.is_dedup() && !node.is_skipped_by(topic));
     if let Some((_, dedup)) = dedups.find(|&(dedup, _)| !original.has_decisions(dedup)) {
         report.notes.push(format!(
             "`{}` starts empty, so it does not drop duplicates of records from before the range",

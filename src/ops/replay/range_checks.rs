@@ -68,6 +68,7 @@ pub(super) fn check_sinks(
 /// dedup repeats its decisions only if it sees all records again.
 pub(super) fn refuse_unknown_decisions(
     admin: &AdminContext,
+    topic: &str,
     bounds: &TopicBounds,
     plan: &ReplayPlan,
     range: &RangeRequest,
@@ -82,7 +83,7 @@ pub(super) fn refuse_unknown_decisions(
     let sees_all = plan.period.since.is_none()
         && (0..).zip(bounds.earliest.iter().zip(&bounds.latest)).all(is_from_start);
     let knows_decisions = admin.topology.ledger_url().is_some() || sees_all || range.dedups_anew;
-    match range.row_sink_after_dedup(&admin.topology).filter(|_| !knows_decisions) {
+    match range.row_sink_after_dedup(&admin.topology, topic).filter(|_| !knows_decisions) {
         Some(sink) => Err(Error::fatal(format!(
             "no ledger records which of these records dedup dropped, so copies of earlier ones would go to \
              `{sink}`. Replay every partition from its start, or accept that with --dedup-anew"

@@ -69,7 +69,7 @@ pub(super) async fn find_or_make_plan(
         ..ReplayPlan::default()
     };
     if !plan.offsets.is_empty() {
-        refuse_unknown_decisions(admin, bounds, &plan, range)?;
+        refuse_unknown_decisions(admin, topic, bounds, &plan, range)?;
         refuse_overlap(admin, &*store, topic, &plan, range).await?;
         if !range.overwrites && !timestamped_sinks(&admin.topology, &plan.sinks).is_empty() {
             let id = admin.scheduler.unique_id();

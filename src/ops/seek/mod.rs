@@ -111,7 +111,8 @@ pub(crate) async fn seek(admin: &AdminContext, request: &SeekRequest) -> Result<
             let name = &admin.topology.nodes[repartition.sender].name;
             report.notes.push(format!("records that are read again will be sent through `{name}` again, even if they were not committed. Stop the workers gracefully first"));
         }
-        let has_state = admin.topology.has_state(admin.spout(&topic_seek.topic)?);
+        let has_state =
+            admin.topology.has_state_of_topic(admin.spout(&topic_seek.topic)?, &topic_seek.topic);
         report.moves.extend(topic_seek.offsets.iter().map(|(&partition, &to)| {
             let from = topic_seek.before.get(&partition).map(|before| before.offset);
             let empties_state =

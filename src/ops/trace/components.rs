@@ -45,6 +45,8 @@ pub(super) fn components(topology: &Topology, topic: &str, trace: &Trace) -> Vec
         fates.mark_unknown(spout, text);
     }
 
+    fates.take_out_skipped_steps();
+
     let ComponentFates { mut components, edges, .. } = fates;
     for (from, to) in edges {
         if components[from].fate.is_reached() && components[to].fate.is_reached() {
@@ -61,6 +63,27 @@ impl ComponentFates<'_> {
         if fate > component.fate {
             component.fate = fate;
             component.text = text.to_owned();
+        }
+    }
+
+    /// Takes the steps for other topics off the record's paths, and joins their neighbours.
+    fn take_out_skipped_steps(&mut self) {
+        let Some(topic) = self.input_topic else { return };
+        for (step, node) in self.topology.nodes.iter().enumerate() {
+            let component = &mut self.components[step];
+            // Under earlier settings, the step may have dropped or rejected the record.
+            let is_only_on_path =
+                matches!(component.fate, ComponentFate::Passed | ComponentFate::Unknown);
+            if !is_only_on_path || !node.is_skipped_by(topic) {
+                continue;
+            }
+            component.fate = ComponentFate::NotReached;
+            component.text = OTHER_TOPIC.to_owned();
+            let edges = self.edges.clone();
+            for &(before, _) in edges.iter().filter(|&&(_, to)| to == step) {
+                let onward = edges.iter().filter(|&&(from, _)| from == step);
+                self.edges.extend(onward.map(|&(_, after)| (before, after)));
+            }
         }
     }
 

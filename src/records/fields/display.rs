@@ -36,11 +36,11 @@ impl ShownPayload {
 impl FieldRules {
     /// Returns a record's JSON without its hidden values. The record need not have passed `[shape]`
     /// yet.
-    pub fn shown_record(&self, json: &str) -> String {
-        if !self.hides_anything() {
+    pub fn shown_record(&self, topic: &str, json: &str) -> String {
+        let paths = self.hidden_paths_at_any_step(topic);
+        if !paths.hides_anything() {
             return json.to_owned();
         }
-        let paths = self.hidden_paths();
         let redacted = match json.starts_with('{') {
             true => Redacted::new(JsonField(json), &paths.for_display()),
             false => None,
@@ -51,7 +51,8 @@ impl FieldRules {
 
     /// Returns a message's key and value without their hidden values.
     pub fn shown_payload(&self, topic: &str, message: &OwnedMessage) -> ShownPayload {
-        if !self.hides_anything() {
+        let paths = self.hidden_paths(topic);
+        if !paths.hides_anything() {
             return ShownPayload::whole(message);
         }
         let parsed = value_of(topic, message).map(|value| self.parse(&value));
@@ -61,26 +62,31 @@ impl FieldRules {
             // which.
             (Some(_), Some(None)) => Some(MASK.to_owned()),
             (Some(text), _) => {
-                let text =
-                    if Json::parse(text.clone()).is_ok() { self.shown_record(&text) } else { text };
-                Some(scrub(&text, &self.hidden_in_message(topic, message, &self.hidden_paths())))
+                let text = if Json::parse(text.clone()).is_ok() {
+                    self.shown_record(topic, &text)
+                } else {
+                    text
+                };
+                Some(scrub(&text, &self.hidden_in_message(topic, message, &paths)))
             }
         };
-        let value = parsed
-            .map(|parsed| parsed.map_or(UNPARSED.to_owned(), |parsed| self.shown_value(&parsed)));
+        let value = parsed.map(|parsed| {
+            parsed.map_or(UNPARSED.to_owned(), |parsed| self.shown_value(topic, &parsed))
+        });
         ShownPayload { key, value }
     }
 
     /// Returns the record of a value without its hidden values, or an array if it has several.
-    fn shown_value(&self, value: &ParsedValue) -> String {
-        let records = Vec::from_iter(value.records.iter().map(|json| self.shown_record(json)));
+    fn shown_value(&self, topic: &str, value: &ParsedValue) -> String {
+        let records =
+            Vec::from_iter(value.records.iter().map(|json| self.shown_record(topic, json)));
         let records = records.join(",");
         if value.has_elements { format!("[{records}]") } else { records }
     }
 
     /// Returns the text of an error about a message, without that message's hidden values.
     pub fn scrub_error(&self, error: &str, topic: &str, message: &OwnedMessage) -> String {
-        let mut texts = self.hidden_in_message(topic, message, &self.hidden_paths());
+        let mut texts = self.hidden_in_message(topic, message, &self.hidden_paths(topic));
         // In a TOML topology all steps are built in. They quote no hidden field, but may quote the
         // key or a header. So only the hidden values that occur in those are removed. Removing all
         // would garble errors, since a dropped envelope may hold the names of fields and types.
@@ -102,7 +108,7 @@ impl FieldRules {
         redacted_paths: Option<&str>,
     ) -> String {
         let earlier = redacted_paths.and_then(HiddenPaths::parse).unwrap_or_default();
-        let paths = self.hidden_paths().added_since(&earlier);
+        let paths = self.hidden_paths(topic).added_since(&earlier);
         scrub(error, &self.hidden_in_message(topic, message, &paths))
     }
 

@@ -1,16 +1,19 @@
 //! Tracks which fields `[shape]` masks or drops, and which of them a step reads before that. In
 //! this module and its users, a masked or dropped value is called hidden.
 //!
-//! `Shape` and the setup of a TOML topology register the paths. `display` and `redaction` use them
+//! `Shape` registers the paths, and the setup of a TOML topology says to which topics they apply.
+//! `display` and `redaction` use them
 //! to keep hidden values out of errors, samples, `$value` and dead letters. A dead letter still
 //! keeps the hidden values that a step reads, because a replay needs them. In a Rust topology the
 //! whole record counts as read, so its dead letters keep all values.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::FieldRules;
+use crate::base::TopicSet;
 use crate::records::json::RedactionPaths;
 use crate::records::json::names::{is_index, is_within};
 
@@ -32,20 +35,37 @@ pub(super) struct HiddenPaths {
 }
 
 /// A field that a step uses. An empty path is the whole record.
+#[derive(Clone)]
 pub(crate) struct FieldRead {
     pub path: Vec<String>,
     /// Whether the step only tests that the field is present.
     pub is_test: bool,
 }
 
+/// Returns the paths in a step's input from which the field at a path in its output comes.
+pub(crate) type PathsBefore = Arc<dyn Fn(&[String]) -> Vec<Vec<String>> + Send + Sync>;
+
+/// What one step of a TOML topology does with fields. The paths refer to the step's input.
+#[derive(Default)]
+pub(crate) struct StepFields {
+    pub topics: TopicSet,
+    pub reads: Vec<FieldRead>,
+    pub masked: Vec<Vec<String>>,
+    pub dropped: Vec<Vec<String>>,
+    /// `None` for a step that does not change records.
+    pub paths_before: Option<PathsBefore>,
+}
+
 /// What [`FieldRules`] knows about the hidden fields of a topology.
 #[derive(Default)]
 pub(super) struct HiddenFields {
+    /// The paths that any shape hides, for any topic.
     paths: HiddenPaths,
-    /// True for a TOML topology. A user's own bolts may read and quote any field.
-    has_only_builtin_steps: bool,
-    /// The node of the `Shape` bolt that opened last.
-    shape_node: Option<usize>,
+    /// The steps of a TOML topology, in order. `None` for a Rust topology, whose own bolts may read
+    /// and quote any field.
+    builtin_steps: Option<Vec<StepFields>>,
+    /// The node of a TOML topology's last `Shape` bolt.
+    last_shape_node: Option<usize>,
 }
 
 fn slices(paths: &Paths) -> Vec<&[String]> {
@@ -56,6 +76,33 @@ impl HiddenPaths {
     /// Parses the paths that a dead letter has stored.
     pub fn parse(json: &str) -> Option<Self> {
         serde_json::from_str(json).ok()
+    }
+
+    /// Adds a step that comes before all steps so far. The paths then refer to that step's input.
+    fn prepend(&mut self, step: &StepFields) {
+        if let Some(paths_before) = &step.paths_before {
+            for paths in [&mut self.masked, &mut self.dropped, &mut self.read, &mut self.tested] {
+                *paths = paths.iter().flat_map(|path| paths_before(path)).collect();
+            }
+        }
+        self.masked.extend(step.masked.iter().cloned());
+        self.dropped.extend(step.dropped.iter().cloned());
+        for FieldRead { path, is_test } in &step.reads {
+            // The path stops at an array, since redaction treats all items of an array alike.
+            let to_array = path.iter().take_while(|name| !is_index(name));
+            let paths = if *is_test { &mut self.tested } else { &mut self.read };
+            paths.insert(to_array.cloned().collect());
+        }
+    }
+
+    /// Adds the masks and drops of `other`.
+    fn add_hidden(&mut self, other: &Self) {
+        self.masked.extend(other.masked.iter().cloned());
+        self.dropped.extend(other.dropped.iter().cloned());
+    }
+
+    pub fn hides_anything(&self) -> bool {
+        self.hidden().next().is_some()
     }
 
     fn hidden(&self) -> impl Iterator<Item = &Vec<String>> {
@@ -105,46 +152,40 @@ impl FieldRules {
         let hidden = &mut *self.hidden.write();
         hidden.paths.masked.extend(masked);
         hidden.paths.dropped.extend(dropped);
-        if !hidden.has_only_builtin_steps {
-            // A user's own bolt may read any field, so the whole record counts as read.
-            hidden.paths.read.insert(Vec::new());
-        }
+        // A user's own bolt may read any field, so the whole record counts as read.
+        hidden.paths.read.insert(Vec::new());
     }
 
-    /// Declares that the topology has only built-in steps, and that `reads` are all the fields
-    /// which they use before `[shape]`.
-    pub fn set_builtin_reads(&self, reads: impl IntoIterator<Item = FieldRead>) {
+    /// Declares that the topology has only these built-in steps. `last_shape_node` is the node of the
+    /// last of them that is a shape.
+    pub fn set_builtin_steps(&self, steps: Vec<StepFields>, last_shape_node: Option<usize>) {
         let hidden = &mut *self.hidden.write();
-        hidden.has_only_builtin_steps = true;
-        hidden.paths.read.clear();
-        for FieldRead { path, is_test } in reads {
-            // The path stops at an array, since redaction treats all items of an array alike.
-            let to_array = path.into_iter().take_while(|name| !is_index(name));
-            let paths = if is_test { &mut hidden.paths.tested } else { &mut hidden.paths.read };
-            paths.insert(to_array.collect());
+        // A shape may hide a field under the name that an earlier shape gave it. Errors of earlier
+        // steps must not quote the field under its first name either.
+        let mut traced = HiddenPaths::default();
+        for step in steps.iter().rev() {
+            let later = traced.clone();
+            traced.prepend(step);
+            traced.add_hidden(&later);
         }
+        hidden.paths.add_hidden(&traced);
+        hidden.builtin_steps = Some(steps);
+        hidden.last_shape_node = last_shape_node;
     }
 
     pub(super) fn has_only_builtin_steps(&self) -> bool {
-        self.hidden.read().has_only_builtin_steps
+        self.hidden.read().builtin_steps.is_some()
     }
 
-    /// Records that `node` is a `Shape` bolt.
-    pub fn note_shape(&self, node: usize) {
-        self.hidden.write().shape_node = Some(node);
-    }
-
-    /// Whether the `Shape` is among the `upstream` nodes, so that all records from them are already
-    /// masked. Always false for a Rust topology, which may have several shapes or routes around a
-    /// shape.
+    /// Whether the last `Shape` is among the `upstream` nodes, so that all records from them are
+    /// already masked. Always false for a Rust topology, which may have routes around a shape.
     pub fn is_downstream_of_shape(&self, upstream: &BTreeSet<usize>) -> bool {
-        let hidden = self.hidden.read();
-        hidden.has_only_builtin_steps
-            && hidden.shape_node.is_some_and(|node| upstream.contains(&node))
+        self.hidden.read().last_shape_node.is_some_and(|node| upstream.contains(&node))
     }
 
+    /// Whether any field of any topic is hidden.
     pub fn hides_anything(&self) -> bool {
-        self.hidden.read().paths.hidden().next().is_some()
+        self.hidden.read().paths.hides_anything()
     }
 
     /// Whether the field at `path` is hidden, or has a part that is.
@@ -160,16 +201,39 @@ impl FieldRules {
         path.rsplit_once('.').is_some_and(is_covered)
     }
 
-    /// Returns a copy of the paths, so that no lock is held during a request to a schema registry.
-    pub(super) fn hidden_paths(&self) -> HiddenPaths {
-        self.hidden.read().paths.clone()
+    /// Returns the paths for the messages of a topic. They are a copy, so that no lock is held during a
+    /// request to a schema registry.
+    pub(super) fn hidden_paths(&self, topic: &str) -> HiddenPaths {
+        self.trace_steps(topic, |_| {})
+    }
+
+    /// Returns the hidden paths for a topic's records at any step. A field that shapes rename is hidden
+    /// under each of its names.
+    pub(super) fn hidden_paths_at_any_step(&self, topic: &str) -> HiddenPaths {
+        let mut at_any_step = HiddenPaths::default();
+        let at_start = self.trace_steps(topic, |paths| at_any_step.add_hidden(paths));
+        at_any_step.add_hidden(&at_start);
+        at_any_step
+    }
+
+    /// Traces the paths of a topic's steps back to its messages. `visit` sees the paths that apply at
+    /// the input of each step.
+    fn trace_steps(&self, topic: &str, mut visit: impl FnMut(&HiddenPaths)) -> HiddenPaths {
+        let hidden = self.hidden.read();
+        let Some(steps) = &hidden.builtin_steps else { return hidden.paths.clone() };
+        let mut paths = HiddenPaths::default();
+        for step in steps.iter().rev().filter(|step| step.topics.contains(topic)) {
+            paths.prepend(step);
+            visit(&paths);
+        }
+        paths
     }
 
     /// Whether a dead letter that was redacted under earlier settings can be replayed under the
     /// current settings. Each value that was removed must still be hidden, and no step may need it.
-    pub fn dead_letter_has_needed_values(&self, redacted_paths: &str) -> bool {
+    pub fn dead_letter_has_needed_values(&self, topic: &str, redacted_paths: &str) -> bool {
         let Some(stored) = HiddenPaths::parse(redacted_paths) else { return false };
-        let current = self.hidden_paths();
+        let current = self.hidden_paths(topic);
         let was_kept = |path: &[String]| stored.read.iter().any(|kept| is_within(path, kept));
         let has_value = |path: &Vec<String>| was_kept(path) || !stored.overlaps(path);
         stored.hidden().all(|path| was_kept(path) || current.covers(path))

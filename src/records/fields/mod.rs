@@ -26,7 +26,7 @@ use jiff::tz::TimeZone;
 use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::display::ShownPayload;
-pub(crate) use self::hidden_paths::FieldRead;
+pub(crate) use self::hidden_paths::{FieldRead, PathsBefore, StepFields};
 pub(crate) use self::message::{
     CONNECT_STRUCT, DecodedKey, KeyDecoder, MessageKey, StoredAs, TEXT_OR_AVRO, is_connect_struct,
     is_text,

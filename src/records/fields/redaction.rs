@@ -147,11 +147,12 @@ impl FieldRules {
         value: &[u8],
         headers: &dyn Headers,
     ) -> Result<Option<Vec<u8>>> {
-        if !self.hides_anything() {
+        let paths = self.hidden_paths(topic);
+        if !paths.hides_anything() {
             return Ok(None);
         }
         let value = Payload::copied(topic, Part::Value, value, headers);
-        let redacted = self.redact_value(&value, &self.hidden_paths().for_display());
+        let redacted = self.redact_value(&value, &paths.for_display());
         let redacted = redacted.filter(|redacted| !redacted.has_kept);
         let unparsed =
             || Error::reject("`$value` cannot be stored, since its masked fields cannot be found");
@@ -161,7 +162,10 @@ impl FieldRules {
     /// Returns what a dead letter stores for a message. Hidden values are removed, except those
     /// that a step reads. A value that cannot be parsed is kept whole. A replay needs both.
     pub fn dead_letter_content(&self, topic: &str, message: &OwnedMessage) -> DeadLetterContent {
-        let paths = self.hidden_paths();
+        let paths = self.hidden_paths(topic);
+        if !paths.hides_anything() {
+            return DeadLetterContent::default();
+        }
         let redact = |value| self.redact_value(&value, &paths.for_dead_letter());
         let Some(value) = value_of(topic, message).map_or(Some(RedactedValue::default()), redact)
         else {

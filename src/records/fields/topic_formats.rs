@@ -12,8 +12,11 @@ use crate::records::decoder::Decoder;
 
 /// How the messages of some topics are encoded, according to one `[parse]` section.
 pub(crate) struct TopicFormat {
-    /// The section's name in settings, such as `parse` or `parse.orders`.
-    pub section: String,
+    /// The section's name in settings, such as `parse` or `parse.orders`. `None` for the format of the
+    /// topics that no section matches.
+    pub section: Option<String>,
+    /// The format and its layers, for `validate` to print, such as `json, split = items`.
+    pub summary: String,
     pub topics: TopicSet,
     /// Callers [fork](Decoder::fork) this decoder before they use it.
     pub values: Box<dyn Decoder>,
@@ -26,15 +29,18 @@ impl FieldRules {
     /// Registers the format of a section. A topology may be built several times from one file, and
     /// then only the first registration counts.
     pub fn register_format(&self, format: Arc<TopicFormat>) {
-        if !self.formats.iter().any(|(_, known)| known.section == format.section) {
+        if !self.formats().any(|known| known.section == format.section) {
             self.formats.push(format);
         }
     }
 
+    pub fn formats(&self) -> impl Iterator<Item = &TopicFormat> {
+        self.formats.iter().map(|(_, format)| &**format)
+    }
+
     /// Returns the first registered format that applies to a topic.
-    pub(super) fn format_of(&self, topic: &str) -> Option<&TopicFormat> {
-        let mut formats = self.formats.iter().map(|(_, format)| &**format);
-        formats.find(|format| format.topics.contains(topic))
+    pub fn format_of(&self, topic: &str) -> Option<&TopicFormat> {
+        self.formats().find(|format| format.topics.contains(topic))
     }
 
     /// Whether `key_format` is `"text"` for a topic.

@@ -1,66 +1,109 @@
 //! Refuses field paths in the settings that no record can have.
 //!
-//! The check is possible only if a format knows the fields of its records in advance, as it does
-//! for text, or for Avro with a schema file. The format then returns [`FixedFields`], and the TOML
-//! topology runs the check. For other formats, the worker reports paths that have matched no
-//! record.
+//! The check is possible only for a topic whose format knows its fields in advance, as it does for
+//! text, or for Avro with a schema file. A path is refused if every topic to which its setting applies
+//! is known to lack it. For other paths, the worker reports those that have matched no record.
 
 use std::sync::Arc;
 
-use crate::base::{Error, Result};
-use crate::bolts::Shape;
+use super::scopes::{ListedTopics, Scope};
+use super::shapes::ShapeStep;
+use super::steps::RecordSteps;
+use crate::base::{Error, Result, TopicSet};
 use crate::config::Config;
+use crate::formats::bolt::Parse;
 use crate::records::avro::Schema;
 use crate::records::decoder::FixedFields;
 use crate::records::json::FieldPath;
 use crate::records::json::names::nearest;
 
-/// The prefixes of the settings that read a record before `[shape]` has changed it.
-const READ_BEFORE_SHAPE: [&str; 3] = ["filter.", "dedup.", "shape."];
+/// The keys of `[shape]` that apply both to a record's own fields and to those that the shape creates.
+const READ_BEFORE_AND_AFTER: [&str; 2] = [".mask", ".drop"];
 
-/// The settings that apply both to a record's own fields and to the fields that `[shape]` creates.
-const READ_BEFORE_AND_AFTER_SHAPE: [&str; 3] = ["shape.mask", "shape.drop", "times.formats"];
+/// Why a topic's records lack a path.
+struct Absence {
+    why: &'static str,
+    /// The most similar path that they have.
+    similar: Option<String>,
+}
 
 /// Checks each field path that the components have read from `config`, so they must be built first.
 pub(super) fn check_paths(
-    fields: &FixedFields,
     config: &Config,
-    shape: Option<&Shape>,
+    parse: &Parse,
+    steps: &RecordSteps,
+    ListedTopics(listed): ListedTopics<'_>,
 ) -> Result<()> {
-    let after_shape = |schema: &Arc<Schema>| {
-        shape.and_then(|shape| shape.schema_after(schema)).unwrap_or(schema.clone())
+    // Without a list of topics, one name stands for all, provided that all are treated alike.
+    let is_uniform = parse.formats().iter().all(|format| format.topics.is_all())
+        && steps.scopes().all(|scope| scope.topics.is_all());
+    let topics = match listed {
+        [] if is_uniform => vec![""],
+        _ => Vec::from_iter(listed.iter().map(String::as_str)),
     };
-    let shaped_schemas = Vec::from_iter(fields.schemas.iter().map(after_shape));
+    let fixed_fields =
+        Vec::from_iter(topics.iter().map(|topic| parse.format_of(topic).values.fixed_fields()));
 
     for (setting, path) in config.root().rules.paths() {
-        let exists_before = has_field(&fields.schemas, &path);
-        let is_added = shape.is_some_and(|shape| shape.adds(path.names()));
-        let exists_after = is_added || has_field(&shaped_schemas, &path);
-        let is_read_before = READ_BEFORE_SHAPE.iter().any(|step| setting.starts_with(step));
-
-        let exists = if READ_BEFORE_AND_AFTER_SHAPE.contains(&setting.as_str()) {
-            exists_before || exists_after
-        } else if is_read_before {
-            exists_before
-        } else {
-            exists_after
-        };
-        if exists {
-            continue;
+        let scope = steps.scopes().find(|scope| scope.has_setting(&setting));
+        let applies_to = scope.map_or(TopicSet::default(), |scope| scope.topics.clone());
+        let applicable =
+            topics.iter().zip(&fixed_fields).filter(|(topic, _)| applies_to.contains(topic));
+        let absences = applicable.map(|(topic, fields)| {
+            let shapes = steps.shapes.iter().filter(|step| step.scope.topics.contains(topic));
+            find_absence(fields.as_ref()?, &Vec::from_iter(shapes), scope, &setting, &path)
+        });
+        let absences: Option<Vec<Absence>> = absences.collect();
+        if let Some(Absence { why, similar }) = absences.into_iter().flatten().next() {
+            let fix = similar.map(|similar| format!("; did you mean `{similar}`?"));
+            return Err(Error::settings(format!(
+                "{}: `{setting}` names `{path}`, which {why}{}",
+                config.path().display(),
+                fix.unwrap_or_default()
+            )));
         }
-
-        let why = if exists_before { "`[shape]` drops or renames" } else { fields.why_absent };
-        let schemas = if is_read_before { &fields.schemas } else { &shaped_schemas };
-        let similar = nearest(&path.to_string(), schemas.iter().flat_map(|schema| schema.paths()));
-        let fix = similar.map(|similar| format!("; did you mean `{similar}`?")).unwrap_or_default();
-        return Err(Error::settings(format!(
-            "{}: `{setting}` names `{path}`, which {why}{fix}",
-            config.path().display()
-        )));
     }
     Ok(())
 }
 
-fn has_field(schemas: &[Arc<Schema>], path: &FieldPath) -> bool {
-    schemas.iter().any(|schema| schema.find(path.names()).is_some())
+/// Returns why one topic's records lack `path` where `setting` reads it, or `None` if they may have
+/// it. `shapes` are the topic's shapes, and `scope` is the step that has the setting, if any.
+fn find_absence(
+    fields: &FixedFields,
+    shapes: &[&ShapeStep],
+    scope: Option<&Scope>,
+    setting: &str,
+    path: &FieldPath,
+) -> Option<Absence> {
+    // The numbers of shapes that a record may have passed when the setting reads it.
+    let passed = match shapes.iter().position(|step| step.scope.has_setting(setting)) {
+        Some(own) if READ_BEFORE_AND_AFTER.iter().any(|key| setting.ends_with(key)) => {
+            own..=own + 1
+        }
+        Some(own) => own..=own,
+        None if scope.is_some() => 0..=0,
+        None if setting == "times.formats" => 0..=shapes.len(),
+        None => shapes.len()..=shapes.len(),
+    };
+
+    let mut schemas = fields.schemas.clone();
+    let mut is_added = false;
+    let mut has_existed = false;
+    for count in 0..=*passed.end() {
+        if let Some(ShapeStep { shape, .. }) = count.checked_sub(1).map(|index| shapes[index]) {
+            let after = |schema: &Arc<Schema>| shape.schema_after(schema).unwrap_or(schema.clone());
+            schemas = schemas.iter().map(after).collect();
+            is_added |= shape.adds(path.names());
+        }
+        let exists = is_added || schemas.iter().any(|schema| schema.find(path.names()).is_some());
+        // A mask of a field that an earlier shape renames is applied by that shape.
+        if exists && (passed.contains(&count) || setting.ends_with(".mask")) {
+            return None;
+        }
+        has_existed |= exists;
+    }
+    Some(Absence {
+        why: if has_existed { "`[shape]` drops or renames" } else { fields.why_absent },
+        similar: nearest(&path.to_string(), schemas.iter().flat_map(|schema| schema.paths())),
+    })
 }

@@ -5,16 +5,18 @@
 //!                                                              -> [when] -> sink ...
 //! ```
 //!
-//! A step in brackets exists only if the settings have it.
+//! A step in brackets exists only if the settings have it. There may be several filters, dedups and
+//! shapes in a row, and a topic's records skip those that are for other topics.
 
+use super::scopes::{ListedTopics, Matching, read_scopes};
+use super::shapes::ShapeStep;
 use super::sinks::{ConfiguredSink, configured_sinks};
-use super::steps::{DedupStep, RecordSteps, configured_expiry};
+use super::steps::{DedupStep, FilterStep, RecordSteps, configured_expiry};
 use super::{field_check, listen, named_builder, retired};
 use crate::base::Result;
 use crate::bolts::Condition;
 use crate::config::Config;
 use crate::connectors::catalog;
-use crate::connectors::toml_sink::SinkRecord;
 use crate::formats::bolt::Parse;
 use crate::records::Parsed;
 use crate::topology::{Stream, Topology};
@@ -71,37 +73,43 @@ fn count_sections(config: &Config, names: &[&str]) -> Result<usize> {
 /// Adds the parse bolt and everything after it.
 fn add_steps_and_sinks(config: &Config, messages: Stream<'_, Message>) -> Result<()> {
     // All settings are parsed first, because the parse bolt needs the fields that later steps read.
-    let mut parse_sections = config.sections("parse")?;
-    if parse_sections.iter().all(|section| section.has("topics")) {
-        // An empty section reads the remaining topics as JSON.
-        parse_sections.push(config.root().inner("parse").only(&[]));
-    }
-    let parse = Parse::by_topic(parse_sections)?;
-    let steps = RecordSteps::<Parsed>::from_config(config)?;
-    let sinks = configured_sinks(config, &steps)?;
-    if let [only] = parse.formats()
-        && let Some(fixed_fields) = only.values.fixed_fields()
-    {
-        field_check::check_paths(&fixed_fields, config, steps.shape.as_ref())?;
-    }
-    let mut field_hints = steps.dedup_keys().to_vec();
+    let topics = messages.builder.listed_topics();
+    let listed = ListedTopics(&topics);
+    read_scopes(config, "parse", Matching::First, listed)?;
+    let parse = Parse::by_topic(config)?;
+    let steps = RecordSteps::from_config(config, listed)?;
+    let sinks = configured_sinks(config, &steps, listed)?;
+    field_check::check_paths(config, &parse, &steps, listed)?;
+    let step_fields = steps.fields();
+
+    let mut field_hints = Vec::from_iter(steps.dedups.iter().flat_map(|step| step.keys.clone()));
     for configured in &sinks {
         field_hints.extend_from_slice(&configured.sink.field_hints);
     }
-
     let parse = parse.with_field_hints(field_hints);
     let mut records = add_parse(messages, "parse", &parse);
-    records = add_condition(records, "filter", steps.filter);
-    if let Some(DedupStep { dedup, retired_repartition, .. }) = steps.dedup {
+    for FilterStep { scope, condition } in steps.filters {
+        records = records.for_topics(scope.topics, |records| {
+            add_condition(records, &scope.component, Some(condition))
+        });
+    }
+    for DedupStep { scope, dedup, retired_repartition, .. } in steps.dedups {
         if let Some(repartition) = retired_repartition {
             let remaining = retired::attach(records, repartition);
             records = records.merge(add_parse(remaining, "parse-again", &parse));
         }
-        records = records.dedup_with("dedup", dedup);
+        records =
+            records.for_topics(scope.topics, |records| records.dedup_with(&scope.component, dedup));
     }
-    if let Some(shape) = steps.shape {
-        records = records.bolt("shape", move || shape.clone());
+    let mut last_shape_node = None;
+    for ShapeStep { scope, shape } in steps.shapes {
+        records = records.for_topics(scope.topics, |records| {
+            records.bolt(&scope.component, move || shape.clone())
+        });
+        last_shape_node = Some(records.node());
     }
+    config.root().rules.set_builtin_steps(step_fields, last_shape_node);
+
     for ConfiguredSink { name, when, sink, .. } in sinks {
         let selected = add_condition(records, &format!("{name}-when"), when);
         sink.attach(&name, selected);
@@ -115,11 +123,11 @@ fn add_parse<'a>(messages: Stream<'a, Message>, name: &str, parse: &Parse) -> St
 }
 
 /// Adds a bolt that passes only the records that meet `condition`, if there is a condition.
-fn add_condition<'a, T: SinkRecord>(
-    records: Stream<'a, T>,
+fn add_condition<'a>(
+    records: Stream<'a, Parsed>,
     name: &str,
     condition: Option<Condition>,
-) -> Stream<'a, T> {
+) -> Stream<'a, Parsed> {
     match condition {
         Some(condition) => records.bolt(name, move || condition.clone()),
         None => records,

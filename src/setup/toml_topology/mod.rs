@@ -2,6 +2,8 @@
 //!
 //! - [`mod@ingest`] reads Kafka, processes the records and writes them to sinks. It gets its parser
 //!   from `formats`, its other bolts from [`steps`], and its sinks from [`sinks`].
+//!   [`scopes`] says which topics each step takes, [`shapes`] reconciles several shapes, and
+//!   [`field_check`] refuses paths that no record can have.
 //! - [`mod@listen`] writes to Kafka what listeners receive.
 //! - [`retired`] migrates a global dedup that an earlier stored format ran through a repartition.
 //!
@@ -11,6 +13,8 @@ mod field_check;
 mod ingest;
 mod listen;
 pub(crate) mod retired;
+mod scopes;
+mod shapes;
 mod sinks;
 mod steps;
 

@@ -1,66 +1,99 @@
 //! Reads the optional steps of the [ingest](mod@super::ingest) topology from their sections:
 //! `[expire]`, `[filter]`, `[dedup]` and `[shape]`. Their keys are declared in `bolts::keys`. This
-//! file only builds the steps, and `ingest` connects them. It also registers the fields that the
-//! steps read, so that dead letters keep those values even if `[shape]` masks or drops them.
+//! file only builds the steps, and `ingest` connects them.
 
 use std::time::Duration;
 
+use super::scopes::{ListedTopics, Matching, Scope, read_scopes};
+use super::shapes::{ShapeStep, build_shapes};
 use crate::base::{Error, Result};
 use crate::bolts::keys::{DEDUP_SECTION, EXPIRE_SECTION, FILTER_SECTION};
-use crate::bolts::{Condition, Dedup, Shape};
+use crate::bolts::{Condition, Dedup};
 use crate::config::{Config, Section};
-use crate::connectors::toml_sink::SinkRecord;
-use crate::records::fields::FieldRead;
+use crate::records::Parsed;
+use crate::records::fields::{FieldRead, StepFields};
 use crate::records::json::{FieldPath, PathTarget};
 use crate::repartition::Repartition;
 use crate::topology::DedupScope;
 
-/// The steps between the parser and the sinks, for records of type `T`.
-pub(super) struct RecordSteps<T> {
-    pub filter: Option<Condition>,
-    pub dedup: Option<DedupStep<T>>,
-    pub shape: Option<Shape>,
+/// The steps between the parser and the sinks. Records pass them in the order of the fields.
+pub(super) struct RecordSteps {
+    pub filters: Vec<FilterStep>,
+    pub dedups: Vec<DedupStep>,
+    pub shapes: Vec<ShapeStep>,
 }
 
-/// What `[dedup]` configures.
-pub(super) struct DedupStep<T> {
-    keys: Vec<FieldPath>,
-    pub dedup: Dedup<T>,
+/// What one `[filter]` configures.
+pub(super) struct FilterStep {
+    pub scope: Scope,
+    pub condition: Condition,
+}
+
+/// What one `[dedup]` configures.
+pub(super) struct DedupStep {
+    pub scope: Scope,
+    pub keys: Vec<FieldPath>,
+    pub dedup: Dedup<Parsed>,
     /// Set while the topic of the [retired](super::retired) repartition exists.
-    pub retired_repartition: Option<Repartition<T>>,
+    pub retired_repartition: Option<Repartition<Parsed>>,
 }
 
-impl<T: SinkRecord> RecordSteps<T> {
-    /// Parses the steps, and registers the fields that they read with the file's field rules.
-    pub fn from_config(config: &Config) -> Result<Self> {
-        let filter = config.optional_section("filter")?.map(filter_from_section).transpose()?;
-        let dedup = config.optional_section("dedup")?;
-        let dedup = dedup.map(|section| dedup_from_section(config, section)).transpose()?;
-        let shape = config.optional_section("shape")?.map(Shape::new).transpose()?;
+impl RecordSteps {
+    pub fn from_config(config: &Config, listed: ListedTopics<'_>) -> Result<Self> {
+        let filters = read_scopes(config, "filter", Matching::Every, listed)?;
+        let dedups = read_scopes(config, "dedup", Matching::First, listed)?;
+        let shapes = read_scopes(config, "shape", Matching::Every, listed)?;
+        let steps = Self {
+            filters: filters.into_iter().map(filter_step).collect::<Result<_>>()?,
+            dedups: dedups
+                .into_iter()
+                .map(|scope| dedup_step(config, scope))
+                .collect::<Result<_>>()?,
+            shapes: build_shapes(shapes, listed)?,
+        };
 
-        let steps = Self { filter, dedup, shape };
-        config.root().rules.set_builtin_reads(steps.fields_read());
+        // A partition of the repartition's topic mixes the records of all topics, so none can skip a step.
+        if steps.dedups.iter().any(|step| step.retired_repartition.is_some())
+            && let Some(scope) = steps.scopes().find(|scope| !scope.topics.is_all())
+        {
+            let why = "cannot be set until the topic `NAME.by-key.repartition` is deleted; see the upgrade steps in CHANGELOG.md";
+            return Err(scope.section.error("topics", why));
+        }
         Ok(steps)
     }
 
-    pub fn dedup_keys(&self) -> &[FieldPath] {
-        match &self.dedup {
-            Some(dedup) => &dedup.keys,
-            None => &[],
-        }
+    /// Returns the scope of each step.
+    pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        let filters = self.filters.iter().map(|step| &step.scope);
+        let dedups = self.dedups.iter().map(|step| &step.scope);
+        filters.chain(dedups).chain(self.shapes.iter().map(|step| &step.scope))
     }
 
-    /// Returns the fields that the steps read before `[shape]` masks or drops any. A dead letter keeps
-    /// these values, because a replay needs them. An empty path means the whole record.
-    fn fields_read(&self) -> impl Iterator<Item = FieldRead> {
-        let by_dedup = self
-            .dedup_keys()
-            .iter()
-            .filter(|key| matches!(key.target(), PathTarget::Field(_) | PathTarget::Value))
-            .map(|key| FieldRead { path: key.names().to_vec(), is_test: false });
-        let by_filter = self.filter.iter().flat_map(Condition::reads);
-        let by_shape = self.shape.iter().flat_map(Shape::reads);
-        by_dedup.chain(by_filter).chain(by_shape)
+    /// Returns the fields that each step reads and hides. A dead letter keeps the values that are read,
+    /// because a replay needs them.
+    pub fn fields(&self) -> Vec<StepFields> {
+        let reading = |scope: &Scope, reads| StepFields {
+            topics: scope.topics.clone(),
+            reads,
+            ..StepFields::default()
+        };
+        let mut all = Vec::new();
+        for FilterStep { scope, condition } in &self.filters {
+            all.push(reading(scope, condition.reads().collect()));
+        }
+        for DedupStep { scope, keys, .. } in &self.dedups {
+            // `$value` has an empty path, which means the whole record.
+            let in_value = keys
+                .iter()
+                .filter(|key| matches!(key.target(), PathTarget::Field(_) | PathTarget::Value));
+            let reads =
+                in_value.map(|key| FieldRead { path: key.names().to_vec(), is_test: false });
+            all.push(reading(scope, reads.collect()));
+        }
+        all.extend(
+            self.shapes.iter().map(|step| step.shape.step_fields(step.scope.topics.clone())),
+        );
+        all
     }
 }
 
@@ -72,9 +105,13 @@ pub(super) fn configured_expiry(config: &Config) -> Result<Option<Duration>> {
     Ok(Some(max_age))
 }
 
-fn filter_from_section(section: Section) -> Result<Condition> {
+fn filter_step(scope: Scope) -> Result<FilterStep> {
+    Ok(FilterStep { condition: filter_condition(&scope.section)?, scope })
+}
+
+fn filter_condition(section: &Section) -> Result<Condition> {
     section.allow_declared(FILTER_SECTION.tables)?;
-    match (Condition::read(&section, "keep")?, Condition::read(&section, "drop")?) {
+    match (Condition::read(section, "keep")?, Condition::read(section, "drop")?) {
         (Some(keep), None) => Ok(keep),
         (None, Some(drop)) => Ok(drop.negated()),
         (None, None) => Err(section.missing("keep", "\"record.country == 'DE'\"")),
@@ -85,7 +122,8 @@ fn filter_from_section(section: Section) -> Result<Condition> {
     }
 }
 
-fn dedup_from_section<T: SinkRecord>(config: &Config, section: Section) -> Result<DedupStep<T>> {
+fn dedup_step(config: &Config, step_scope: Scope) -> Result<DedupStep> {
+    let section = &step_scope.section;
     section.allow_declared(DEDUP_SECTION.tables)?;
     let keys: Vec<FieldPath> = match section.list("key", str::parse)? {
         Some(keys) => keys,
@@ -116,7 +154,14 @@ fn dedup_from_section<T: SinkRecord>(config: &Config, section: Section) -> Resul
         }
         repartition = repartition.partitions(count as u32);
     }
-    let is_migrating = scope == Some(DedupScope::Global) && config.has_retired_repartition;
+    let is_migrating = scope == Some(DedupScope::Global)
+        && config.has_retired_repartition
+        && step_scope.component == "dedup";
 
-    Ok(DedupStep { keys, dedup, retired_repartition: is_migrating.then_some(repartition) })
+    Ok(DedupStep {
+        scope: step_scope,
+        keys,
+        dedup,
+        retired_repartition: is_migrating.then_some(repartition),
+    })
 }

@@ -85,6 +85,8 @@ pub(super) struct Dispatcher {
     max_message_size: usize,
     /// For each node, whether it gets records of this partition.
     is_reached: Vec<bool>,
+    /// For each node, whether it is a step for other topics, which this partition's records go around.
+    is_skipped: Vec<bool>,
     /// For each node behind a shuffle grouping, the cursor that picks its next task.
     shuffle_cursors: Vec<usize>,
     /// The sinks that delete on tombstones.
@@ -96,15 +98,15 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// `is_reached` comes from [`reached_nodes`].
     pub fn new(
         handle: PartitionHandle,
         topology: &Topology,
         spout: SpoutId,
-        is_reached: Vec<bool>,
+        topic: &str,
         dead_letter_node: NodeId,
         max_message_size: usize,
     ) -> Self {
+        let is_reached = reached_nodes(topology, spout, topic);
         let takes_tombstones = |&node: &NodeId| match &topology.nodes[node].kind {
             NodeKind::Sink(sink) | NodeKind::Async(sink) => {
                 is_reached[node] && sink.options().tombstones
@@ -118,7 +120,8 @@ impl Dispatcher {
             shuffle_cursors: vec![handle.id as usize; is_reached.len()],
             tombstone_sinks: (0..is_reached.len()).filter(takes_tombstones).collect(),
             spout_lineage: topology.can_reorder().then(Arc::default),
-            sink_order: SinkOrder::new(topology, spout, &is_reached),
+            sink_order: SinkOrder::new(topology, spout, topic, &is_reached),
+            is_skipped: topology.nodes.iter().map(|node| node.is_skipped_by(topic)).collect(),
             expansion: ExpansionLimiter::default(),
             is_reached,
             handle,
@@ -225,6 +228,9 @@ impl Dispatcher {
 
     /// Removes the tuples that must not reach a node, and sends the rest to the node's tasks.
     fn route_to_node(&mut self, id: NodeId, mut batch: Batch, cx: &mut DispatchContext<'_>) {
+        if self.is_skipped[id] {
+            return self.route_around(id, batch, cx);
+        }
         if !self.is_reached[id] {
             return cx.tracker.note_dropped(id, &batch, &batch.items);
         }

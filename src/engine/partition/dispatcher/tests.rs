@@ -57,10 +57,9 @@ impl DispatcherFixture {
         let (to_dead_letters, dead_letters) = mailbox();
         let sinks = [(SINK, to_sink), (DEAD_LETTERS, to_dead_letters)].into();
         let runners = RunnerSenders { sinks, ..RunnerSenders::default() };
-        let is_reached = reached_nodes(topology, 0, "in");
         let handle = worker.handle.clone();
         Self {
-            dispatcher: Dispatcher::new(handle, topology, 0, is_reached, DEAD_LETTERS, usize::MAX),
+            dispatcher: Dispatcher::new(handle, topology, 0, "in", DEAD_LETTERS, usize::MAX),
             bolts: PartitionBolts::new(bolts),
             tracker: TupleTracker::new(1),
             failures: worker.failure_policy(None),
