@@ -146,6 +146,7 @@ impl Bolt<Message> for Parse {
     fn open(&mut self, context: &Context) -> Result<()> {
         for format in self.formats.iter() {
             format.values.set_has_servers(context.has_servers());
+            format.keys.iter().for_each(|keys| keys.set_has_servers(context.has_servers()));
         }
         Ok(())
     }

@@ -92,6 +92,10 @@ impl KeyDecoder for MessageKeys {
             KeyFormat::Integer => read_integer(&key.bytes).map(Some),
         }
     }
+
+    fn set_has_servers(&self, has_servers: bool) {
+        self.with_schemas.iter().for_each(|decoder| decoder.set_has_servers(has_servers));
+    }
 }
 
 /// Reads any JSON value, which may be behind a registry's frame.

@@ -98,8 +98,8 @@ fn mistakes_in_shaping_and_formats_are_named_and_no_secret_is() {
             "the field `a-b` needs a name of letters",
         ),
         ("files.success_after=1h", "a time that never comes again"),
-        ("parse.registry=http://x", "add `format = \"avro\"`"),
-        ("parse.format=avro", "`parse.registry` is missing"),
+        ("parse.schema=x.avsc", "add `format = \"avro\"`"),
+        ("parse.format=avro --set parse.avro_encoding=json", "`parse.schema` is missing"),
         (
             "parse.format=avro --set parse.registry=http://a:hunter2@x",
             "in `username` and `password`",

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 
 use super::AvroInput;
-use super::values::AvroValues;
+use super::values::{AvroRecords, AvroValues};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
 use crate::config::Section;
@@ -17,7 +17,7 @@ use crate::tuple::{Message, Record, Tuple};
 
 /// Checks that each message is Avro, and keeps it as an [`Avro`]. A message whose schema is not in
 /// the registry is rejected. While the registry is down, messages wait if their schema has not been
-/// fetched yet.
+/// fetched yet. For a message that is a container, the bolt emits each of its records.
 ///
 /// Clones of the bolt share the schemas that they have fetched, so pass a factory that clones it.
 /// Sinks and expressions that are built from the same settings file use its schemas to decode Avro
@@ -26,7 +26,7 @@ use crate::tuple::{Message, Record, Tuple};
 pub struct CheckAvro(AvroValues);
 
 impl CheckAvro {
-    /// Creates the bolt from a `[parse]` section that has a `registry` or a `schema`.
+    /// Creates the bolt from a `[parse]` section. Only containers need no `registry` or `schema`.
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(&keys::of_format(&AvroInput))?;
         settings.choice("format", &[("avro", ())])?;
@@ -35,7 +35,7 @@ impl CheckAvro {
         Ok(Self(values))
     }
 
-    fn read(&mut self, input: Tuple<'_, Message>) -> Result<Avro> {
+    fn read(&mut self, input: Tuple<'_, Message>) -> Result<AvroRecords> {
         self.0.read(Payload {
             topic: input.topic(),
             part: Part::Value,
@@ -49,7 +49,12 @@ impl Bolt<Message> for CheckAvro {
     type Out = Avro;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Avro>) -> Result<()> {
-        out.emit(self.read(input)?);
+        match self.read(input)? {
+            AvroRecords::One(record) => out.emit(record),
+            AvroRecords::Container(container) => {
+                container.records.into_iter().for_each(|record| out.emit(record));
+            }
+        }
         Ok(())
     }
 
@@ -86,7 +91,7 @@ impl Bolt<Message> for CheckAvro {
 pub struct ParseAvro<T>(CheckAvro, PhantomData<fn() -> T>);
 
 impl<T> ParseAvro<T> {
-    /// Creates the bolt from a `[parse]` section that has a `registry` or a `schema`.
+    /// Creates the bolt from a `[parse]` section. Only containers need no `registry` or `schema`.
     pub fn new(settings: Section) -> Result<Self> {
         Ok(Self(CheckAvro::new(settings)?, PhantomData))
     }
@@ -102,7 +107,14 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseAvro<T> {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
-        out.emit(self.0.read(input)?.read()?);
+        match self.0.read(input)? {
+            AvroRecords::One(record) => out.emit(record.read()?),
+            AvroRecords::Container(container) => {
+                // A message that is rejected must not have emitted some of its records.
+                let records: Result<Vec<T>> = container.records.iter().map(Avro::read).collect();
+                records?.into_iter().for_each(|record| out.emit(record));
+            }
+        }
         Ok(())
     }
 

@@ -1,54 +1,54 @@
-//! Finds the schema of an Avro value or key, and reads the bytes with it.
+//! Finds the schema of a value or key that is one Avro record, and reads the bytes with it.
 //!
-//! The schema comes from the [registry](crate::formats::registry), by the id in the message's frame, or from
-//! a file. The *frame* is the header that Confluent's serializers write: a zero byte and a schema
-//! id. The parse bolts use the decoder for values. Sinks, expressions and dead letters use it
-//! through [`KeyDecoder`].
+//! The schema comes from the [registry](crate::formats::registry), by the id in the message, or from a
+//! [file](super::schema_file). [`values`](super::values) uses the decoder for values. Sinks,
+//! expressions and dead letters use it through [`KeyDecoder`].
 
-use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
-use crate::base::{Error, Result};
-use crate::config::{Section, text};
-use crate::formats::registry::{Registry, SchemaId, SchemaSource, SchemaType};
-use crate::records::avro::{Avro, Schema, SchemaMismatch, WriterSchema};
+use super::schema_file::{self, SchemaFile};
+use crate::base::{Error, ErrorKind, Result};
+use crate::config::Section;
+use crate::formats::registry::{
+    FRAME_LENGTH, FoundId, Framing, Registry, SchemaId, SchemaSource, SchemaType, missing_id_error,
+    schema_setting,
+};
+use crate::records::avro::{Avro, AvroResult, Schema, WriterSchema};
 use crate::records::decoder::{Part, Payload};
 use crate::records::fields::{DecodedKey, KeyDecoder};
 
-/// The length of a frame: a zero byte and a big-endian schema id of four bytes.
-const FRAME_LENGTH: usize = 5;
-
-/// `parse.framing`: whether messages that are read with a schema file have a frame.
+/// `parse.avro_encoding`.
 #[derive(Clone, Copy, PartialEq)]
-enum Framing {
-    /// Each message is tried both with and without a frame.
-    Auto,
-    Confluent,
-    None,
+pub(super) enum Encoding {
+    Binary,
+    Json,
 }
 
-/// Returns the key of `[parse]` that names the schema file for a part of the message.
-fn schema_setting(part: Part) -> &'static str {
-    match part {
-        Part::Key => "key_schema",
-        Part::Value => "schema",
+impl Encoding {
+    /// Reads data that came with a registry's schema id.
+    #[inline]
+    fn read(self, writer: &WriterSchema, data: Bytes) -> AvroResult<Avro> {
+        match self {
+            Self::Binary => writer.read_framed(data),
+            Self::Json => writer.read_json(&data),
+        }
     }
 }
 
-/// Decodes Avro as `[parse]` says. It has a registry, a schema file for values, or both.
+/// Decodes Avro as `[parse]` says. Each task has a clone, and the clones share their schemas.
+#[derive(Clone)]
 pub(super) struct AvroDecoder {
     registry: Option<Registry<WriterSchema>>,
     /// The schema from `parse.schema`.
-    value_file: Option<WriterSchema>,
+    value_file: Option<Arc<SchemaFile>>,
     /// The schema from `parse.key_schema`.
-    key_file: Option<WriterSchema>,
+    key_file: Option<Arc<SchemaFile>>,
+    /// Whether local mode and tests use the files instead of the registry.
+    files_replace_registry: bool,
     framing: Framing,
-    /// False in local mode and in tests, where `value_file` is used instead of the registry if both
-    /// are set. The bolt sets this when it is opened.
-    has_servers: AtomicBool,
+    pub encoding: Encoding,
 }
 
 /// Parses a schema from the registry.
@@ -57,163 +57,199 @@ fn compile(source: &SchemaSource) -> Result<WriterSchema, String> {
     WriterSchema::parse(&source.text, &references)
 }
 
-/// Reads the schema file for `part`, if the settings name one.
-fn read_schema_file(settings: &Section, part: Part) -> Result<Option<WriterSchema>> {
-    let read = |path: std::path::PathBuf| {
-        let text = text::read(&path).map_err(|error| error.to_string())?;
-        WriterSchema::parse(&text, &[]).map_err(|why| format!("{}: {why}", path.display()))
-    };
-    let file = settings.path(schema_setting(part))?.map(read).transpose();
-    file.map_err(|why| settings.error(schema_setting(part), format!("cannot be used: {why}")))
-}
-
 impl AvroDecoder {
+    /// Creates a decoder of values and keys.
     pub fn new(settings: &Section) -> Result<Self> {
+        let keys = Self::of_keys(settings)?;
+        let value_file = SchemaFile::from_section(settings, Part::Value)?;
+        let encodings = [("binary", Encoding::Binary), ("json", Encoding::Json)];
+        let encoding = settings.choice("avro_encoding", &encodings)?.unwrap_or(Encoding::Binary);
+        // Only containers can be read with no schema, and none of these settings is for them.
+        let needs_schema = encoding == Encoding::Json || keys.framing != Framing::Auto;
+        if needs_schema && keys.registry.is_none() && value_file.is_none() {
+            return Err(settings.missing("schema", "\"x.avsc\""));
+        }
+        Ok(Self { files_replace_registry: value_file.is_some(), value_file, encoding, ..keys })
+    }
+
+    /// Creates a decoder of keys alone, for a topic whose values may have another format.
+    pub fn of_keys(settings: &Section) -> Result<Self> {
         let registry = Registry::from_section(settings, SchemaType::Avro, compile)?;
-        let value_file = read_schema_file(settings, Part::Value)?;
-        let framings =
-            [("auto", Framing::Auto), ("confluent", Framing::Confluent), ("none", Framing::None)];
-        let framing = settings.choice("framing", &framings)?.unwrap_or(Framing::Auto);
-        if registry.is_none() && value_file.is_none() {
-            return Err(
-                settings.missing("registry", "\"http://localhost:8081\"` or `schema = \"x.avsc\"")
-            );
-        }
-        if registry.is_some() && framing == Framing::None {
-            return Err(settings
-                .error("framing", "cannot be \"none\" with a `registry`, which needs the id"));
-        }
+        let key_file = SchemaFile::from_section(settings, Part::Key)?;
         Ok(Self {
             registry,
-            value_file,
-            key_file: read_schema_file(settings, Part::Key)?,
-            framing,
-            has_servers: true.into(),
+            value_file: None,
+            files_replace_registry: key_file.is_some(),
+            key_file,
+            framing: Framing::from_section(settings)?,
+            encoding: Encoding::Binary,
         })
     }
 
     /// Returns the schemas that values can have, or `None` if a registry can supply new ones.
     pub fn fixed_schemas(&self) -> Option<&[Arc<Schema>]> {
-        self.value_file.as_ref().filter(|_| self.registry.is_none()).map(|file| &file.schemas[..])
+        let file = self.value_file.as_ref().filter(|_| self.registry.is_none())?;
+        Some(&file.writer.schemas)
     }
 
     pub fn check_registry(&self) -> Result<()> {
         self.registry.iter().try_for_each(Registry::check)
     }
 
-    pub fn set_has_servers(&self, has_servers: bool) {
-        self.has_servers.store(has_servers, Relaxed);
-        self.registry.iter().for_each(|registry| registry.set_has_servers(has_servers));
+    /// Whether a value may be a container, which has a header of its own.
+    pub fn reads_containers(&self) -> bool {
+        self.framing == Framing::Auto && self.encoding == Encoding::Binary
     }
 
     fn uses_registry(&self) -> bool {
-        self.registry.is_some() && (self.value_file.is_none() || self.has_servers.load(Relaxed))
+        let is_used =
+            |registry: &Registry<_>| registry.has_servers() || !self.files_replace_registry;
+        self.registry.as_ref().is_some_and(is_used)
     }
 
-    /// Returns the registry's schema for an id. An id is unique only within one of the registry's
-    /// contexts, and the registry finds the context from the subject, such as `TOPIC-value`.
-    pub fn fetch(&self, topic: &str, part: Part, id: u32) -> Result<Arc<WriterSchema>> {
-        let no_registry =
-            || Error::fatal("a schema id cannot be looked up without `parse.registry`");
-        let registry = self.registry.as_ref().ok_or_else(no_registry)?;
-        registry.fetch(topic, part, SchemaId::Number(id))
-    }
-
-    /// Reads a message's value. `writer_of` returns the registry's schema for an id, so that the
-    /// caller can cache schemas.
+    /// Reads a key or a value, and passes the record and the schema that it was written with to
+    /// `finish`.
     #[inline]
-    pub fn read_value<W: Deref<Target = WriterSchema>>(
-        &self,
-        value: Bytes,
-        writer_of: impl FnOnce(u32) -> Result<W>,
-    ) -> Result<Avro> {
-        if let Some(file) = self.value_file.as_ref().filter(|_| !self.uses_registry()) {
-            return self.read_with_file_schema(file, Part::Value, value);
+    pub fn read<R>(
+        &mut self,
+        payload: Payload<'_>,
+        finish: impl Fn(&WriterSchema, Avro) -> R,
+    ) -> Result<R> {
+        let uses_registry = self.uses_registry();
+        if let Some(registry) = self.registry.as_mut().filter(|_| uses_registry)
+            && let Some(ids) = MessageIds::find(&payload)?
+        {
+            return read_registered(registry, self.encoding, ids, payload, finish);
         }
-        let id = schema_id(&value).ok_or_else(|| missing_frame_error(Part::Value))?;
-        read_framed(&*writer_of(id)?, id, Part::Value, value)
-    }
-
-    /// Reads bytes with the schema from a file, following `parse.framing`.
-    fn read_with_file_schema(&self, file: &WriterSchema, part: Part, bytes: Bytes) -> Result<Avro> {
-        let mismatch_error = |why: SchemaMismatch| {
-            Error::reject(format!(
-                "the {} is not Avro of `parse.{}`: {why}",
-                part.name(),
-                schema_setting(part)
-            ))
+        let file = match payload.part {
+            Part::Key => self.key_file.as_ref(),
+            // While the registry is in use, the file may be out of date. It is used only for a value
+            // that names it by its fingerprint.
+            Part::Value if uses_registry => {
+                self.value_file.as_ref().filter(|file| file.is_named_by(&payload.bytes))
+            }
+            Part::Value => self.value_file.as_ref(),
         };
-        match (self.framing, schema_id(&bytes)) {
-            (Framing::None, _) | (Framing::Auto, None) => file.read(bytes).map_err(mismatch_error),
-            (Framing::Confluent, None) => Err(missing_frame_error(part)),
-            (Framing::Confluent, Some(_)) => {
-                file.read_framed(strip_frame(bytes)).map_err(mismatch_error)
-            }
-            (Framing::Auto, Some(_)) => {
-                match (file.read_framed(strip_frame(bytes.clone())), file.read(bytes)) {
-                    (Ok(_), Ok(_)) => Err(Error::reject(format!(
-                        "the {} can be read with and without Confluent's frame; set `parse.framing`",
-                        part.name()
-                    ))),
-                    (Ok(record), _) | (_, Ok(record)) => Ok(record),
-                    (Err(why), Err(_)) => Err(mismatch_error(why)),
+        let Some(file) = file else { return Err(no_schema_error(&payload, uses_registry)) };
+        let record = match self.encoding {
+            Encoding::Binary => file.read(payload, self.framing)?,
+            Encoding::Json => file.read_json(&payload)?,
+        };
+        Ok(finish(&file.writer, record))
+    }
+}
+
+/// The schema ids that a key or a value comes with.
+#[derive(Clone, Copy)]
+enum MessageIds {
+    InFrame(SchemaId),
+    /// `in_frame` is set if the data also looks as if it began with a frame.
+    InHeader {
+        id: SchemaId,
+        in_frame: Option<SchemaId>,
+    },
+}
+
+impl MessageIds {
+    #[inline]
+    fn find(payload: &Payload<'_>) -> Result<Option<Self>> {
+        // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
+        // number.
+        let is_likely = |id: &SchemaId| payload.part == Part::Value || *id != SchemaId::Number(0);
+        let in_frame = FoundId::in_frame(&payload.bytes).map(|found| found.id).filter(is_likely);
+        Ok(match FoundId::in_headers(payload)? {
+            Some(found) => Some(Self::InHeader { id: found.id, in_frame }),
+            None => in_frame.map(Self::InFrame),
+        })
+    }
+}
+
+/// Reads a key or a value with the registry's schema for its id.
+#[inline]
+fn read_registered<R>(
+    registry: &mut Registry<WriterSchema>,
+    encoding: Encoding,
+    ids: MessageIds,
+    payload: Payload<'_>,
+    finish: impl Fn(&WriterSchema, Avro) -> R,
+) -> Result<R> {
+    let (topic, part) = (payload.topic, payload.part);
+    let mut bytes = payload.bytes;
+    let mut read = |id: SchemaId, data: Bytes| -> Result<Result<R>> {
+        let writer = registry.schema(topic, part, id)?;
+        let mismatch_error =
+            |why| Error::reject(format!("the {} is not Avro of schema {id}: {why}", part.name()));
+        Ok(encoding.read(writer, data).map(|record| finish(writer, record)).map_err(mismatch_error))
+    };
+    match ids {
+        MessageIds::InFrame(id) => {
+            bytes.advance(FRAME_LENGTH);
+            read(id, bytes)?
+        }
+        MessageIds::InHeader { id, in_frame: None } => read(id, bytes)?,
+        // An application that writes frames may have copied the header from the message that it read.
+        MessageIds::InHeader { id, in_frame: Some(in_frame) } => {
+            read(id, bytes.clone())?.or_else(|mismatch| {
+                match read(in_frame, bytes.slice(FRAME_LENGTH..)).and_then(|read| read) {
+                    Err(error) if error.kind() == ErrorKind::Reject => Err(mismatch),
+                    read => read,
                 }
-            }
+            })
         }
     }
+}
+
+/// Returns the error for a key or a value whose schema is in neither the registry nor a file.
+#[cold]
+fn no_schema_error(payload: &Payload<'_>, uses_registry: bool) -> Error {
+    let part = payload.part.name();
+    let setting = schema_setting(payload.part);
+    Error::reject(match schema_file::describe_header(&payload.bytes) {
+        Some(header) if uses_registry => format!(
+            "the {part} has {header}, which the `registry` cannot look up; read this topic with \
+             `parse.{setting}` and no `registry`"
+        ),
+        Some(header) => {
+            format!("the {part} has {header}; set `parse.{setting}` to that schema's file")
+        }
+        None if uses_registry => return missing_id_error(payload.part),
+        None if matches!(FoundId::find(payload), Ok(Some(_))) => {
+            format!(
+                "the {part} has a schema registry's id; set `parse.registry`, or `parse.{setting}`"
+            )
+        }
+        None => format!(
+            "the {part} is not an Avro container, which has its own schema; set `parse.{setting}`, or `parse.registry`"
+        ),
+    })
 }
 
 impl KeyDecoder for AvroDecoder {
     fn may_miss_avro_keys(&self) -> bool {
-        self.registry.is_none() && self.key_file.is_none() && self.framing != Framing::Confluent
+        self.registry.is_none()
+            && self.key_file.is_none()
+            && self.framing != Framing::Confluent
+            && self.encoding == Encoding::Binary
     }
 
     fn key(&self, payload: Payload<'_>) -> Result<Option<DecodedKey>> {
-        let Payload { topic, bytes: key, .. } = payload;
-        let decoded = |writer: &WriterSchema, record: Avro| {
-            Some(DecodedKey::Avro { is_wrapped: writer.has_wrapped(&record), record })
-        };
-        // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
-        // number.
-        match (schema_id(&key).filter(|&id| id > 0), &self.key_file) {
-            (Some(id), _) if self.uses_registry() => {
-                let writer = self.fetch(topic, Part::Key, id)?;
-                Ok(decoded(&writer, read_framed(&writer, id, Part::Key, key)?))
+        if self.key_file.is_none() {
+            match MessageIds::find(&payload)? {
+                None => return Ok(None),
+                Some(_) if self.uses_registry() => {}
+                Some(_) => {
+                    return Err(Error::reject("the key looks like Avro; set `parse.key_schema`"));
+                }
             }
-            (_, Some(file)) => Ok(decoded(file, self.read_with_file_schema(file, Part::Key, key)?)),
-            (Some(_), None) => {
-                Err(Error::reject("the key looks like Avro; set `parse.key_schema`"))
-            }
-            (None, None) => Ok(None),
         }
+        let decoded = |writer: &WriterSchema, record: Avro| DecodedKey::Avro {
+            is_wrapped: writer.has_wrapped(&record),
+            record,
+        };
+        self.clone().read(payload, decoded).map(Some)
     }
-}
 
-/// Returns the schema id in the frame, or `None` if the bytes do not start with a frame.
-#[inline]
-fn schema_id(bytes: &[u8]) -> Option<u32> {
-    bytes
-        .first_chunk::<FRAME_LENGTH>()
-        .filter(|frame| frame[0] == 0)
-        .map(|&[_, id @ ..]| u32::from_be_bytes(id))
-}
-
-/// Reads bytes that start with a frame, with the registry's schema for `id`.
-#[inline]
-fn read_framed(writer: &WriterSchema, id: u32, part: Part, bytes: Bytes) -> Result<Avro> {
-    let mismatch_error =
-        |why| Error::reject(format!("the {} is not Avro of schema {id}: {why}", part.name()));
-    writer.read_framed(strip_frame(bytes)).map_err(mismatch_error)
-}
-
-fn strip_frame(mut bytes: Bytes) -> Bytes {
-    bytes::Buf::advance(&mut bytes, FRAME_LENGTH);
-    bytes
-}
-
-fn missing_frame_error(part: Part) -> Error {
-    Error::reject(format!(
-        "the {} does not begin with a zero and a schema's id, as Confluent's serializers write",
-        part.name()
-    ))
+    fn set_has_servers(&self, has_servers: bool) {
+        self.registry.iter().for_each(|registry| registry.set_has_servers(has_servers));
+    }
 }

@@ -1,63 +1,93 @@
-//! The Avro format's [`Decoder`] of message values. It is one task's view of the shared
-//! [`AvroDecoder`], with a cache of the registry's schemas that takes no lock.
+//! The Avro format's [`Decoder`] of message values. It passes a container to the [`ContainerReader`],
+//! and any other value to the [`AvroDecoder`].
 
 use std::sync::Arc;
 
-use super::decoder::AvroDecoder;
-use crate::base::Result;
+use super::container::{self, Container, ContainerReader};
+use super::decoder::{AvroDecoder, Encoding};
+use super::schema_file::header_of;
+use crate::base::{ErrorKind, Result};
 use crate::config::Section;
 use crate::formats::FormatDecoders;
 use crate::records::avro::{Avro, WriterSchema};
-use crate::records::decoder::{Decoded, Decoder, FixedFields, Part, Payload};
-use crate::records::json::{FieldPath, JsonField, Redacted, RedactionPaths};
+use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::fields::KeyDecoder;
+use crate::records::json::{FieldPath, JsonField, Redacted, RedactionPaths, split_registry_frame};
 
 #[derive(Clone)]
 pub(super) struct AvroValues {
-    decoder: Arc<AvroDecoder>,
-    /// The schemas that this clone has used.
-    used_schemas: Vec<UsedSchema>,
+    decoder: AvroDecoder,
+    containers: ContainerReader,
 }
 
-/// The registry's schema for an id in the values of a topic.
-#[derive(Clone)]
-struct UsedSchema {
-    topic: String,
-    id: u32,
-    schema: Arc<WriterSchema>,
+/// The records of one value.
+pub(super) enum AvroRecords {
+    One(Avro),
+    Container(Container),
 }
 
 impl AvroValues {
     pub fn new(parse: &Section) -> Result<Self> {
-        Ok(Self { decoder: Arc::new(AvroDecoder::new(parse)?), used_schemas: Vec::new() })
+        Ok(Self { decoder: AvroDecoder::new(parse)?, containers: ContainerReader::default() })
     }
 
     /// Returns the decoders of values and of keys, which share their schemas with this one.
     pub fn decoders(&self) -> FormatDecoders {
-        FormatDecoders { values: Box::new(self.clone()), keys: Some(self.decoder.clone()) }
+        FormatDecoders {
+            values: Box::new(self.clone()),
+            keys: Some(Arc::new(self.decoder.clone())),
+        }
     }
 
     #[inline]
-    pub fn read(&mut self, payload: Payload<'_>) -> Result<Avro> {
-        let Self { decoder, used_schemas } = self;
-        let topic = payload.topic;
-        decoder.read_value(payload.bytes, |id| {
-            let is_match = |used: &UsedSchema| used.id == id && used.topic == topic;
-            let index = match used_schemas.iter().position(is_match) {
-                Some(index) => index,
-                None => {
-                    let schema = decoder.fetch(topic, Part::Value, id)?;
-                    used_schemas.push(UsedSchema { topic: topic.to_owned(), id, schema });
-                    used_schemas.len() - 1
-                }
-            };
-            Ok(&*used_schemas[index].schema)
-        })
+    pub fn read(&mut self, payload: Payload<'_>) -> Result<AvroRecords> {
+        let one = |_: &WriterSchema, record| AvroRecords::One(record);
+        if !(payload.bytes.starts_with(container::MAGIC) && self.decoder.reads_containers()) {
+            return self.decoder.read(payload, one);
+        }
+        match self.containers.read(&payload.bytes) {
+            Ok(container) => Ok(AvroRecords::Container(container)),
+            // A bare record can begin with the same bytes.
+            Err(damaged) => match self.decoder.read(payload, one) {
+                Err(error) if error.kind() == ErrorKind::Reject => Err(damaged),
+                read => read,
+            },
+        }
     }
+
+    /// Returns a value in the JSON encoding with a blank in place of each masked or dropped value.
+    fn redact_json(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        let redact = |writer: &WriterSchema, record: Avro| {
+            let mut binary = Vec::new();
+            writer.write_branch(&record, &mut binary);
+            record.redact(paths, &mut binary).ok()?;
+            writer.binary_to_json(&binary).ok()
+        };
+        let json = self.decoder.read(payload.clone(), redact).ok()??;
+        let (frame, _) = split_registry_frame(&payload.bytes);
+        Some([frame, &json].concat())
+    }
+}
+
+/// Whether `paths` removes a value from any of the records. Returns `None` if that cannot be told.
+fn has_hidden_values(records: &[Avro], paths: &RedactionPaths<'_>) -> Option<bool> {
+    for record in records {
+        let json = serde_json::to_string(record).ok()?;
+        if !Redacted::new(JsonField(&json), paths)?.removed.is_empty() {
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 impl Decoder for AvroValues {
     fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
-        Ok(Decoded::One(self.read(payload)?.into()))
+        Ok(match self.read(payload)? {
+            AvroRecords::One(record) => Decoded::One(record.into()),
+            AvroRecords::Container(container) => Decoded::Elements(
+                container.records.into_iter().map(|record| Ok(record.into())).collect(),
+            ),
+        })
     }
 
     fn fork(&self, _: &[FieldPath]) -> Box<dyn Decoder> {
@@ -65,19 +95,29 @@ impl Decoder for AvroValues {
     }
 
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
-        let record = self.read(payload.clone()).ok()?;
-        let json = serde_json::to_string(&record).ok()?;
-        if Redacted::new(JsonField(&json), paths)?.removed.is_empty() {
+        let read = self.read(payload.clone()).ok()?;
+        let records = match &read {
+            AvroRecords::One(record) => std::slice::from_ref(record),
+            AvroRecords::Container(container) => &container.records[..],
+        };
+        if !has_hidden_values(records, paths)? {
             return Some(payload.bytes.to_vec());
         }
-        // Keep what precedes the record, such as the frame.
-        let mut bytes = payload.bytes.strip_suffix(&record.bytes[..])?.to_vec();
-        record.redact(paths, &mut bytes).ok()?;
-        Some(bytes)
+        match read {
+            AvroRecords::Container(container) => container.redact(paths),
+            AvroRecords::One(_) if self.decoder.encoding == Encoding::Json => {
+                self.redact_json(payload, paths)
+            }
+            AvroRecords::One(record) => {
+                let mut bytes = header_of(&payload.bytes, &record)?;
+                record.redact(paths, &mut bytes).ok()?;
+                Some(bytes)
+            }
+        }
     }
 
     fn is_binary(&self) -> bool {
-        true
+        self.decoder.encoding == Encoding::Binary
     }
 
     fn fixed_fields(&self) -> Option<FixedFields> {

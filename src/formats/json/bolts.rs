@@ -7,13 +7,14 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use super::JsonDecoder;
+use super::decoder::{JsonDecoder, explain_frame};
 use crate::api::{Bolt, Emitter};
 use crate::base::{Error, Result};
-use crate::records::json::{FieldPath, Json, check_text};
+use crate::records::json::{FieldPath, Json, check_text, split_registry_frame};
 use crate::tuple::{Message, Record, Tuple};
 
-/// Parses each message as JSON into a `T`. A message that is not a valid `T` is rejected.
+/// Parses each message as JSON into a `T`. A message that is not a valid `T` is rejected. The JSON may
+/// follow a schema registry's five bytes.
 pub struct ParseJson<T>(PhantomData<fn() -> T>);
 
 impl<T> ParseJson<T> {
@@ -34,10 +35,12 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseJson<T> {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
-        let text = check_text(input.value().unwrap_or_default())?;
+        let value = input.value().unwrap_or_default();
+        let (_, json) = split_registry_frame(value);
+        let text = check_text(json).map_err(|error| explain_frame(value, error))?;
         let record = serde_json::from_str(text).map_err(|error| {
             let what = if error.is_data() { "not the expected record" } else { "not valid JSON" };
-            Error::reject(format!("the value is {what}: {error}"))
+            explain_frame(value, Error::reject(format!("the value is {what}: {error}")))
         })?;
         out.emit(record);
         Ok(())
@@ -45,7 +48,8 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseJson<T> {
 }
 
 /// Checks that each message is a JSON object, and keeps it as text. This is the fastest way to
-/// carry records whose fields your own bolts do not read.
+/// carry records whose fields your own bolts do not read. The JSON may follow a schema registry's five
+/// bytes.
 #[derive(Clone, Default)]
 pub struct CheckJson(JsonDecoder);
 

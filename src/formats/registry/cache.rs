@@ -39,7 +39,7 @@ pub(super) struct SchemaCache<T> {
 
 /// What the bolts share with the tasks that send requests.
 struct Lookups<T> {
-    schema_type: SchemaType,
+    schema_type: Option<SchemaType>,
     compile: Compile<T>,
     lookups: Mutex<BTreeMap<SchemaKey, SchemaLookup<T>>>,
     /// Notified whenever a request ends.
@@ -68,7 +68,11 @@ enum SchemaLookup<T> {
 }
 
 impl<T: Send + Sync + 'static> SchemaCache<T> {
-    pub fn new(settings: RegistrySettings, schema_type: SchemaType, compile: Compile<T>) -> Self {
+    pub fn new(
+        settings: RegistrySettings,
+        schema_type: Option<SchemaType>,
+        compile: Compile<T>,
+    ) -> Self {
         let shared = Lookups {
             schema_type,
             compile,

@@ -129,12 +129,12 @@ impl RegistryClient {
     }
 
     /// Fetches the schema with this id, together with all schemas that it references. Rejects a
-    /// schema that is not of the type `expected`.
+    /// schema that is not of the type `expected`, if that is set.
     pub async fn schema(
         &self,
         subject: &str,
         id: SchemaId,
-        expected: SchemaType,
+        expected: Option<SchemaType>,
     ) -> Result<SchemaSource> {
         let unusable = |why: &str| Error::reject(format!("{} {why}", id.phrase()));
         let current = match id {
@@ -149,7 +149,8 @@ impl RegistryClient {
         };
         let current = current.map_err(|error| error.context(format!("schema {id}")))?;
         let mut current = current.ok_or_else(|| unusable("is not in the registry"))?;
-        check_type(current.schema_type.as_deref(), expected).map_err(|why| unusable(&why))?;
+        let schema_type =
+            check_type(current.schema_type.as_deref(), expected).map_err(|why| unusable(&why))?;
 
         // References are fetched depth first, so that each of `references` follows those that it
         // references. `referrers` is the stack of schemas whose references are being fetched, each
@@ -180,7 +181,7 @@ impl RegistryClient {
                 references.push(NamedSchema { name, text: current.schema });
                 current = referrer;
             } else {
-                return Ok(SchemaSource { text: current.schema, references });
+                return Ok(SchemaSource { schema_type, text: current.schema, references });
             }
         }
     }
@@ -269,16 +270,16 @@ impl RegistryClient {
 }
 
 /// Checks a schema's `schemaType`. The error names the setting that reads such a schema's data.
-fn check_type(name: Option<&str>, expected: SchemaType) -> Result<(), String> {
-    match SchemaType::from_registry(name) {
-        Some(found) if found == expected => Ok(()),
-        Some(found) => Err(format!(
+fn check_type(name: Option<&str>, expected: Option<SchemaType>) -> Result<SchemaType, String> {
+    match (SchemaType::from_registry(name), expected) {
+        (Some(found), Some(expected)) if found != expected => Err(format!(
             "is {}, not {}; set `format = \"{}\"` in this topic's `[parse]`",
             found.title(),
             expected.title(),
             found.format()
         )),
-        None => Err(format!("is {}, not {}", name.unwrap_or_default(), expected.title())),
+        (Some(found), _) => Ok(found),
+        (None, _) => Err(format!("has the unknown type {}", name.unwrap_or_default())),
     }
 }
 

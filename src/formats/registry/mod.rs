@@ -32,7 +32,8 @@ use crate::records::decoder::Part;
 /// Give each task a clone. Clones share the schemas that they have fetched.
 pub(crate) struct Registry<T> {
     cache: Arc<SchemaCache<T>>,
-    schema_type: SchemaType,
+    /// The type that the schemas must have, if any.
+    schema_type: Option<SchemaType>,
     /// False in local mode and in tests. Clones share it.
     has_servers: Arc<AtomicBool>,
     /// The schemas that this clone has used. Looking one up here takes no lock.
@@ -58,6 +59,14 @@ impl<T> Clone for Registry<T> {
     }
 }
 
+impl Registry<SchemaType> {
+    /// Returns a registry that only tells the type of each schema, or `None` if `[parse]` has no
+    /// `registry`.
+    pub fn of_types(parse: &Section) -> Result<Option<Self>> {
+        Self::new(parse, None, |source| Ok(source.schema_type))
+    }
+}
+
 impl<T: Send + Sync + 'static> Registry<T> {
     /// Returns `None` if `[parse]` has no `registry`. Contacts no server.
     ///
@@ -65,6 +74,14 @@ impl<T: Send + Sync + 'static> Registry<T> {
     pub fn from_section(
         parse: &Section,
         schema_type: SchemaType,
+        compile: impl Fn(&SchemaSource) -> Result<T, String> + Send + Sync + 'static,
+    ) -> Result<Option<Self>> {
+        Self::new(parse, Some(schema_type), compile)
+    }
+
+    fn new(
+        parse: &Section,
+        schema_type: Option<SchemaType>,
         compile: impl Fn(&SchemaSource) -> Result<T, String> + Send + Sync + 'static,
     ) -> Result<Option<Self>> {
         let Some(settings) = RegistrySettings::from_section(parse)? else { return Ok(None) };
@@ -120,7 +137,8 @@ impl<T: Send + Sync + 'static> Registry<T> {
         match self.cache.schema(subject, id, !has_servers) {
             // Local mode must finish, so it does not wait for a registry that is down.
             Err(error) if error.is_unavailable() && !has_servers => {
-                Err(Error::fatal(format!("{error}. {}", self.schema_type.advice_for_local_mode())))
+                let advice = self.schema_type.unwrap_or(SchemaType::Json).advice_for_local_mode();
+                Err(Error::fatal(format!("{error}. {advice}")))
             }
             found => found,
         }

@@ -51,6 +51,7 @@ impl SchemaType {
 
 /// The texts of a schema.
 pub(crate) struct SchemaSource {
+    pub schema_type: SchemaType,
     pub text: String,
     /// The schemas that it references, directly or not. Each follows those that it references itself.
     pub references: Vec<NamedSchema>,

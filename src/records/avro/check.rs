@@ -40,6 +40,47 @@ impl Schema {
             }
         }
     }
+
+    /// Checks the record at the start of `bytes`, and returns its length.
+    pub(super) fn check_first(&self, bytes: &[u8]) -> AvroResult<usize> {
+        let mut reader = AvroReader(bytes);
+        let max_items = bytes.len() + MAX_EMPTY_ITEMS;
+        let mut checker = Checker { schema: self, items_left: max_items };
+        checker.any(self.root, &mut reader, 0)?;
+        let length = bytes.len() - reader.0.len();
+        match max_items - checker.items_left <= length + MAX_EMPTY_ITEMS {
+            true => Ok(length),
+            false => Err(too_many_items()),
+        }
+    }
+}
+
+fn too_many_items() -> SchemaMismatch {
+    SchemaMismatch::new("has more items than bytes")
+}
+
+/// Checks that no record type has more than [`MAX_EMPTY_ITEMS`] values that take no bytes. If each of
+/// 60 record types has the next one twice, a record of no bytes has 2^60 values to check.
+pub(super) fn check_empty_values(types: &[Type]) -> Result<(), String> {
+    /// Counts the nulls and records within a type that are present whatever the bytes say.
+    fn count(types: &[Type], id: Id, counts: &mut [Option<usize>], depth: usize) -> Option<usize> {
+        let Type::Record { fields, .. } = &types[id] else {
+            return Some(usize::from(types[id] == Type::Null));
+        };
+        if counts[id].is_none() && depth < MAX_DEPTH {
+            let inner = fields.iter().map(|field| count(types, field.kind, counts, depth + 1));
+            let total = inner.sum::<Option<usize>>()? + 1;
+            counts[id] = Some(total).filter(|&total| total <= MAX_EMPTY_ITEMS);
+        }
+        counts[id]
+    }
+    let mut counts = vec![None; types.len()];
+    match (0..types.len()).all(|id| count(types, id, &mut counts, 0).is_some()) {
+        true => Ok(()),
+        false => Err(format!(
+            "a record always holds more than {MAX_EMPTY_ITEMS} nulls and records, or itself"
+        )),
+    }
 }
 
 /// The state of validating one record.
@@ -84,8 +125,7 @@ impl<'a> Checker<'a> {
                 self.any(field.kind, reader, depth + 1).map_err(|why| why.within(&field.name))
             }),
             Type::Array(of) => reader.items(|reader, index| {
-                let too_many = || SchemaMismatch::new("has more items than bytes");
-                self.items_left = self.items_left.checked_sub(1).ok_or_else(too_many)?;
+                self.items_left = self.items_left.checked_sub(1).ok_or_else(too_many_items)?;
                 self.any(*of, reader, depth + 1).map_err(|why| why.within(index))
             }),
             Type::Map(of) => reader.items(|reader, _| {

@@ -11,12 +11,16 @@ use super::schema::{Field, Id, Schema, Type};
 
 /// Limits the recursion, since a recursive record may have itself as its default.
 const MAX_DEPTH: usize = 16;
+/// The most values in a default. A record's default takes in those of its fields, so a short schema
+/// could otherwise describe billions.
+const MAX_VALUES: usize = 10_000;
 
 impl Schema {
     /// Encodes `json` as a value of the type `id`. Returns `None` if it does not fit.
     pub(super) fn encode_default(&self, id: Id, json: &Value) -> Option<Vec<u8>> {
         let mut out = Vec::new();
-        self.write_default(id, json, &mut out, MAX_DEPTH)?;
+        let mut values_left = MAX_VALUES;
+        self.write_default(id, json, &mut out, MAX_DEPTH, &mut values_left)?;
         self.check_as(id, &out).ok().map(|()| out)
     }
 
@@ -30,9 +34,17 @@ impl Schema {
         self.encode_default(field.kind, &Value::Null)
     }
 
-    fn write_default(&self, id: Id, json: &Value, out: &mut Vec<u8>, depth: usize) -> Option<()> {
+    fn write_default(
+        &self,
+        id: Id,
+        json: &Value,
+        out: &mut Vec<u8>,
+        depth: usize,
+        values_left: &mut usize,
+    ) -> Option<()> {
         let kind = &self[id];
         let depth = depth.checked_sub(1)?;
+        *values_left = values_left.checked_sub(1)?;
         let bytes =
             || -> Option<Vec<u8>> { json.as_str()?.chars().map(|c| c.try_into().ok()).collect() };
         match kind {
@@ -41,20 +53,20 @@ impl Schema {
                 return (0..).zip(branches).find_map(|(index, &branch)| {
                     out.truncate(start);
                     write_long(index, out);
-                    self.write_default(branch, json, out, depth)
+                    self.write_default(branch, json, out, depth, values_left)
                 });
             }
             Type::Record { fields, .. } => {
                 let given = json.as_object()?;
                 for field in fields {
                     let value = given.get(&field.name).or(field.default.as_ref())?;
-                    self.write_default(field.kind, value, out, depth)?;
+                    self.write_default(field.kind, value, out, depth, values_left)?;
                 }
             }
             Type::Array(of) => {
                 for item in json.as_array()? {
                     write_long(1, out);
-                    self.write_default(*of, item, out, depth)?;
+                    self.write_default(*of, item, out, depth, values_left)?;
                 }
                 out.push(0);
             }
@@ -62,7 +74,7 @@ impl Schema {
                 for (key, value) in json.as_object()? {
                     write_long(1, out);
                     write_bytes(key.as_bytes(), out);
-                    self.write_default(*of, value, out, depth)?;
+                    self.write_default(*of, value, out, depth, values_left)?;
                 }
                 out.push(0);
             }

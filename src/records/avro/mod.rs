@@ -10,14 +10,18 @@
 //! - Schemas: `schema` has the types, `parse` and `print` their JSON, `default` the defaults of
 //!   fields, `connect` the times of Kafka Connect, and `lookup` finds fields. `infer` proposes a
 //!   schema for JSON.
+//!   `json_schema` and `json_schema_reader` derive one from a JSON Schema. `canonical` has the
+//!   fingerprint of the Avro specification.
 //! - Records: `record` has the public [`Avro`], which `writer_schema` creates from a message once
 //!   `check` has validated it. `binary` and `value` decode the bytes, and `mismatch` has the error.
 //! - Conversions: `to_json`, `from_json` with `json_scalar`, and `deserialize` for users' types.
+//!   `json_encoding` is Avro's own JSON encoding.
 //! - Schema evolution: `merge` combines versions, and `translate` rewrites records in the combined
 //!   schema.
 //! - Masks, drops and renames: `edit` for `[shape]`, and `redact` for dead letters.
 
 mod binary;
+mod canonical;
 mod check;
 #[cfg(test)]
 pub(crate) mod comparison_tests;
@@ -27,7 +31,12 @@ mod deserialize;
 mod edit;
 mod from_json;
 mod infer;
+mod json_encoding;
 mod json_scalar;
+mod json_schema;
+mod json_schema_reader;
+#[cfg(test)]
+mod json_schema_tests;
 mod lookup;
 mod merge;
 mod mismatch;
@@ -48,6 +57,7 @@ pub(crate) use edit::Edit;
 pub(crate) use from_json::{FromJson, OnUnknown};
 pub(crate) use infer::SchemaInference;
 pub(crate) use json_scalar::write_json_form;
+pub(crate) use json_schema::JsonSchemaColumns;
 pub(crate) use mismatch::{AvroResult, SchemaMismatch};
 pub use record::Avro;
 pub(crate) use schema::{Id, Schema, Type, Unit};

@@ -19,6 +19,9 @@ pub(crate) trait KeyDecoder: Send + Sync {
 
     /// Decodes a message's key. Returns `None` for a key that is not in the decoder's format.
     fn key(&self, key: Payload<'_>) -> Result<Option<DecodedKey>>;
+
+    /// Tells the decoder whether servers may be contacted. They may not in local mode and in tests.
+    fn set_has_servers(&self, _has_servers: bool) {}
 }
 
 /// A message's key that a [`KeyDecoder`] has read.

@@ -15,7 +15,7 @@ use super::{FieldRules, MessageKey};
 use crate::base::{Error, Result};
 use crate::records::avro::BytesAs;
 use crate::records::decoder::{Decoded, Decoder, Headers, Part, Payload};
-use crate::records::json::{Json, JsonField, Redacted, RedactionPaths};
+use crate::records::json::{Json, JsonField, Redacted, RedactionPaths, split_registry_frame};
 use crate::tuple::message::OwnedMessage;
 
 /// How a dead letter differs from its message, in a topology that masks or drops fields.
@@ -88,7 +88,8 @@ impl FieldRules {
                 Err(_) => return None,
             }
         }
-        let json = Json::parse_finding(value.bytes.clone(), &[]).ok()?;
+        let (_, text) = split_registry_frame(&value.bytes);
+        let json = Json::parse_finding(value.bytes.slice_ref(text), &[]).ok()?;
         Some(ParsedValue::new(Decoded::One(json.into()), None))
     }
 

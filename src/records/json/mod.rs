@@ -30,8 +30,8 @@ pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
 pub(crate) use path::{PathTarget, find_member};
 pub use record::Json;
-pub(crate) use record::check_text;
 pub(super) use record::{Hint, is_same};
+pub(crate) use record::{check_text, split_registry_frame};
 pub(crate) use redact::{Redacted, RedactionPaths, Treatment};
 #[cfg(test)]
 pub(crate) use skim::tests::matches_serde_json as skim_agrees;

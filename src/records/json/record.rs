@@ -136,6 +136,19 @@ fn check_depth(text: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// Splits a message's value into a schema registry's frame, which is empty if there is none, and the
+/// JSON behind it. A frame is a zero byte and a schema id of four bytes.
+///
+/// Text in big-endian UTF-16, in which every other byte is zero, does not count as a frame.
+#[inline]
+pub(crate) fn split_registry_frame(value: &[u8]) -> (&[u8], &[u8]) {
+    match value {
+        [0, 1..=255, 0, _, 0, ..] => (&[], value),
+        [0, _, _, _, _, ..] => value.split_at(5),
+        _ => (&[], value),
+    }
+}
+
 /// Returns a message's value as text, without a byte order mark or surrounding white space. Fails
 /// if the value is empty or not UTF-8.
 pub(crate) fn check_text(value: &[u8]) -> Result<&str> {

@@ -6,7 +6,7 @@
 use super::change::{write_masked, write_name};
 use super::field::JsonField;
 use super::names::{self, Case};
-use super::record::Json;
+use super::record::{Json, split_registry_frame};
 
 /// Deeper values count as unreadable, since the functions here recurse.
 const MAX_DEPTH: usize = 200;
@@ -46,11 +46,16 @@ impl<'p> RedactionPaths<'p> {
     }
 
     /// Returns a JSON object without its hidden values, or unchanged if it has none. Returns `None` if
-    /// `bytes` is not a JSON object.
+    /// `bytes` is not a JSON object. A schema registry's frame in front of the object is kept.
     pub fn redact_json_object(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let json = Json::parse(bytes).ok()?;
+        let (frame, text) = split_registry_frame(bytes);
+        let json = Json::parse(text).ok()?;
         let redacted = Redacted::new(json.view().whole(), self)?;
-        Some(if redacted.removed.is_empty() { bytes.to_vec() } else { redacted.json })
+        Some(if redacted.removed.is_empty() {
+            bytes.to_vec()
+        } else {
+            [frame, &redacted.json].concat()
+        })
     }
 
     /// Returns the masks and drops that lead further into the member `name`, whether or not the

@@ -4,8 +4,10 @@
 //!
 //! - `targets` has most of the targets. The Cassandra sink and the file sink keep theirs in their
 //!   own folders.
+//! - `framings` has those for Avro's containers and JSON encoding, and for JSON Schema.
 //! - `guided` runs a target under libFuzzer, for `scripts/fuzz`.
 
+mod framings;
 #[cfg(feature = "libfuzzer")]
 mod guided;
 mod targets;
@@ -28,6 +30,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
         #[cfg(feature = "cassandra")]
         crate::connectors::cassandra::fuzz::TARGETS,
         crate::lake::sink::fuzz::TARGETS,
+        framings::TARGETS,
     ];
     targets::TARGETS.iter().chain(connectors.into_iter().flatten())
 }

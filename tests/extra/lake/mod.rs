@@ -4,11 +4,13 @@
 //!
 //! - `formats` tests types, schema versions and shaping.
 //! - `registry` tests the Schema Registry client, against the mock in `registry.py`.
+//! - `framings` tests the headers and encodings that Avro and JSON come in, as `framings.py` writes them.
 //! - `readers` tests that tables stay readable while their schemas change.
 //! - `faults` tests kills and freezes.
 
 mod faults;
 mod formats;
+mod framings;
 mod readers;
 mod registry;
 

@@ -7,6 +7,7 @@ Files in FOLDER control it:
 - While `down` exists, it answers 503.
 - While `hung` exists, it does not answer.
 - `authorization` holds the only Authorization header that it accepts.
+- While `no-guids` exists, it lacks the path for GUIDs, as older registries do.
 - `contexts` maps subjects to the schemas that they have in contexts of their own, each with the id 1.
 
 It appends the path of each GET request to the file `asked`.
@@ -16,6 +17,7 @@ import json
 import ssl
 import sys
 import time
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -42,7 +44,7 @@ class Registry(BaseHTTPRequestHandler):
 
     def version(self, subject, number):
         own = subjects[subject][number - 1]
-        return {**schemas[own - 1], "subject": subject, "version": number, "id": own}
+        return {**schemas[own - 1], "subject": subject, "version": number, "id": own, "guid": str(uuid.UUID(int=own))}
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -74,6 +76,9 @@ class Registry(BaseHTTPRequestHandler):
                 self.answer(200, schemas[int(own) - 1])
             case ["schemas", "ids", own] if int(own) < 2**31:
                 self.refuse(40403)
+            case ["schemas", "guids", guid] if not (folder / "no-guids").exists():
+                own = uuid.UUID(guid).int
+                self.answer(200, schemas[own - 1]) if 0 < own <= len(schemas) else self.refuse(40403)
             case ["subjects", subject, "versions", number] if subject in subjects:
                 self.answer(200, self.version(subject, int(number)))
             case ["subjects", _, "versions", _]:
