@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::base::{Error, call_tracker};
+use crate::base::{Error, TopicSet, call_tracker};
 use crate::dedup::key::{KeyDefinition, KeyHash};
+use crate::records::Parsed;
 use crate::records::json::FieldPath;
 use crate::records::key::{KeyWriterBuilder, WriteKey};
 use crate::topology::dedup::{DedupSpec, KeyHasher};
@@ -104,6 +105,36 @@ impl<T: Serialize + Record> Dedup<T> {
     pub fn by_fields(fields: Vec<FieldPath>) -> Self {
         let paths = fields.iter().map(FieldPath::to_string).collect();
         Self { fields: paths, ..Self::new(KEY.fields(fields)) }
+    }
+}
+
+impl Dedup<Parsed> {
+    /// Like [`by_fields`](Self::by_fields), but the key of a change event is the change itself, so that
+    /// only a resend is a duplicate, and never another change to the same row.
+    ///
+    /// No change is dropped in the topics of `tables`. A table ends up right if it gets all resent
+    /// changes again, but not if it gets only the tombstones, or only the changes beyond the window.
+    pub(crate) fn by_change_or_fields(fields: Vec<FieldPath>, tables: Vec<TopicSet>) -> Self {
+        let by_fields = Self::by_fields(fields);
+        let write_fields = by_fields.write_key.clone();
+        let write_key: WriteKey<Parsed> = Arc::new(move |tuple, out| {
+            let Some(change) = &tuple.record().change else { return write_fields(tuple, out) };
+            let is_for_table = tables.iter().any(|topics| topics.contains(tuple.topic()));
+            let message = tuple.message();
+            let written = match change.identity.filter(|_| !is_for_table) {
+                Some(identity) => serde_json::to_writer(out, &("change", identity)),
+                // No other record has this key.
+                None => {
+                    let place = (tuple.topic(), tuple.partition(), message.offset());
+                    serde_json::to_writer(
+                        out,
+                        &(place, tuple.record().element, message.timestamp()),
+                    )
+                }
+            };
+            written.map_err(Error::reject)
+        });
+        Self { write_key, ..by_fields }
     }
 }
 

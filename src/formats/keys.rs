@@ -23,6 +23,7 @@ static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
         ),
         key("format", Choice(FORMAT_NAMES.as_slice()), "The format of the message values.")
             .with_default(FORMAT_NAMES[0]),
+        super::envelope::keys::ENVELOPE,
         key(
             "key_format",
             Choice(&["auto", "text", "json", "integer"]),

@@ -8,12 +8,14 @@
 //! - [`message_keys`] decodes keys, whose format may differ from that of the values.
 //! - [`json`], [`text`] and [`avro`] are the formats.
 //! - [`registry`] is the Schema Registry, which several formats use.
+//! - [`envelope`] has the layers for Kafka Connect and Debezium.
 //!
 //! To add a format, create its folder, and add its `mod` line and its line in [`FORMATS`].
 //! CONTRIBUTING.md has a complete example.
 
 pub(crate) mod avro;
 pub(crate) mod bolt;
+mod envelope;
 pub(crate) mod json;
 pub(crate) mod keys;
 mod message_keys;

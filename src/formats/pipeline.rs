@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use super::message_keys::{KeyFormat, MessageKeys};
-use super::{FORMATS, FormatDecoders, InputFormat, keys};
+use super::{FORMATS, FormatDecoders, InputFormat, envelope, keys};
 use crate::base::{Result, TopicSet};
 use crate::config::{Section, units};
+use crate::records::decoder::Decoder;
 use crate::records::fields::{KeyDecoder, TopicFormat};
 
 /// Reads a `[parse]` section, and registers the result with the file's field rules. It contacts no
@@ -16,22 +17,42 @@ pub(super) fn from_section(parse: &Section) -> Result<Arc<TopicFormat>> {
     refuse_keys_of_other_formats(parse, format)?;
     parse.allow_declared(&keys::of_format(format))?;
 
-    let decoders = format.decoders(parse)?;
-    register(parse, decoders)
+    let FormatDecoders { values, keys } = format.decoders(parse)?;
+    let keys = envelope::wrap_keys(parse, message_keys(parse, keys)?)?;
+    let values = envelope::wrap_values(parse, format.name(), values, &keys)?;
+    register_layered(parse, values, keys)
+}
+
+/// Registers a format's own decoders, for a bolt that has no layers.
+pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<TopicFormat>> {
+    envelope::refuse(parse)?;
+    register_layered(parse, decoders.values, message_keys(parse, decoders.keys)?)
+}
+
+/// Returns the decoder that `key_format` selects. `of_values` reads keys in the format of the values.
+fn message_keys(
+    parse: &Section,
+    of_values: Option<Arc<dyn KeyDecoder>>,
+) -> Result<Arc<dyn KeyDecoder>> {
+    Ok(Arc::new(MessageKeys::new(KeyFormat::from_section(parse)?, of_values)))
 }
 
 /// Registers the decoders of a section with the file's field rules, so that sinks can read keys, and
 /// masks apply to dead letters.
-pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<TopicFormat>> {
-    let key_format = KeyFormat::from_section(parse)?;
-    let message_keys: Arc<dyn KeyDecoder> = Arc::new(MessageKeys::new(key_format, decoders.keys));
+fn register_layered(
+    parse: &Section,
+    values: Box<dyn Decoder>,
+    keys: Arc<dyn KeyDecoder>,
+) -> Result<Arc<TopicFormat>> {
     let format = Arc::new(TopicFormat {
         section: parse.is_table().then(|| parse.name_with_label()),
         summary: summary(parse)?,
         topics: TopicSet::matching(parse.parse("topics", units::pattern)?),
-        values: decoders.values,
-        keys: Some(message_keys),
-        keys_are_text: key_format == KeyFormat::Text,
+        values,
+        keys: Some(keys),
+        keys_are_text: KeyFormat::from_section(parse)? == KeyFormat::Text,
+        null_test: envelope::null_test(parse)?,
+        is_change_stream: envelope::is_change_stream(parse)?,
     });
     parse.rules.register_format(format.clone());
     Ok(format)

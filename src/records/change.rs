@@ -1,23 +1,68 @@
-//! What a change event says about its row, beyond the row's fields.
+//! What a record of a change stream says about its row, beyond the row's own fields.
 //!
-//! A change stream's parser attaches a [`Change`] to each [`Parsed`](super::Parsed) record, and the
-//! sinks that write tables act on it. It is not a field of the record, so `[shape]` cannot turn a
-//! delete into a write, and a field of an ordinary record cannot delete a row.
+//! `formats::envelope` creates a [`Change`] for each of Debezium's events. The table sinks read it
+//! to decide whether to write or to delete, and which columns to leave alone. It is not a field of
+//! the record, so `[shape]` cannot turn a delete into a write, and a field of an ordinary record
+//! cannot delete a row. Files get the same facts from the fields that are named here.
 
-/// One change to a row of a source table.
-#[derive(Debug)]
-pub(crate) struct Change {
-    pub operation: Operation,
-    /// The columns that the source left out because they did not change.
-    pub unchanged: Vec<String>,
-}
+/// The field with the [`Operation`], as Debezium's letter.
+pub(crate) const OPERATION_FIELD: &str = "_op";
+/// The field with the position in the source's log, as text that sorts in the order of that log.
+pub(crate) const POSITION_FIELD: &str = "_position";
+/// The field with the time at which the source made the change.
+pub(crate) const TIME_FIELD: &str = "_source_time";
+/// The field with the names in [`Change::unchanged`], or null if there are none.
+pub(crate) const UNCHANGED_FIELD: &str = "_unchanged";
 
-/// The kind of a [`Change`].
+/// The fields that follow the row's columns in each record of a change stream.
+pub(crate) const CHANGE_FIELDS: [&str; 4] =
+    [OPERATION_FIELD, POSITION_FIELD, TIME_FIELD, UNCHANGED_FIELD];
+
+/// What happened to a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
+    /// A snapshot has read the row.
     Snapshot,
     Insert,
     Update,
+    /// The record has the key's columns. Its other columns may be null.
     Delete,
+    /// All rows of the table are gone. The record has no column, or only nulls.
     Truncate,
+}
+
+impl Operation {
+    pub const ALL: [Self; 5] =
+        [Self::Snapshot, Self::Insert, Self::Update, Self::Delete, Self::Truncate];
+
+    /// Returns Debezium's `op`, which is also the value of [`OPERATION_FIELD`].
+    pub fn letter(self) -> &'static str {
+        match self {
+            Self::Snapshot => "r",
+            Self::Insert => "c",
+            Self::Update => "u",
+            Self::Delete => "d",
+            Self::Truncate => "t",
+        }
+    }
+}
+
+/// One change to the source table. Its names are those of top-level fields of the record.
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub operation: Operation,
+    /// The columns of the message's key. Empty if the source table has no key.
+    pub key: Vec<String>,
+    /// The columns whose values the source left out because they did not change. They are null in
+    /// the record, and a table must keep the values that it has.
+    pub unchanged: Vec<String>,
+    /// Whether this is the delete or the insert that together change a row's primary key. The
+    /// `unchanged` values of such an insert are only in the row with the old key.
+    pub is_key_change: bool,
+    /// Whether a time may be a number in an unknown unit, as in Protobuf and in JSON without a schema.
+    /// In the latter, a decimal may also be Base64 of an unknown scale.
+    pub is_untyped: bool,
+    /// A hash that is the same when the connector sends the event again, and differs otherwise.
+    /// `None` if the event cannot be told from others, as in a table without a key.
+    pub identity: Option<u128>,
 }

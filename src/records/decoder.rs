@@ -118,6 +118,9 @@ impl Part {
 pub(crate) trait Headers {
     /// Returns the value of the last header with this name, unless that value is null.
     fn last(&self, name: &str) -> Option<&[u8]>;
+
+    /// Returns the key of the message that has these headers.
+    fn message_key(&self) -> Option<&[u8]>;
 }
 
 impl Headers for Message {
@@ -125,11 +128,19 @@ impl Headers for Message {
         let (_, value) = self.headers().filter(|(own, _)| *own == name.as_bytes()).last()?;
         value
     }
+
+    fn message_key(&self) -> Option<&[u8]> {
+        self.key()
+    }
 }
 
 impl Headers for OwnedMessage {
     fn last(&self, name: &str) -> Option<&[u8]> {
         let (_, value) = self.headers.iter().rfind(|(own, _)| own == name)?;
         value.as_deref()
+    }
+
+    fn message_key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
     }
 }

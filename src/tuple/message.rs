@@ -18,6 +18,9 @@ use crate::base::{Error, Result};
 /// The length that marks a null header value.
 const NULL: u32 = u32::MAX;
 
+/// Tells whether a value stands for null, as Kafka Connect's envelope around a null payload does.
+pub(crate) type NullTest = fn(&[u8]) -> bool;
+
 /// One message as the spout read it.
 ///
 /// Behind a repartition, the message keeps its offset, key, headers and timestamp, but its value is
@@ -35,7 +38,9 @@ pub struct Message {
     /// timestamp.
     pub(crate) is_retimed: bool,
     key_len: Option<u32>,
-    value_len: Option<u32>,
+    /// The length of the value in `buffer`, which a tombstone has too if its value stands for null.
+    value_len: u32,
+    is_tombstone: bool,
 }
 
 impl Message {
@@ -59,7 +64,7 @@ impl Message {
     /// them.
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
-        self.value_len.map(|_| &self.data()[self.value_range()])
+        (!self.is_tombstone).then(|| &self.data()[self.value_range()])
     }
 
     /// Returns the value as text, or a `reject` error if it is not UTF-8.
@@ -69,7 +74,7 @@ impl Message {
         })
     }
 
-    /// Returns the value without copying it, for a record to keep. A tombstone's value is empty.
+    /// Returns the value without copying it, for a record to keep.
     pub(crate) fn shared_value(&self) -> Bytes {
         self.buffer.slice_ref(&self.data()[self.value_range()])
     }
@@ -185,7 +190,12 @@ impl Message {
 
     #[inline]
     pub(crate) fn is_tombstone(&self) -> bool {
-        self.value_len.is_none()
+        self.is_tombstone
+    }
+
+    /// Makes the message a tombstone if its value stands for null.
+    pub(crate) fn apply_null_test(&mut self, is_null: NullTest) {
+        self.is_tombstone = self.value().is_none_or(is_null);
     }
 
     #[inline]
@@ -195,7 +205,7 @@ impl Message {
 
     fn value_range(&self) -> Range<usize> {
         let start = self.key_len.unwrap_or(0) as usize;
-        start..start + self.value_len.unwrap_or(0) as usize
+        start..start + self.value_len as usize
     }
 }
 
@@ -207,7 +217,7 @@ impl fmt::Debug for Message {
             .field("offset", &self.offset)
             .field("timestamp", &self.timestamp)
             .field("key", &key)
-            .field("value", &self.value_len.map(|_| value))
+            .field("value", &self.value().map(|_| value))
             .finish_non_exhaustive()
     }
 }
@@ -292,6 +302,7 @@ pub(crate) fn copy_messages(
         let message = &raw[index];
         let timestamp = RawMessage::timestamp(message);
         let timing = write_clock.time(raw, index, timestamp, now_ms);
+        let value_len = RawMessage::value(message).map(|value| value.len() as u32);
         start += size;
         Message {
             buffer: buffer.clone(),
@@ -302,7 +313,8 @@ pub(crate) fn copy_messages(
             timestamp_is_valid: timing.is_valid,
             is_retimed: timing.is_retimed,
             key_len: RawMessage::key(message).map(|key| key.len() as u32),
-            value_len: RawMessage::value(message).map(|value| value.len() as u32),
+            value_len: value_len.unwrap_or(0),
+            is_tombstone: value_len.is_none(),
         }
     };
     sizes.into_iter().enumerate().map(to_message).collect()

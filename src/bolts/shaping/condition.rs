@@ -12,9 +12,12 @@ use serde::Serialize;
 use super::expression::Expression;
 use super::functions::kind;
 use crate::api::{Bolt, Emitter};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::config::{Section, units};
+use crate::records::change::{CHANGE_FIELDS, OPERATION_FIELD, Operation};
 use crate::records::fields::{FieldRead, FieldRules};
+use crate::records::json::names::is_same_name;
+use crate::records::parsed_of;
 use crate::tuple::{Record, Tuple};
 
 /// A bolt that passes the records for which an expression in [CEL](https://cel.dev) is true, and
@@ -69,6 +72,40 @@ impl Condition {
         })
     }
 
+    /// Whether a record is a truncate that the expression cannot judge, and which applies to the rows
+    /// that have passed.
+    ///
+    /// Fails if the expression would lose changes. A delete may have only its key, and an update can
+    /// take a row out of the filter, so a table would keep rows that should be gone. An expression
+    /// that reads the operation has its own rule for those.
+    fn must_pass<T: Record>(&self, record: &T) -> Result<bool> {
+        let Some(change) = parsed_of(record).and_then(|record| record.change.as_ref()) else {
+            return Ok(false);
+        };
+        let read = Vec::from_iter(self.reads().map(|read| read.path.into_iter().next()));
+        if read.iter().flatten().any(|name| name == OPERATION_FIELD) {
+            return Ok(false);
+        }
+        let is_column = |name: &&Option<String>| {
+            name.as_ref().is_none_or(|name| !CHANGE_FIELDS.contains(&name.as_str()))
+        };
+        let mut columns = read.iter().filter(is_column);
+        if change.operation == Operation::Truncate {
+            return Ok(columns.next().is_some());
+        }
+        let is_key = |name: &String| change.key.iter().any(|key| is_same_name(key, name));
+        let Some(other) = columns.find(|name| !name.as_ref().is_some_and(is_key)) else {
+            return Ok(false);
+        };
+        Err(Error::fatal(format!(
+            "`{}` reads `{}` of a change stream, which is not a column of its key, so deletes and \
+             updates out of the filter would be lost. Filter by the key, or in the source database. \
+             For a log in files, say what happens to deletes, as in `record._op in ['d', 't'] || ...`",
+            self.expression.name,
+            other.as_deref().unwrap_or("record"),
+        )))
+    }
+
     /// Returns the opposite condition, which passes the records for which the expression is false.
     pub fn negated(self) -> Self {
         Self { passes_if: !self.passes_if, ..self }
@@ -80,7 +117,7 @@ impl<T: Serialize + Clone + Record> Bolt<T> for Condition {
 
     fn process(&mut self, input: Tuple<'_, T>, out: &mut Emitter<T>) -> Result<()> {
         let is_exempt = self.topics.as_ref().is_some_and(|topics| !topics.is_match(input.topic()));
-        if is_exempt || self.passes(input)? {
+        if is_exempt || self.must_pass(input.record())? || self.passes(input)? {
             out.emit(input.record().clone());
         }
         Ok(())

@@ -120,6 +120,8 @@ impl TopicCoordinator {
             offsets.first_unread(partition, position)
         };
         let write_clock = WriteClock::new(position.checkpoint.write_timestamp, first_unread);
+        let format =
+            engine.topology.rules.format_of(&self.topic).filter(|_| !self.is_repartition());
         Feed {
             topic: self.topic.clone(),
             partition,
@@ -127,6 +129,7 @@ impl TopicCoordinator {
             until,
             write_clock: write_clock.shifted_by(offsets.last_rewrite),
             origin_decoder: engine.topology.origin_decoder(self.spout),
+            null_test: format.and_then(|format| format.null_test),
             deliver: Box::new(feed_listener(
                 engine.worker.clone(),
                 handle,

@@ -21,6 +21,14 @@ pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// Appends a `big-decimal`. `digits` is its unscaled value, in big-endian two's complement.
+pub(crate) fn write_big_decimal(digits: &[u8], scale: i64, out: &mut Vec<u8>) {
+    let mut content = Vec::new();
+    write_bytes(digits, &mut content);
+    write_long(scale, &mut content);
+    write_bytes(&content, out);
+}
+
 /// Reads Avro from a slice. The field is the bytes that are still unread.
 #[derive(Clone, Copy)]
 pub(crate) struct AvroReader<'a>(pub &'a [u8]);

@@ -41,8 +41,16 @@ static ALL: [ConnectTime; 10] = [
 
 impl ConnectTime {
     /// Returns the time called `name`, if it is known and is stored as `base`.
-    pub(super) fn find(name: &str, base: &Type) -> Option<&'static Self> {
+    pub fn find(name: &str, base: &Type) -> Option<&'static Self> {
         ALL.iter().find(|time| time.name == name && time.logical.base() == base.base())
+    }
+
+    /// Returns the logical type that means the same, or the time itself if Avro has no such type.
+    pub fn as_logical(&'static self) -> Type {
+        match &self.logical {
+            Type::Time(Unit::Nanos) => Type::Connect(self),
+            logical => logical.clone(),
+        }
     }
 
     /// Returns the primitive type that the time is stored as.

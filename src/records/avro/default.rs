@@ -25,7 +25,7 @@ impl Schema {
     }
 
     /// Returns the encoded default of a field, if it has a valid default.
-    pub(super) fn default_of(&self, field: &Field) -> Option<Vec<u8>> {
+    pub(crate) fn default_of(&self, field: &Field) -> Option<Vec<u8>> {
         self.encode_default(field.kind, field.default.as_ref()?)
     }
 

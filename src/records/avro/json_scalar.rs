@@ -11,7 +11,7 @@ use crate::records::json::time::{TimeReader, Times};
 use crate::records::json::{JsonField, number, time};
 
 /// Describes the JSON that a type accepts, for an error message.
-pub(super) fn accepted_forms(kind: &Type) -> String {
+pub(crate) fn accepted_forms(kind: &Type) -> String {
     match kind {
         Type::Null => "null".into(),
         Type::Boolean => "true or false".into(),

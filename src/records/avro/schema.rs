@@ -190,7 +190,7 @@ impl Index<Id> for Schema {
 impl Schema {
     /// Creates a schema. A root that is not a record is wrapped in a record with the one field
     /// `value`, which has the same binary encoding.
-    pub(super) fn new(mut types: Vec<Type>, mut root: Id) -> Self {
+    pub fn new(mut types: Vec<Type>, mut root: Id) -> Self {
         if !matches!(types[root], Type::Record { .. }) {
             let fields = vec![Field { name: "value".to_owned(), kind: root, default: None }];
             root = add(&mut types, Type::Record { name: "Value".to_owned(), fields });
@@ -199,6 +199,16 @@ impl Schema {
         schema.text = print(&schema);
         schema.fingerprint = xxh3_64(schema.text.as_bytes());
         schema
+    }
+
+    /// Returns the index of each type, whether or not the root leads to it.
+    pub fn type_ids(&self) -> std::ops::Range<Id> {
+        0..self.types.len()
+    }
+
+    /// Returns the schema of one of this schema's types.
+    pub fn rooted_at(&self, id: Id) -> Self {
+        Self::new(self.types.clone(), id)
     }
 
     /// Returns the top-level fields.
@@ -315,13 +325,13 @@ fn is_valid_avro_name(name: &str) -> bool {
 }
 
 /// Adds a type to the list, and returns its index.
-pub(super) fn add(types: &mut Vec<Type>, kind: Type) -> Id {
+pub(crate) fn add(types: &mut Vec<Type>, kind: Type) -> Id {
     types.push(kind);
     types.len() - 1
 }
 
 /// Adds a union that has null as its first branch, followed by the other branches of `id`.
-pub(super) fn add_nullable(types: &mut Vec<Type>, id: Id) -> Id {
+pub(crate) fn add_nullable(types: &mut Vec<Type>, id: Id) -> Id {
     let others = if let Type::Union(branches) = &types[id] { branches.clone() } else { vec![id] };
     let mut branches = vec![add(types, Type::Null)];
     branches.extend(others.into_iter().filter(|&branch| types[branch] != Type::Null));

@@ -33,9 +33,9 @@ pub(crate) use self::message::{
 };
 pub(crate) use self::redaction::DeadLetterContent;
 pub(crate) use self::topic_formats::TopicFormat;
-use crate::records::avro_of;
 use crate::records::json::time::{DeclaredUnits, TimeReader, Times};
 use crate::records::json::{FieldPath, PathReport};
+use crate::records::{avro_of, parsed_of};
 use crate::tuple::Tuple;
 
 /// The rules about fields for one topology. Its components share them through an `Arc`.
@@ -63,7 +63,13 @@ impl FieldRules {
     pub fn time_reader<'a, T: Any>(&'a self, tuple: Tuple<'a, T>) -> TimeReader<'a> {
         let avro = avro_of(tuple.record());
         let schema = avro.map(|avro| &*avro.schema as &dyn DeclaredUnits);
-        TimeReader { schema, message_ms: tuple.message().timestamp(), ..self.times.reader() }
+        let change = parsed_of(tuple.record()).and_then(|record| record.change.as_ref());
+        TimeReader {
+            schema,
+            message_ms: tuple.message().timestamp(),
+            is_from_debezium: change.is_some_and(|change| change.is_untyped),
+            ..self.times.reader()
+        }
     }
 
     /// Registers a field path from `setting`, and returns a copy that records whether it ever

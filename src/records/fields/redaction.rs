@@ -118,7 +118,7 @@ impl FieldRules {
         value: &Payload<'_>,
         paths: &RedactionPaths<'_>,
     ) -> Option<RedactedValue> {
-        let parsed = self.parse(value)?;
+        let Some(parsed) = self.parse(value) else { return self.redact_refused(value, paths) };
         let mut result =
             RedactedValue { has_kept: parsed.has_bad_elements, ..RedactedValue::default() };
         for record in &parsed.records {
@@ -138,6 +138,18 @@ impl FieldRules {
             result.replacement = Some(bytes);
         }
         Some(result)
+    }
+
+    /// Removes what it can from a value that its decoder refuses, such as an envelope whose payload
+    /// does not fit its schema. Hidden values may be left where the decoder does not expect them.
+    fn redact_refused(
+        &self,
+        value: &Payload<'_>,
+        paths: &RedactionPaths<'_>,
+    ) -> Option<RedactedValue> {
+        let bytes = self.format_of(value.topic)?.values.fork(&[]).redact(value.clone(), paths)?;
+        let replacement = Some(Some(bytes).filter(|bytes| *bytes != value.bytes)?);
+        Some(RedactedValue { replacement, has_kept: true, hidden_texts: Vec::new() })
     }
 
     /// Returns the bytes that `$value` stores in place of `value`, or `None` if `value` has no

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::{FieldRules, KeyDecoder};
 use crate::base::TopicSet;
 use crate::records::decoder::Decoder;
+use crate::tuple::message::NullTest;
 
 /// How the messages of some topics are encoded, according to one `[parse]` section.
 pub(crate) struct TopicFormat {
@@ -23,6 +24,10 @@ pub(crate) struct TopicFormat {
     pub keys: Option<Arc<dyn KeyDecoder>>,
     /// Whether `key_format` is `"text"`.
     pub keys_are_text: bool,
+    /// Set if some values stand for null, so that their messages are tombstones.
+    pub null_test: Option<NullTest>,
+    /// Whether the records are changes to the rows of a table.
+    pub is_change_stream: bool,
 }
 
 impl FieldRules {
@@ -41,6 +46,16 @@ impl FieldRules {
     /// Returns the first registered format that applies to a topic.
     pub fn format_of(&self, topic: &str) -> Option<&TopicFormat> {
         self.formats().find(|format| format.topics.contains(topic))
+    }
+
+    /// Whether a topic's records are changes to the rows of a table.
+    pub fn is_change_stream(&self, topic: &str) -> bool {
+        self.format_of(topic).is_some_and(|format| format.is_change_stream)
+    }
+
+    /// Whether any topic may be a change stream.
+    pub fn has_change_streams(&self) -> bool {
+        self.formats().any(|format| format.is_change_stream)
     }
 
     /// Whether `key_format` is `"text"` for a topic.

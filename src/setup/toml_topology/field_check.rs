@@ -47,8 +47,14 @@ pub(super) fn check_paths(
     for (setting, path) in config.root().rules.paths() {
         let scope = steps.scopes().find(|scope| scope.has_setting(&setting));
         let applies_to = scope.map_or(TopicSet::default(), |scope| scope.topics.clone());
-        let applicable =
-            topics.iter().zip(&fixed_fields).filter(|(topic, _)| applies_to.contains(topic));
+        // The default key of `[dedup]` is not read in a change stream.
+        let is_default_key =
+            scope.is_some_and(|scope| scope.section.name() == "dedup" && !scope.section.has("key"));
+        let is_read = |topic: &str| {
+            applies_to.contains(topic)
+                && !(is_default_key && parse.format_of(topic).is_change_stream)
+        };
+        let applicable = topics.iter().zip(&fixed_fields).filter(|(topic, _)| is_read(topic));
         let absences = applicable.map(|(topic, fields)| {
             let shapes = steps.shapes.iter().filter(|step| step.scope.topics.contains(topic));
             find_absence(fields.as_ref()?, &Vec::from_iter(shapes), scope, &setting, &path)

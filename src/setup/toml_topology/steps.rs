@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::scopes::{ListedTopics, Matching, Scope, read_scopes};
 use super::shapes::{ShapeStep, build_shapes};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, TopicSet};
 use crate::bolts::keys::{DEDUP_SECTION, EXPIRE_SECTION, FILTER_SECTION};
 use crate::bolts::{Condition, Dedup};
-use crate::config::{Config, Section};
+use crate::config::{Config, Section, units};
 use crate::records::Parsed;
 use crate::records::fields::{FieldRead, StepFields};
 use crate::records::json::{FieldPath, PathTarget};
@@ -122,6 +122,13 @@ fn filter_condition(section: &Section) -> Result<Condition> {
     }
 }
 
+/// Returns the topics of each sink that writes tables.
+fn topics_of_tables(config: &Config) -> Result<Vec<TopicSet>> {
+    let sections = [config.sections("cassandra")?, config.sections("sql")?].concat();
+    let topics = |sink: &Section| Ok(TopicSet::matching(sink.parse("topics", units::pattern)?));
+    sections.iter().map(topics).collect()
+}
+
 fn dedup_step(config: &Config, step_scope: Scope) -> Result<DedupStep> {
     let section = &step_scope.section;
     section.allow_declared(DEDUP_SECTION.tables)?;
@@ -131,7 +138,10 @@ fn dedup_step(config: &Config, step_scope: Scope) -> Result<DedupStep> {
     };
     let keys = Vec::from_iter(keys.into_iter().map(|key| section.watch("key", key)));
 
-    let mut dedup = Dedup::by_fields(keys.clone());
+    let mut dedup = match section.has("key") {
+        true => Dedup::by_fields(keys.clone()),
+        false => Dedup::by_change_or_fields(keys.clone(), topics_of_tables(config)?),
+    };
     if let Some(window) = section.duration("window")? {
         dedup = dedup.window(window);
     }

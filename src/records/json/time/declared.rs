@@ -56,7 +56,14 @@ impl Times {
 
     /// Returns a reader that knows nothing about the record or the field yet.
     pub fn reader(&self) -> TimeReader<'_> {
-        TimeReader { times: self, schema: None, message_ms: None, field: &"", column_unit: None }
+        TimeReader {
+            times: self,
+            schema: None,
+            message_ms: None,
+            field: &"",
+            column_unit: None,
+            is_from_debezium: false,
+        }
     }
 
     /// Returns the zone's offset from UTC at an instant, in nanoseconds. The offset is 0 in the

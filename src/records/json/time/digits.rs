@@ -166,3 +166,40 @@ fn as_date(text: &str) -> Option<ParsedTime> {
 pub(super) fn time_of_day(count: &TimeNumber) -> Option<i128> {
     count.to_nanos(1).filter(|&nanos| nanos == 0 || nanos >= DAY / 1000)
 }
+
+/// Returns a number of Debezium's as a date. Such a number is days, unless it is beyond the year 9999.
+pub(super) fn debezium_days(text: &str) -> Option<i128> {
+    const LAST_DAY: i128 = 2_932_896;
+    text.trim().parse().ok().filter(|days| (-LAST_DAY..=LAST_DAY).contains(days))
+}
+
+/// Returns a number of Debezium's as nanoseconds since midnight, if it is zero, or if it is too large
+/// for a day in milliseconds and fits one in microseconds.
+pub(super) fn debezium_time_of_day(count: &TimeNumber) -> Option<i128> {
+    match count.to_nanos(1)? {
+        0 => Some(0),
+        whole if (DAY / 1_000_000..DAY / 1_000).contains(&whole) => Some(whole * 1_000),
+        _ => None,
+    }
+}
+
+/// Returns a number of Debezium's as a timestamp without a zone, if only one unit is likely. Debezium
+/// counts milliseconds or microseconds by the column's precision, and never seconds. Any usual count of
+/// milliseconds is also microseconds in 1970, and so is refused.
+pub(super) fn debezium_timestamp(
+    count: &TimeNumber,
+    message_ms: Option<i64>,
+) -> Option<ParsedTime> {
+    let whole = count.to_nanos(1)?;
+    // `$timestamp` is in milliseconds, whatever its size.
+    if message_ms.is_some_and(|sent| i128::from(sent) == whole) {
+        return Some(ParsedTime::Instant(whole * 1_000_000));
+    }
+    let is_time_in = |unit: i128| count.to_nanos(unit).and_then(civil).is_some();
+    let unit = match (is_time_in(1_000_000), is_time_in(1_000)) {
+        (true, _) if whole != 0 => return None,
+        (_, true) => 1_000,
+        (_, false) => unit_by_size(whole)?,
+    };
+    count.to_nanos(unit).map(ParsedTime::Local)
+}

@@ -31,6 +31,9 @@ pub(crate) struct TimeReader<'a> {
     pub field: &'a dyn Display,
     /// The unit that the sink's own schema gives the field.
     pub column_unit: Option<&'a TimeFormat>,
+    /// Whether the record is a change event that does not declare its times. Debezium has a unit for
+    /// each type of column, and dates of birth are far from the times that numbers usually mean.
+    pub is_from_debezium: bool,
 }
 
 impl<'a> TimeReader<'a> {
@@ -59,6 +62,12 @@ impl<'a> TimeReader<'a> {
 
     /// Returns days since 1970, in the topology's zone.
     pub fn date(&self, text: &str) -> Result<i128, String> {
+        if self.is_from_debezium
+            && let Some(days) = digits::debezium_days(text)
+            && self.format(true).is_none()
+        {
+            return Ok(days);
+        }
         Ok(self.local(text)?.div_euclid(DAY))
     }
 
@@ -70,7 +79,11 @@ impl<'a> TimeReader<'a> {
         let nanos = match (format.as_ref().or(self.column_unit), &count) {
             (Some(format), _) if let Some(nanos) = format.read_time_of_day(text) => Some(nanos),
             (None, Some(count)) => {
-                Some(digits::time_of_day(count).ok_or_else(|| self.ambiguous_error())?)
+                let nanos = match self.is_from_debezium {
+                    true => digits::debezium_time_of_day(count),
+                    false => digits::time_of_day(count),
+                };
+                Some(nanos.ok_or_else(|| self.ambiguous_error())?)
             }
             (_, None) => spellings::time_of_day(text),
             (Some(_), Some(_)) => None,
@@ -90,8 +103,11 @@ impl<'a> TimeReader<'a> {
                     .column_unit
                     .cloned()
                     .or_else(|| self.times.column_unit_of(|| self.path().join(".")));
-                digits::read(text, &count, unit.as_ref(), self.message_ms)
-                    .ok_or_else(|| self.ambiguous_error())
+                let time = match self.is_from_debezium && unit.is_none() {
+                    true => digits::debezium_timestamp(&count, self.message_ms),
+                    false => digits::read(text, &count, unit.as_ref(), self.message_ms),
+                };
+                time.ok_or_else(|| self.ambiguous_error())
             }
             (_, None) => spellings::read(text).ok_or_else(|| {
                 format!(
@@ -122,7 +138,13 @@ impl<'a> TimeReader<'a> {
 
     fn ambiguous_error(&self) -> String {
         let example = "\"millis\"`, another unit, or a pattern such as `\"%Y%m%d%H\"";
-        format!("can be read as several times; {}", self.advice(example))
+        let or_schemas = match self.is_from_debezium {
+            true => {
+                "have the connector write Avro, or JSON with `value.converter.schemas.enable=true`, or "
+            }
+            false => "",
+        };
+        format!("can be read as several times; {or_schemas}{}", self.advice(example))
     }
 
     /// Returns the part of an error that says how to declare the field's format.

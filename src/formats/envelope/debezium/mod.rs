@@ -1,0 +1,138 @@
+//! Debezium's change events: `{"before", "after", "source", "op"}`. The record of an event is its row,
+//! followed by the [fields of the change](crate::records::change::CHANGE_FIELDS). The format's own
+//! decoder reads the bytes, so an event arrives here as Avro, or as JSON if it has no schema.
+//!
+//! - [`event`] reads what every event has: its operation, its source and its key.
+//! - [`avro_rows`] and [`json_rows`] build the record from either kind of event.
+//! - [`decimals`] turns the decimals that carry their own scale into numbers.
+//! - [`placeholder`] recognizes the values that stand in for those that the source did not send.
+
+mod avro_rows;
+mod decimals;
+mod event;
+mod json_rows;
+mod placeholder;
+
+use std::sync::Arc;
+
+use self::avro_rows::{EventLayout, EventLayouts};
+use self::event::MessageFacts;
+use crate::base::{ErrorKind, Result};
+use crate::records::avro::BytesAs;
+use crate::records::decoder::{Decoded, Decoder, FixedFields, Part, Payload};
+use crate::records::fields::KeyDecoder;
+use crate::records::json::{FieldPath, RedactionPaths};
+use crate::records::{Body, Parsed};
+
+/// The headers of the delete and of the insert that together change a primary key.
+const KEY_CHANGE_HEADERS: [&str; 2] = ["__debezium.newkey", "__debezium.oldkey"];
+
+/// Turns the events that an inner decoder reads into rows.
+pub(super) struct DebeziumDecoder {
+    events: Box<dyn Decoder>,
+    keys: Arc<dyn KeyDecoder>,
+    /// Whether the schemas of the format say which integers are times.
+    has_time_types: bool,
+    layouts: EventLayouts,
+}
+
+impl DebeziumDecoder {
+    pub fn new(events: Box<dyn Decoder>, keys: Arc<dyn KeyDecoder>, has_time_types: bool) -> Self {
+        Self { events, keys, has_time_types, layouts: EventLayouts::default() }
+    }
+
+    /// Returns the JSON of the message's key, or `None` if the key is absent or in no known format.
+    fn key_json(&self, value: &Payload<'_>) -> Result<Option<String>> {
+        let Some(bytes) = value.headers.message_key() else { return Ok(None) };
+        match self.keys.key(Payload::copied(value.topic, Part::Key, bytes, value.headers)) {
+            Ok(Some(key)) => key.json(BytesAs::Base64).map(Some),
+            Ok(None) => Ok(str::from_utf8(bytes).ok().map(str::to_owned)),
+            // The row has the key's columns too, so the event is of use without its key.
+            Err(error) if error.kind() == ErrorKind::Reject => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns the record of an event, or `None` if the event is not about a row.
+    fn row_of(&mut self, event: &Parsed, message: &MessageFacts<'_>) -> Result<Option<Parsed>> {
+        match &event.body {
+            Body::Json(json) => json_rows::row_of(json, message),
+            Body::Avro(avro) => match self.layouts.of(&avro.schema)? {
+                Some(layout) => layout.row_of(avro, message, self.has_time_types).map(Some),
+                None => Ok(None),
+            },
+        }
+    }
+}
+
+impl Decoder for DebeziumDecoder {
+    fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
+        let decoded = self.events.decode(payload.clone())?;
+        let key_json = self.key_json(&payload)?;
+        let is_key_change =
+            KEY_CHANGE_HEADERS.iter().any(|name| payload.headers.last(name).is_some());
+        let message = MessageFacts::new(&payload, key_json.as_deref(), is_key_change);
+        Ok(match decoded {
+            Decoded::One(event) => match self.row_of(&event, &message)? {
+                Some(row) => Decoded::One(row),
+                None => Decoded::Elements(Vec::new()),
+            },
+            Decoded::Elements(events) => {
+                let row_of = |event: Result<Parsed>| {
+                    event.and_then(|event| self.row_of(&event, &message)).transpose()
+                };
+                Decoded::Elements(events.into_iter().filter_map(row_of).collect())
+            }
+        })
+    }
+
+    fn fork(&self, _: &[FieldPath]) -> Box<dyn Decoder> {
+        Box::new(Self::new(self.events.fork(&[]), self.keys.clone(), self.has_time_types))
+    }
+
+    fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        // A message that is not a change event may be a row that the connector has unwrapped.
+        let bytes = match self.decode(payload.clone()) {
+            Ok(_) => payload.bytes.clone(),
+            Err(_) => self.events.redact(payload.clone(), paths)?.into(),
+        };
+        in_both_images(paths, |paths| self.events.redact(payload.with_bytes(bytes), paths))
+    }
+
+    fn is_binary(&self) -> bool {
+        self.events.is_binary()
+    }
+
+    fn fixed_fields(&self) -> Option<FixedFields> {
+        let FixedFields { schemas, why_absent } = self.events.fixed_fields()?;
+        let layouts = schemas.iter().filter_map(|schema| EventLayout::new(schema).ok());
+        let schemas = Vec::from_iter(layouts.map(|layout| layout.record_schema()));
+        (!schemas.is_empty()).then_some(FixedFields { schemas, why_absent })
+    }
+
+    fn check(&self) -> Result<()> {
+        self.events.check()
+    }
+
+    fn set_has_servers(&self, has_servers: bool) {
+        self.events.set_has_servers(has_servers);
+    }
+}
+
+/// Calls `redact` with the paths of a row as paths of its event, within both `before` and `after`.
+pub(super) fn in_both_images<T>(
+    paths: &RedactionPaths<'_>,
+    redact: impl FnOnce(&RedactionPaths<'_>) -> T,
+) -> T {
+    let in_images = |paths: &Vec<&[String]>| {
+        let in_image = |image: &str, path: &[String]| [&[image.to_owned()], path].concat();
+        let both =
+            paths.iter().flat_map(|path| [in_image("before", path), in_image("after", path)]);
+        Vec::from_iter(both)
+    };
+    let RedactionPaths { masked, dropped, kept, tested } = paths;
+    let owned = [masked, dropped, kept, tested].map(in_images);
+    let [masked, dropped, kept, tested] =
+        owned.each_ref().map(|paths| Vec::from_iter(paths.iter().map(Vec::as_slice)));
+    redact(&RedactionPaths { masked, dropped, kept, tested })
+}
