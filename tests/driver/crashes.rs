@@ -113,3 +113,27 @@ fn rows_of_parquet_are_checked_and_read_as_json() {
     assert_eq!(run.dead_letters().len(), 1);
     test.check_crashes(20, input);
 }
+
+#[test]
+fn topics_that_skip_some_steps_are_written_once() {
+    let settings = "
+        name = 't'
+        kafka.topics = 'a, b, c'
+        files.url = 'file:///data'
+        dedup = [{ name = 'a', topics = 'a' }, { name = 'b', topics = 'b', key = 'n' }]
+        filter = { topics = 'b|c', keep = 'record.id > 0' }
+        shape = { topics = 'a|c', drop = 'n' }
+    ";
+    let test = Test::new(rainband::ingest).settings(settings);
+    let records =
+        [(0, 0), (1, 1), (1, 2), (2, 2)].map(|(id, n)| format!(r#"{{"id":{id},"n":{n}}}"#));
+    let of_topic = |topic| records.clone().map(|record| ((topic, 0), record));
+    let input = ["a", "b", "c"].map(of_topic).concat();
+
+    let mut run = test.start();
+    input.iter().for_each(|(partition, value)| _ = run.send(*partition, value.as_str()));
+    run.finish();
+    assert_eq!(run.lines("files").len(), 3 + 2 + 3);
+    assert_eq!(run.stream::<rainband::Json>("dedup-b").len(), 2);
+    test.check_crashes(30, input);
+}

@@ -39,6 +39,7 @@ mod stopped_partitions;
 mod stored_formats;
 mod support;
 mod surface;
+mod topic_steps;
 mod trace;
 mod upgrade;
 mod values;

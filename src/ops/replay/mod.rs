@@ -8,7 +8,8 @@
 //! - `range` replays offsets or a time range. `range_plan` plans it, `range_checks` refuses unsafe
 //!   requests, and `rewrite` prepares the replacing of rows.
 //! - `missing` rebuilds lost files, each through `lost_file` and `same_lines`.
-//! - `dead_letters` replays dead letters in `rounds`, optionally with `corrections`.
+//! - `dead_letters` replays dead letters in `rounds`, optionally with `corrections`. `former_steps`
+//!   places the rejects of steps that the topology no longer has.
 //!
 //! Each kind makes a `plan`, and passes it to `run`. That builds the worker from `source` (which
 //! records it reads), `route` (which components get them) and `original_run` (their first
@@ -17,6 +18,7 @@
 
 mod corrections;
 mod dead_letters;
+mod former_steps;
 mod lost_file;
 mod missing;
 mod obstacles;

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::former_steps::{self, find_rejecter};
 use super::obstacles::{depends_on_others, replaces_newer_rows};
 use super::original_run::OriginalRun;
 use super::run::{ReplayRun, stop_ticks};
@@ -176,6 +177,7 @@ impl<'a> RoundRunner<'a> {
             let upstream = admin.topology.upstream(id).map(|node| node.name.to_string());
             plan.upstream.insert(node.name.to_string(), upstream.collect());
         }
+        former_steps::add_to_plan(&admin.topology, &mut plan);
 
         self.rejects.close(&plan);
         self.rejects.rounds += 1;
@@ -239,7 +241,7 @@ pub(super) fn find_refusal(
         return None;
     }
     let may_have_key = dead_letter.message.key.is_some() || dead_letter.omitted_bytes.is_some();
-    let rejecters = components.iter().filter_map(|name| topology.find(name));
+    let rejecters = components.iter().filter_map(|name| find_rejecter(topology, name));
     let mut downstream = rejecters.flat_map(|rejecter| {
         (0..topology.nodes.len()).filter(move |&node| topology.is_downstream(node, rejecter))
     });
@@ -253,7 +255,7 @@ pub(super) fn refusal_without_source(dead_letter: &ParsedDeadLetter) -> &'static
 
 /// Returns why a component's rejects cannot be replayed, if they cannot.
 fn obstacle(topology: &Topology, component: &str) -> Option<String> {
-    let Some(rejecter) = topology.find(component) else {
+    let Some(rejecter) = find_rejecter(topology, component) else {
         return Some(format!(
             "the component `{component}`, which rejected the records, is no longer in the topology, so the replay cannot tell which sinks the records missed"
         ));

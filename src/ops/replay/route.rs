@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::ReplayPlan;
+use super::former_steps::former_steps;
 use super::original_run::OriginalRun;
 use crate::api::replay_hooks::{PartitionOffset, ReplayHooks, Rewrite};
 use crate::base::{Error, Result};
@@ -59,6 +60,7 @@ impl ReplayRouting {
         let mut rejecters = BTreeMap::from_iter(
             (0..).zip(&topology.nodes).map(|(id, node)| (node.name.clone(), id)),
         );
+        rejecters.extend(former_steps(topology).map(|(name, parse)| (name.into(), parse)));
         // A retired repartition is one that dedup used in an earlier release. It rejected records
         // without a key, and those records go to the dedup itself.
         for retired in topology.repartitions.iter().filter(|repartition| repartition.is_retired) {

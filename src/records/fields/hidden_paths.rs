@@ -173,7 +173,7 @@ impl FieldRules {
         hidden.last_shape_node = last_shape_node;
     }
 
-    pub(super) fn has_only_builtin_steps(&self) -> bool {
+    pub fn has_only_builtin_steps(&self) -> bool {
         self.hidden.read().builtin_steps.is_some()
     }
 
