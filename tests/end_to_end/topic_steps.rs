@@ -138,7 +138,7 @@ fn a_mask_for_all_topics_holds_through_earlier_shapes_and_in_dead_letters() {
         drop = ["note"]
         [[shape]]
         name = "all"
-        mask = ["email", "phone", "card"]
+        mask = ["email", "phone", "card.pin"]
         [[files]]
         name = "strict"
         url = "file://./strict"
@@ -151,14 +151,15 @@ fn a_mask_for_all_topics_holds_through_earlier_shapes_and_in_dead_letters() {
         "job.toml",
         &settings.replace("[files]\nurl", "[[files]]\nname = 'all'\nledger = true\nurl"),
     );
-    let user = r#"{"email":"a@b","tel":"555","card":"4111","note":"n"}"#;
+    let user = r#"{"email":"a@b","tel":"555","card":{"pin":1},"note":"n"}"#;
     job.local("--envelope", &[message("users", user), message("orders", user)]);
 
     let written = FileTree::read(&job.path("out"));
     let lines = written.lines();
-    let user_line = r#"{"contact":"***","phone":"***","card":"***","note":"n","copy":"***"}"#;
+    let user_line =
+        r#"{"contact":"***","phone":"***","card":{"pin":"***"},"note":"n","copy":{"pin":"***"}}"#;
     assert!(lines.contains(&user_line), "{lines:?}");
-    assert!(lines.contains(&r#"{"email":"***","tel":"555","card":"***"}"#), "{lines:?}");
+    assert!(lines.contains(&r#"{"email":"***","tel":"555","card":{"pin":"***"}}"#), "{lines:?}");
 
     // Each dead letter lacks what its own topic hides. `card` stays for `users`, since `add` reads it.
     let dead_letters = job.local_lines("dead-letters.jsonl");
@@ -166,8 +167,8 @@ fn a_mask_for_all_topics_holds_through_earlier_shapes_and_in_dead_letters() {
         let own = dead_letters.iter().find(|dead_letter| dead_letter["topic"] == topic).unwrap();
         own["value"].as_str().unwrap().to_owned()
     };
-    assert_eq!(value_of("users"), r#"{"email":"***","tel":"***","card":"4111","note":"n"}"#);
-    assert_eq!(value_of("orders"), r#"{"email":"***","tel":"555","card":"***"}"#);
+    assert_eq!(value_of("users"), r#"{"email":"***","tel":"***","card":{"pin":1},"note":"n"}"#);
+    assert_eq!(value_of("orders"), r#"{"email":"***","tel":"555","card":{"pin":"***"}}"#);
 }
 
 /// Returns a job that reads `NAME-a`, `NAME-b` and `NAME-c` from Kafka, and those topics.

@@ -103,10 +103,11 @@ impl FieldOrigins {
         paths
     }
 
-    /// Whether the value at `path` in the input, or a part of it, may be at another path in the output.
+    /// Whether the value at `path` in the input is renamed, or is copied with an object that has it. An
+    /// expression that names the value itself uses it on purpose, and does not count.
     pub fn moves(&self, path: &[String]) -> bool {
-        let overlaps = |other: &[String]| is_within(path, other) || is_within(other, path);
+        let is_parent = |other: &[String]| is_within(path, other) && !is_within(other, path);
         self.renames.iter().any(|rename| is_within(path, rename.old_path.names()))
-            || self.added.iter().any(|added| overlaps(&added.input))
+            || self.added.iter().any(|added| is_parent(&added.input))
     }
 }

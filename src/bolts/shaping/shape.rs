@@ -56,7 +56,7 @@ impl Shape {
         masks.map(|(path, _)| path)
     }
 
-    /// Whether the shape puts the value at `path`, or a part of it, at another path.
+    /// Whether the shape puts the value at `path` at another path, where a later mask would miss it.
     pub(crate) fn moves(&self, path: &[String]) -> bool {
         self.steps.origins.moves(path)
     }

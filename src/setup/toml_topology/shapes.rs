@@ -1,7 +1,8 @@
 //! Builds the `[[shape]]` steps of the [ingest](mod@super::ingest) topology. A topic passes through
 //! every shape that matches it, so this file handles what one shape does to another:
 //!
-//! - A mask holds even if an earlier shape renames or copies the field. That shape gets the mask too.
+//! - A mask holds even if an earlier shape moves the field, or copies an object that has it. That
+//!   shape gets the mask too.
 //! - An expression may not read a field that an earlier shape has masked.
 
 use super::scopes::{ListedTopics, Scope};
