@@ -10,6 +10,7 @@ use super::mismatch::{AvroResult, SchemaMismatch};
 use super::schema::{Id, Schema, Type};
 use super::value::AvroValue;
 use crate::base::counted;
+use crate::records::json::JsonField;
 use crate::records::json::number::MAX_DIGITS;
 
 /// The deepest nesting that is accepted, since the readers recurse.
@@ -107,6 +108,10 @@ impl<'a> Checker<'a> {
                 // UTF-8.
                 if reader.bytes()?.is_ascii() { Ok(()) } else { again.text().map(drop) }
             }
+            Type::Json => match JsonField::parse(reader.bytes()?) {
+                Some(_) => Ok(()),
+                None => Err(SchemaMismatch::new("is not JSON")),
+            },
             Type::Long | Type::Timestamp { .. } => reader.long().map(drop),
             Type::Int => reader.int().map(drop),
             Type::Double => reader.take(8).map(drop),

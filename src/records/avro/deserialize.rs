@@ -51,6 +51,11 @@ impl<'a> Deserializer<'_, 'a> {
                 };
                 (value, items.advance()?)
             }
+            Type::Json => {
+                let mut json = serde_json::Deserializer::from_str(reader.text()?);
+                return de::Deserializer::deserialize_any(&mut json, visitor)
+                    .map_err(de::Error::custom);
+            }
             _ => return scalar(reader.value(kind)?, visitor),
         };
         if has_more { Err(SchemaMismatch::new("has more parts than expected")) } else { Ok(value) }

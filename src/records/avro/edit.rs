@@ -9,7 +9,7 @@ use super::binary::{AvroReader, write_bytes, write_long};
 use super::mismatch::{AvroResult, SchemaMismatch};
 use super::record::Avro;
 use super::schema::{Field, Id, Schema, Type, add, add_nullable};
-use crate::records::json::{Effect, FieldChange, MASK};
+use crate::records::json::{Effect, FieldChange, JsonField, MASK};
 
 /// One change to the field at a path. In an array on the path, each item is changed.
 pub(crate) struct Edit<'a> {
@@ -159,6 +159,13 @@ impl Edit<'_> {
                     }
                 }
             }
+            Type::Json => {
+                let mut json = Vec::new();
+                let changed = self.change.apply(JsonField(reader.text()?.trim()), path, &mut json);
+                has_matched =
+                    changed.map_err(|why| SchemaMismatch::new(why).within(path.join(".")))?;
+                write_bytes(&json, out);
+            }
             _ => out.extend_from_slice(reader.skip(schema, id)?),
         }
         Ok(has_matched)
@@ -207,7 +214,7 @@ impl Edit<'_> {
 }
 
 fn has_names(kind: &Type) -> bool {
-    matches!(kind, Type::Record { .. } | Type::Map(_))
+    matches!(kind, Type::Record { .. } | Type::Map(_) | Type::Json)
 }
 
 /// Appends the mask in place of `value`, unless that is null. A nullable field's new type has null

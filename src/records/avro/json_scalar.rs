@@ -26,6 +26,7 @@ pub(crate) fn accepted_forms(kind: &Type) -> String {
             format!("a number of {precision} digits, {scale} of them after the point")
         }
         Type::BigDecimal => "a number".into(),
+        Type::Json => "any JSON".into(),
         Type::Uuid(_) => "a UUID".into(),
         Type::Date => "a date such as 2031-03-09".into(),
         Type::Time(_) => "a time such as 23:59:59".into(),
@@ -67,6 +68,7 @@ pub(super) fn write_scalar(kind: &Type, json: JsonField<'_>, out: &mut Vec<u8>) 
         Type::Float => out.extend(number::float::<f32>(&real()?)?.to_le_bytes()),
         Type::Double => out.extend(number::float::<f64>(&real()?)?.to_le_bytes()),
         Type::String => write_bytes(string()?.as_bytes(), out),
+        Type::Json => write_bytes(json.0.as_bytes(), out),
         Type::Enum { symbols, .. } => {
             let text = string()?;
             write_long(symbols.iter().position(|symbol| *symbol == text)? as i64, out)

@@ -26,6 +26,7 @@ impl Schema {
             }
             Type::Array(of) if names::is_index(first) => self.find_below(*of, rest, case),
             Type::Array(of) => self.find_below(*of, path, case),
+            Type::Json => Some(id),
             // The whole rest of the path may be one dotted key.
             Type::Map(of) => self.find_below(*of, rest, case).or(Some(*of)),
             Type::Record { fields, .. } => {

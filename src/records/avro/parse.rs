@@ -199,6 +199,7 @@ fn logical(base: &Type, object: &Map<String, Value>) -> Option<Type> {
             is_valid.then_some(Type::Decimal { precision, scale, fixed })?
         }
         ("big-decimal", Type::Bytes) => Type::BigDecimal,
+        ("rainband-json", Type::String) => Type::Json,
         ("uuid", Type::String) => Type::Uuid(None),
         ("uuid", _) if size == Some(16) => Type::Uuid(fixed),
         ("duration", _) if size == Some(12) => Type::Duration(fixed?),

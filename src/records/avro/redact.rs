@@ -3,10 +3,10 @@
 //! replayed. The Avro input format calls this on behalf of `fields::redaction`.
 
 use super::binary::{AvroReader, write_bytes, write_long};
-use super::mismatch::AvroResult;
+use super::mismatch::{AvroResult, SchemaMismatch};
 use super::record::Avro;
 use super::schema::{Id, Schema, Type};
-use crate::records::json::{MASK, RedactionPaths, Treatment};
+use crate::records::json::{JsonField, MASK, Redacted, RedactionPaths, Treatment};
 
 impl Avro {
     /// Appends the record with a blank in place of each masked or dropped value: `***`, zero, or an
@@ -54,6 +54,11 @@ impl Redactor<'_> {
             (Treatment::Descend, Type::Map(of)) => {
                 reader.items(|reader, _| self.write_entry(*of, paths, reader))?;
                 self.out.push(0);
+            }
+            (_, Type::Json) => {
+                let redacted = Redacted::new(JsonField(reader.text()?.trim()), paths);
+                let redacted = redacted.ok_or_else(|| SchemaMismatch::new("nests too deeply"))?;
+                write_bytes(&redacted.json, self.out);
             }
             _ if !paths.is_hidden() => self.out.extend(reader.skip(schema, id)?),
             (_, kind) => {

@@ -55,6 +55,9 @@ pub(crate) enum Type {
     BigDecimal,
     /// A UUID, stored as a `string` unless it has a `fixed`.
     Uuid(Option<Fixed>),
+    /// A `string` that holds one JSON value of any shape. Its JSON form is that value, and not a
+    /// string, so field paths and masks reach into it.
+    Json,
     Date,
     Time(Unit),
     Timestamp {
@@ -147,7 +150,7 @@ impl Type {
             Self::Float => "float",
             Self::Double => "double",
             Self::Bytes | Self::Decimal { .. } | Self::BigDecimal => "bytes",
-            Self::String | Self::Uuid(_) => "string",
+            Self::String | Self::Uuid(_) | Self::Json => "string",
             Self::Enum { .. } => "enum",
             Self::Array(_) => "array",
             Self::Map(_) => "map",
@@ -168,6 +171,7 @@ impl Type {
             Self::Decimal { .. } => "decimal".to_owned(),
             Self::BigDecimal => "big-decimal".to_owned(),
             Self::Uuid(_) => "uuid".to_owned(),
+            Self::Json => "rainband-json".to_owned(),
             Self::Date => "date".to_owned(),
             Self::Time(unit) => format!("time-{}", unit.name()),
             Self::Timestamp { unit, is_local: false } => format!("timestamp-{}", unit.name()),

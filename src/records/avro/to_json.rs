@@ -50,6 +50,12 @@ impl ToJson<'_> {
                 self.out.push(b'}');
                 Ok(())
             }
+            Type::Json => {
+                // A line break can only lie between tokens, and would end a line of a JSONL file.
+                self.out
+                    .extend(reader.bytes()?.iter().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+                Ok(())
+            }
             scalar => self.write_value(reader.value(scalar)?).map_err(SchemaMismatch::new),
         }
     }

@@ -60,7 +60,7 @@ impl<'a> AvroReader<'a> {
             Type::Float => AvroValue::Float(f32::from_le_bytes(self.array()?)),
             Type::Double => AvroValue::Double(f64::from_le_bytes(self.array()?)),
             Type::Bytes => AvroValue::Bytes(self.bytes()?),
-            Type::String | Type::Uuid(None) => AvroValue::Text(self.text()?),
+            Type::String | Type::Uuid(None) | Type::Json => AvroValue::Text(self.text()?),
             Type::Fixed(fixed) => AvroValue::Bytes(self.take(fixed.size)?),
             Type::Enum { symbols, .. } => AvroValue::Text(self.choice(symbols)?.1),
             Type::Decimal { scale, fixed, .. } => {
