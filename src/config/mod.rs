@@ -11,11 +11,12 @@
 //! - [`field_rules`] reads the settings that apply to all components, such as `[times]`.
 //! - [`stored`] is the form in which `submit` stores settings.
 //! - [`variables`] finds the environment variables that settings refer to.
-//! - [`text`] reads text files in any common encoding.
+//! - [`text`] reads text files in any common encoding, and [`schema_file`] a schema with its imports.
 
 mod expand;
 mod field_rules;
 pub(crate) mod keys;
+pub(crate) mod schema_file;
 mod section;
 mod stored;
 pub(crate) mod text;
@@ -210,7 +211,7 @@ impl Config {
             // path.
             SettingValue::Text(path)
                 if stored::is_schema(key)
-                    && let Ok(schema) = text::read(&self.root.resolve(path)) =>
+                    && let Ok(schema) = schema_file::read(&self.root.resolve(path)) =>
             {
                 Some(SettingNode { value: SettingValue::Text(schema), origin: node.origin })
             }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::expand::{expand, expand_all, is_bare_reference};
 use super::tree::{SettingNode, SettingValue, inner_key};
-use super::{Config, error_at, text, tree};
+use super::{Config, error_at, schema_file, text, tree};
 use crate::base::{Error, Result};
 
 /// The settings of one submitted version of a topology.
@@ -120,7 +120,7 @@ impl StoredSettings {
                     && let Some(path) = schema_path(text, file) =>
             {
                 let name = format!("schema-{}", self.schemas.len() + 1);
-                self.schemas.insert(name.clone(), text::read(&path)?);
+                self.schemas.insert(name.clone(), schema_file::read(&path)?);
                 name.into()
             }
             SettingValue::Text(text) => text.as_str().into(),

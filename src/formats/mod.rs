@@ -20,6 +20,7 @@ pub(crate) mod json;
 pub(crate) mod keys;
 mod message_keys;
 mod pipeline;
+pub(crate) mod protobuf;
 pub(crate) mod registry;
 pub(crate) mod text;
 
@@ -32,7 +33,8 @@ use crate::records::decoder::Decoder;
 use crate::records::fields::KeyDecoder;
 
 /// The formats that `parse.format` can name. The first is the default.
-const FORMATS: &[&dyn InputFormat] = &[&json::JsonInput, &text::TextInput, &avro::AvroInput];
+const FORMATS: &[&dyn InputFormat] =
+    &[&json::JsonInput, &text::TextInput, &avro::AvroInput, &protobuf::ProtobufInput];
 
 /// An input format.
 ///

@@ -25,6 +25,7 @@ mod monitoring;
 mod new_crate;
 mod personal_data;
 mod poison;
+mod protobuf;
 mod removals;
 mod repartition;
 mod replay;

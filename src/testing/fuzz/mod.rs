@@ -29,6 +29,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
     let connectors = [
         #[cfg(feature = "cassandra")]
         crate::connectors::cassandra::fuzz::TARGETS,
+        crate::formats::protobuf::fuzz::TARGETS,
         crate::lake::sink::fuzz::TARGETS,
         framings::TARGETS,
     ];
