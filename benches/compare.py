@@ -4,6 +4,7 @@ import argparse
 import sys
 
 import engine_only
+import from_protobuf
 import large_state
 import many_topics
 import skew
@@ -15,6 +16,7 @@ import web_ui
 PARTS = {
     "job": to_files.job,
     "parquet": to_parquet.job,
+    "protobuf": from_protobuf.job,
     "cassandra": to_cassandra.rows,
     "engine": engine_only.engine,
     "latency": to_cassandra.latency,
