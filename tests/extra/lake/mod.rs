@@ -5,12 +5,14 @@
 //! - `formats` tests types, schema versions and shaping.
 //! - `registry` tests the Schema Registry client, against the mock in `registry.py`.
 //! - `framings` tests the headers and encodings that Avro and JSON come in, as `framings.py` writes them.
+//! - `producers` tests Avro, Protobuf and JSON Schema through a real registry.
 //! - `readers` tests that tables stay readable while their schemas change.
 //! - `faults` tests kills and freezes.
 
 mod faults;
 mod formats;
 mod framings;
+mod producers;
 mod readers;
 mod registry;
 
