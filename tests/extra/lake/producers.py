@@ -11,7 +11,13 @@ from decimal import Decimal
 import duckdb
 import pyarrow.parquet as pq
 from confluent_kafka import Producer
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, topic_subject_name_strategy
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    SchemaRegistryClient,
+    prefix_schema_id_serializer,
+    topic_subject_name_strategy,
+)
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.confluent import meta_pb2
 from confluent_kafka.schema_registry.confluent.type import decimal_pb2
@@ -182,12 +188,18 @@ def send(url, prefix):
     produce("orders", orders, order_class(id=2, state=9, card="visa"), key_class(id=0))
     produce("lines", ProtobufSerializer(line_class, registry, SETTINGS), line_class(sku="c"))
 
-    # These are registered as text, as a build tool does it, and the serializer only looks them up.
+    # Java's serializer registers text. Python's cannot, so it is given the id of a text that is registered here.
     registry.register_schema(f"{prefix}-address", Schema(ADDRESS_TEXT, "PROTOBUF"))
     references = [SchemaReference("geo/address.proto", f"{prefix}-address", 1)]
-    registry.register_schema(f"{prefix}-text-value", Schema(VISIT_TEXT, "PROTOBUF", references))
-    latest = {**SETTINGS, "auto.register.schemas": False, "use.latest.version": True}
-    produce("text", ProtobufSerializer(visit_class, registry, latest), visit_class(**EXPECTED["text"][0]))
+    text_id = registry.register_schema(f"{prefix}-visit", Schema(VISIT_TEXT, "PROTOBUF", references))
+    assert "message Visit" in SchemaRegistryClient({"url": url}).get_schema(text_id).schema_str
+
+    def with_text_id(payload, context, schema_id):
+        schema_id.id = text_id
+        return prefix_schema_id_serializer(payload, context, schema_id)
+
+    visits = ProtobufSerializer(visit_class, registry, {**SETTINGS, "schema.id.serializer": with_text_id})
+    produce("text", visits, visit_class(**EXPECTED["text"][0]))
     assert producer.flush(60) == 0
 
 
