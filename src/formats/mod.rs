@@ -6,7 +6,7 @@
 //! - [`bolt`] has the public `Parse` bolt, which reads every format.
 //! - [`pipeline`] builds the decoders of a `[parse]` section, and [`keys`] declares that section.
 //! - [`message_keys`] decodes keys, whose format may differ from that of the values.
-//! - [`json`], [`text`] and [`avro`] are the formats.
+//! - [`json`], [`text`], [`avro`] and [`protobuf`] are the formats.
 //! - [`registry`] is the Schema Registry, which several formats use.
 //! - [`envelope`] has the layers for Kafka Connect and Debezium.
 //!

@@ -274,6 +274,10 @@ impl KeyDecoder for ProtobufDecoder {
         false
     }
 
+    fn set_has_servers(&self, has_servers: bool) {
+        Decoder::set_has_servers(self, has_servers);
+    }
+
     fn key(&self, key: Payload<'_>) -> Result<Option<DecodedKey>> {
         // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
         // number.

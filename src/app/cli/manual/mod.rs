@@ -136,7 +136,12 @@ fn settings_in_examples_are_valid() {
 fn required_keys(section: &str) -> &'static [&'static str] {
     match section {
         "kafka" => &["balance = 'load'"],
-        "parse" | "files" => &["", "format = 'avro'\nschema = '../tests/fixtures/schema-1.avsc'"],
+        "parse" | "files" => &[
+            "",
+            "format = 'avro'\nschema = '../tests/fixtures/schema-1.avsc'",
+            "format = 'protobuf'\nschema = '../benches/click.proto'",
+            "format = 'protobuf'\nregistry = 'http://a'",
+        ],
         "dedup" => &["scope = 'global'"],
         "kafka_out" => &["topic = 'out'"],
         "rest" => &["url = 'http://a'"],
