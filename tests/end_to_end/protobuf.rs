@@ -9,7 +9,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage};
 use serde_json::{Value, json};
 
 use crate::support::kafka::{Topic, read_dead_letters};
-use crate::support::submitted::Submitted;
+use crate::support::submitted::{SHORT_SESSION, Submitted};
 use crate::support::{FileTree, Job, wait_until};
 
 const FILES: &str = "[files]\nurl = 'file://./data'\npath = 'all'\n";
@@ -265,6 +265,69 @@ fn keys_have_a_message_type_of_their_own() {
 }
 
 #[test]
+fn change_events_are_read_as_connects_converter_declares_them() {
+    let declarations = "message Key { int32 id = 1; }
+        message Envelope {
+            Value before = 1; Value after = 2; Source source = 3; string op = 4; optional int64 ts_ms = 5;
+            message Value {
+                int32 id = 1; optional string email = 2; optional confluent.type.Decimal price = 3 PRICE;
+                optional int32 born = 4 BORN;
+            }
+            message Source { string connector = 1; int64 ts_ms = 2; optional int64 lsn = 3; }
+        }";
+    let option = |key: &str, value: &str| {
+        format!("[(confluent.field_meta) = {{ params: [{{ key: '{key}', value: '{value}' }}] }}]")
+    };
+    let registered = declarations
+        .replace("PRICE", &option("scale", "2"))
+        .replace("BORN", &option("connect.name", "io.debezium.time.Date"));
+    let producer = Producer::new(&declarations.replace("PRICE", "").replace("BORN", ""));
+    let event = |text: &str| {
+        let source = "source { connector: 'postgresql' ts_ms: 1930867199000 lsn: 24 }";
+        let mut message = envelope(&framed(
+            b"\x02\x02",
+            &producer.encode("Envelope", &format!("{text} {source}")),
+        ));
+        message["key_base64"] = BASE64_STANDARD.encode(framed(b"\0", b"\x08\x07")).into();
+        message
+    };
+    let events = [
+        event(
+            r#"op: 'c' after { id: 7 email: 'secret' price { value: "\x07\xcf" scale: 2 } born: -1000 }"#,
+        ),
+        event("op: 'u' before { id: 7 email: 'secret' } after { id: 7 }"),
+        event("op: 'd' before { id: 7 }"),
+        event("op: 'x' before { id: 7 email: 'secret' } after { id: 7 email: 'secret' }"),
+    ];
+    let settings = "envelope = 'debezium'\nmessage = 'Envelope'\nkey_message = 'Key'\n[shape]\nmask = ['email']";
+    let job = job(&registered, settings);
+    let lines = run_envelopes(&job, "", &events);
+    let rows =
+        Vec::from_iter(lines.iter().map(|line| line.split_once(r#","_position""#).unwrap().0));
+    assert_eq!(
+        rows,
+        [
+            r#"{"id":7,"email":"***","price":19.99,"born":-1000,"_op":"c""#,
+            r#"{"id":7,"email":null,"price":null,"born":null,"_op":"u""#,
+            r#"{"id":7,"email":null,"price":null,"born":null,"_op":"d""#,
+        ]
+    );
+    let ddl = job
+        .text("schema --input input.jsonl --envelope --ddl trino --set files.format=parquet")
+        .to_lowercase();
+    assert!(ddl.contains(r#""born" date"#) && ddl.contains(r#""price" decimal(38, 2)"#), "{ddl}");
+
+    let dead_letter = job.local_lines("dead-letters.jsonl").remove(0);
+    let stored = match dead_letter["value_base64"].as_str() {
+        Some(encoded) => {
+            String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap()).into_owned()
+        }
+        None => dead_letter["value"].as_str().unwrap().to_owned(),
+    };
+    assert!(stored.contains("***") && !stored.contains("secret"), "{stored:?}");
+}
+
+#[test]
 fn mistakes_in_the_schema_are_named_at_the_start() {
     let cases = [
         (
@@ -292,7 +355,7 @@ fn mistakes_in_the_schema_are_named_at_the_start() {
 #[test]
 fn imports_are_found_in_the_tree_and_are_submitted_with_the_schema() {
     let job = Job::new(&format!(
-        "[parse]\nformat = 'protobuf'\nschema = 'protos/shop/order.proto'\n{FILES}roll_age = '1s'"
+        "[parse]\nformat = 'protobuf'\nschema = 'protos/shop/order.proto'\n{FILES}roll_age = '1s'\n{SHORT_SESSION}"
     ));
     for folder in ["protos/shop", "protos/common"] {
         fs::create_dir_all(job.path(folder)).unwrap();

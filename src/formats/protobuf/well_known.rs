@@ -10,7 +10,9 @@ use super::json_value::JsonMessage;
 use super::params::Params;
 use super::scalar::{Scalar, write_decimal};
 use super::wire::{WireValue, last_values};
-use crate::records::avro::{AvroResult, SchemaMismatch, Type, Unit, write_bytes, write_long};
+use crate::records::avro::{
+    AvroResult, SchemaMismatch, Type, Unit, write_big_decimal, write_bytes, write_long,
+};
 use crate::records::json::number::{self, MAX_DIGITS};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -141,14 +143,14 @@ impl WellKnown {
                 }
                 write_bytes(&scaled.into_bigint_and_scale().0.to_signed_bytes_be(), out);
             }
-            Self::BigDecimal => write_big_decimal(confluent_decimal(message)?, out),
+            Self::BigDecimal => write_own_scale(confluent_decimal(message)?, out),
             Self::DecimalText => {
                 let [text] = last_values(message)?;
                 // The type's documentation says that an empty string means zero.
                 let text = text.map(WireValue::text).transpose()?.filter(|text| !text.is_empty());
                 let number = number::decimal(text.unwrap_or("0"));
                 let number = number.ok_or_else(|| unfit("a number", "google.type.Decimal"))?;
-                write_big_decimal(number, out);
+                write_own_scale(number, out);
             }
             Self::Json(kind) => {
                 let mut json = Vec::new();
@@ -233,10 +235,7 @@ fn confluent_decimal(message: &[u8]) -> AvroResult<BigDecimal> {
     Ok(BigDecimal::new(BigInt::from_signed_bytes_be(unscaled), scale))
 }
 
-fn write_big_decimal(number: BigDecimal, out: &mut Vec<u8>) {
+fn write_own_scale(number: BigDecimal, out: &mut Vec<u8>) {
     let (unscaled, scale) = number.into_bigint_and_scale();
-    let mut content = Vec::new();
-    write_bytes(&unscaled.to_signed_bytes_be(), &mut content);
-    write_long(scale, &mut content);
-    write_bytes(&content, out);
+    write_big_decimal(&unscaled.to_signed_bytes_be(), scale, out);
 }
