@@ -215,7 +215,7 @@ fn no_schema_error(payload: &Payload<'_>, uses_registry: bool) -> Error {
         None if uses_registry => return missing_id_error(payload.part),
         None if matches!(FoundId::find(payload), Ok(Some(_))) => {
             format!(
-                "the {part} has a schema registry's id; set `parse.registry`, or `parse.{setting}`"
+                "the {part} seems to have a schema registry's id; set `parse.registry`, or `parse.{setting}`"
             )
         }
         None => format!(

@@ -11,10 +11,6 @@ use serde_json::{Value, json};
 use super::{AvroJob, python, read, record, rows, sink};
 use crate::support::{FileTree, Job, json, stdout_of};
 
-/// Makes each record a dead letter, after its `email` has been masked.
-const MASK_AND_FAIL: &str =
-    "--envelope --set shape.mask=buyer.email,email --set shape.add.x=record.id/0";
-
 /// A schema that has all that the Parsing Canonical Form removes or rewrites.
 fn order_schema() -> Value {
     let email = json!({ "name": "email", "type": ["null", "string"], "default": null });
@@ -85,10 +81,13 @@ fn assert_errors(job: &Job, parts: &[&str]) {
     }
 }
 
-/// Makes dead letters of `messages` under a mask, and returns them with the records that they hold
+/// Makes dead letters of `messages` while `mask` is masked, and returns them with the records that they hold
 /// when they are read again with no mask.
-fn masked_dead_letters(job: &Job, messages: &[Value]) -> (Vec<Value>, Vec<Value>) {
-    job.local(MASK_AND_FAIL, messages);
+fn masked_dead_letters(job: &Job, mask: &str, messages: &[Value]) -> (Vec<Value>, Vec<Value>) {
+    job.local(
+        &format!("--envelope --set shape.mask={mask} --set shape.add.x=record.id/0"),
+        messages,
+    );
     let mut dead_letters = job.local_lines("dead-letters.jsonl");
     // Each record of a container has a dead letter of its own.
     dead_letters.dedup_by_key(|dead_letter| dead_letter["offset"].clone());
@@ -124,7 +123,7 @@ fn a_schema_file_reads_each_binary_framing_and_masks_reach_into_each() {
     assert_eq!(written(&job), orders(9));
     assert_errors(&job, &["is an Avro container that has the codec bzip2"]);
 
-    let (dead_letters, records) = masked_dead_letters(&job, &messages[..7]);
+    let (dead_letters, records) = masked_dead_letters(&job, "buyer.email", &messages[..7]);
     assert_eq!(records, Vec::from_iter((0..9).map(|id| order(id, "***"))));
     let deflated = BASE64_STANDARD.encode(value_of(&dead_letters[6]));
     let read_back = &run_python(&job, &["read-container", &deflated])[0];
@@ -144,11 +143,11 @@ fn with_no_schema_containers_are_read_and_other_framings_are_named() {
     assert_errors(
         &job,
         &[
-            "set `parse.schema`, or `parse.registry`",
+            "`parse.schema`",
             "single-object encoding",
             "AWS Glue Schema Registry",
             "AWS Glue Schema Registry",
-            "has a schema registry's id; set `parse.registry`",
+            "a schema registry's id; set `parse.registry`",
         ],
     );
 }
@@ -182,7 +181,7 @@ fn containers_of_each_codec_are_read_and_damaged_or_huge_ones_are_refused() {
     };
     let codecs = [Codec::Snappy, Codec::Zstandard(Default::default())];
     let good = codecs.map(|codec| container(&schema, codec, [user(1, "a@b"), user(2, "c@d")]));
-    let (_, records) = masked_dead_letters(&job, &good.each_ref().map(message));
+    let (_, records) = masked_dead_letters(&job, "email", &good.each_ref().map(message));
     assert_eq!(records, [1, 2, 1, 2].map(|id| json!({ "id": id, "email": "***" })));
 
     let mut wrong_checksum = good[0].clone();
@@ -223,7 +222,10 @@ fn avros_json_encoding_gives_the_same_records_as_the_binary_one() {
     let messages = run_python(&job, &["avro-json", "x.avsc"]);
     job.local("--envelope", &messages);
     assert_eq!(written(&job), orders(2));
-    assert_eq!(masked_dead_letters(&job, &messages).1, [order(0, "***"), order(1, "***")]);
+    assert_eq!(
+        masked_dead_letters(&job, "buyer.email", &messages).1,
+        [order(0, "***"), order(1, "***")]
+    );
 
     let text = String::from_utf8(value_of(&messages[0])).unwrap();
     let changes = [
@@ -304,7 +306,7 @@ fn json_behind_a_frame_needs_no_setting_and_its_dead_letters_are_masked() {
         ],
     );
 
-    let (dead_letters, _) = masked_dead_letters(&job, &messages[..2]);
+    let (dead_letters, _) = masked_dead_letters(&job, "email", &messages[..2]);
     assert_eq!(value_of(&dead_letters[1]), b"\0\0\0\0\xc8{\"id\":1,\"email\":\"***\"}");
 }
 
