@@ -190,6 +190,7 @@ impl TopicWriter {
         if let Some(path) = &self.key {
             message.key = Some(self.key_at(path, tuple, value)?);
         }
+        remove_outdated_schema_ids(&mut message, tuple.message());
         Ok(message)
     }
 
@@ -200,6 +201,7 @@ impl TopicWriter {
         if let Some(path) = self.key.as_ref().filter(|path| path.is_key_field()) {
             message.key = Some(self.key_at(path, tombstone, &[])?);
         }
+        remove_outdated_schema_ids(&mut message, &tombstone);
         Ok(message)
     }
 
@@ -285,6 +287,16 @@ fn without_value_of(message: &Message) -> OwnedMessage {
         timestamp: Some(message.record_time()).filter(|&time| time > 0),
         ..message.without_value()
     }
+}
+
+/// Removes the header that names the schema of a key or a value, if that part is no longer the one
+/// in `source`. A consumer would decode the new bytes with that schema.
+fn remove_outdated_schema_ids(message: &mut OwnedMessage, source: &Message) {
+    message.headers.retain(|(name, _)| match &**name {
+        "__key_schema_id" => message.key.as_deref() == source.key(),
+        "__value_schema_id" => message.value.as_deref() == source.value(),
+        _ => true,
+    });
 }
 
 impl<T: Record> Sink<T> for TypedKafkaSink<T> {

@@ -282,6 +282,14 @@ fn the_registry_finds_avro_schemas_by_the_guids_in_headers() {
         "the schema with the GUID 01010101-0101-0101-0101-010101010101 is not in the registry";
     assert_errors(job, &[unknown, "holds neither a schema's GUID nor its id"]);
 
+    // The value that is sent on is JSON, and the key is still Avro.
+    job.local("--envelope --set kafka_out.topic=out", &messages[..1]);
+    let sent_on = job.local_lines("sent/kafka_out.jsonl")[0].to_string();
+    assert!(
+        sent_on.contains("__key_schema_id") && !sent_on.contains("__value_schema_id"),
+        "{sent_on}"
+    );
+
     job.write("no-guids", "");
     job.local("--envelope", &messages[..1]);
     assert_errors(job, &["is not in the registry"]);
