@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 
-use super::json_schema_reader::{Declared, read_json_schema};
+use super::json_schema_reader::{Declared, Property, read_json_schema};
 use super::schema::{Field, Id, Schema, Type, add, add_nullable};
 use crate::records::json::number::MAX_DIGITS;
 use crate::records::json::{JsonField, write_name};
@@ -35,7 +35,7 @@ impl JsonSchemaColumns {
             return Ok(None);
         }
         let mut types = Vec::new();
-        let Some(root) = add_type(&declared, "Record", &mut types) else { return Ok(None) };
+        let Some(root) = add_type(&declared, &mut types) else { return Ok(None) };
         let schema = Arc::new(Schema::new(types, root));
         Ok(Some(Self { schema, base64_decimals: only_base64_decimals(declared) }))
     }
@@ -52,47 +52,47 @@ impl JsonSchemaColumns {
 }
 
 /// Adds the Avro type of a value, and returns its id. Returns `None` if the value's type is open.
-/// `name` is for the type if it is a record.
-fn add_type(declared: &Declared, name: &str, types: &mut Vec<Type>) -> Option<Id> {
+fn add_type(declared: &Declared, types: &mut Vec<Type>) -> Option<Id> {
     let kind = match declared {
         Declared::Open | Declared::Null => return None,
         Declared::Scalar(kind) => kind.clone(),
         &Declared::Base64Decimal { precision, scale } => {
             Type::Decimal { precision, scale, fixed: None }
         }
-        Declared::Array(items) => Type::Array(add_optional(items, name, types)?),
-        Declared::Map(values) => Type::Map(add_optional(values, name, types)?),
+        Declared::ScaledDecimal => Type::BigDecimal,
+        Declared::Array(items) => Type::Array(add_optional(items, types)?),
+        Declared::Map(values) => Type::Map(add_optional(values, types)?),
         Declared::Object(properties) => {
-            let field = |(own, value): &(String, Declared)| {
-                let plain = own.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                let kind = add_optional(value, &format!("{name}_{plain:.60}"), types)?;
-                Some(Field { name: own.clone(), kind, default: Some(serde_json::Value::Null) })
+            let field = |Property { name, value, default }: &Property| {
+                let kind = add_optional(value, types)?;
+                Some(Field { name: name.clone(), kind, default: Some(default.clone()) })
             };
             let fields = Vec::from_iter(properties.iter().filter_map(field));
             if fields.is_empty() {
                 return None;
             }
-            Type::Record { name: name.to_owned(), fields }
+            // Equal objects must become equal types. The schema's text numbers the others.
+            Type::Record { name: "Record".to_owned(), fields }
         }
     };
     Some(add(types, kind))
 }
 
-fn add_optional(declared: &Declared, name: &str, types: &mut Vec<Type>) -> Option<Id> {
-    let id = add_type(declared, name, types)?;
+fn add_optional(declared: &Declared, types: &mut Vec<Type>) -> Option<Id> {
+    let id = add_type(declared, types)?;
     Some(add_nullable(types, id))
 }
 
 /// Removes all that does not lead to a decimal in Base64.
 fn only_base64_decimals(declared: Declared) -> Option<Declared> {
     match declared {
-        Declared::Base64Decimal { .. } => Some(declared),
+        Declared::Base64Decimal { .. } | Declared::ScaledDecimal => Some(declared),
         Declared::Array(items) => Some(Declared::Array(only_base64_decimals(*items)?.into())),
         Declared::Map(values) => Some(Declared::Map(only_base64_decimals(*values)?.into())),
         Declared::Object(properties) => {
-            let leading = properties
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, only_base64_decimals(value)?)));
+            let leading = properties.into_iter().filter_map(|property| {
+                Some(Property { value: only_base64_decimals(property.value)?, ..property })
+            });
             Some(Vec::from_iter(leading))
                 .filter(|leading| !leading.is_empty())
                 .map(Declared::Object)
@@ -105,8 +105,11 @@ fn only_base64_decimals(declared: Declared) -> Option<Declared> {
 fn write_decoded(declared: Option<&Declared>, json: JsonField<'_>, out: &mut Vec<u8>) {
     match declared {
         Some(&Declared::Base64Decimal { scale, .. })
-            if let Some(number) = base64_decimal(json, scale) =>
+            if let Some(number) = base64_decimal(json, scale.into()) =>
         {
+            out.extend(number.to_plain_string().as_bytes());
+        }
+        Some(Declared::ScaledDecimal) if let Some(number) = scaled_decimal(json) => {
             out.extend(number.to_plain_string().as_bytes());
         }
         Some(Declared::Array(of)) if let Some(items) = json.elements() => {
@@ -131,11 +134,19 @@ fn write_decoded(declared: Option<&Declared>, json: JsonField<'_>, out: &mut Vec
     }
 }
 
+fn scaled_decimal(json: JsonField<'_>) -> Option<BigDecimal> {
+    let scale: i64 = json.get("scale")?.0.parse().ok()?;
+    base64_decimal(
+        json.get("value")?,
+        Some(scale).filter(|scale| scale.unsigned_abs() <= MAX_DIGITS.into())?,
+    )
+}
+
 /// Parses a string that is the Base64 of a decimal's digits, as a big-endian two's complement.
-fn base64_decimal(json: JsonField<'_>, scale: u32) -> Option<BigDecimal> {
+fn base64_decimal(json: JsonField<'_>, scale: i64) -> Option<BigDecimal> {
     let text = json
         .text()
         .filter(|text| json.is_string() && (1..=MAX_DIGITS as usize).contains(&text.len()))?;
     let digits = BASE64_STANDARD.decode(&*text).ok()?;
-    Some(BigDecimal::new(BigInt::from_signed_bytes_be(&digits), scale.into()))
+    Some(BigDecimal::new(BigInt::from_signed_bytes_be(&digits), scale))
 }

@@ -5,6 +5,7 @@
 //! read or has no column type counts as [open](Declared::Open), so an unusual schema costs no record.
 
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 
 use super::connect::ConnectTime;
 use super::schema::{Type, Unit};
@@ -33,11 +34,22 @@ pub(super) enum Declared {
         precision: u32,
         scale: u32,
     },
+    /// A decimal that Debezium writes with its scale: `{"scale": 2, "value": BASE64}`.
+    ScaledDecimal,
     Array(Box<Declared>),
     /// An object whose members have any names, and one type.
     Map(Box<Declared>),
     /// An object with these members, and possibly others.
-    Object(Vec<(String, Declared)>),
+    Object(Vec<Property>),
+}
+
+/// A member of an object.
+#[derive(Clone, PartialEq)]
+pub(super) struct Property {
+    pub name: String,
+    pub value: Declared,
+    /// The default, if the property has one type and so cannot be null. Otherwise null.
+    pub default: Value,
 }
 
 impl Declared {
@@ -46,7 +58,7 @@ impl Declared {
         match self {
             Self::Map(values) => Some(&**values),
             Self::Object(members) => {
-                members.iter().find(|(own, _)| own == name).map(|(_, value)| value)
+                Some(&members.iter().find(|member| member.name == name)?.value)
             }
             _ => None,
         }
@@ -106,14 +118,16 @@ fn plain(kind: Type) -> Type {
 
 /// Returns the members of two objects. `of_both` gives the type of a member that both have.
 fn combine(
-    mut members: Vec<(String, Declared)>,
-    more: Vec<(String, Declared)>,
+    mut members: Vec<Property>,
+    more: Vec<Property>,
     of_both: fn(Declared, Declared) -> Declared,
-) -> Vec<(String, Declared)> {
-    for (name, value) in more {
-        match members.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, known)) => *known = of_both(std::mem::replace(known, Declared::Open), value),
-            None => members.push((name, value)),
+) -> Vec<Property> {
+    for added in more {
+        match members.iter_mut().find(|known| known.name == added.name) {
+            Some(Property { value, .. }) => {
+                *value = of_both(std::mem::replace(value, Declared::Open), added.value)
+            }
+            None => members.push(added),
         }
     }
     members
@@ -270,6 +284,9 @@ impl<'a> SchemaReader<'a> {
     }
 
     fn read_object(&mut self, document: &'a Document<'a>, keywords: &Keywords<'a>) -> Declared {
+        if keywords.text("title") == "io.debezium.data.VariableScaleDecimal" {
+            return Declared::ScaledDecimal;
+        }
         let mut properties = keywords.members("properties");
         if properties.is_empty() {
             let patterns =
@@ -285,8 +302,17 @@ impl<'a> SchemaReader<'a> {
         properties.sort_by_cached_key(|(_, property)| {
             property.get("connect.index").and_then(|index| index.0.parse().ok()).unwrap_or(u32::MAX)
         });
-        let read =
-            |(name, property): JsonMember<'a>| (name.into_owned(), self.read(document, property));
+        let read = |(name, property): JsonMember<'a>| {
+            let default = property
+                .get("default")
+                .filter(|_| property.get("type").is_some_and(JsonField::is_string));
+            let default = default.and_then(|default| serde_json::from_str(default.0).ok());
+            Property {
+                name: name.into_owned(),
+                value: self.read(document, property),
+                default: default.unwrap_or_default(),
+            }
+        };
         Declared::Object(combine(
             Vec::new(),
             properties.into_iter().map(read).collect(),

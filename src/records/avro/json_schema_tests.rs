@@ -71,6 +71,10 @@ fn each_kind_of_property_gets_its_column_or_is_left_to_inference() {
         (json!({ "type": "integer", "title": "io.debezium.time.Date" }), "io.debezium.time.Date"),
         (decimal("string"), "decimal(9,2)"),
         (decimal("number"), "decimal(9,2)"),
+        (
+            json!({ "type": "object", "title": "io.debezium.data.VariableScaleDecimal" }),
+            "big-decimal",
+        ),
         (json!({}), ""),
         (json!(true), ""),
         (of("object"), ""),

@@ -5,6 +5,7 @@ Usage:
   framings.py avro-json SCHEMA     two orders in Avro's JSON encoding
   framings.py avro-headers URL SCHEMA   an order and its key, whose GUIDs are in headers
   framings.py json-schema URL      two customers: one behind a frame, and one whose GUID is in a header
+  framings.py debezium URL         an insert and a delete, with a schema like that of Confluent's JsonSchemaConverter
   framings.py read-container BASE64     prints the records of a container
 """
 
@@ -108,6 +109,40 @@ def json_schema(url):
     for number, conf in enumerate([{}, {"schema.id.serializer": header_schema_id_serializer}]):
         context = SerializationContext("customers", MessageField.VALUE, headers := [])
         send(JSONSerializer(schema, registry, conf=conf)({"id": number} | customer, context), headers=headers)
+
+
+def debezium(url):
+    def struct(**fields):
+        properties = {name: kind | {"connect.index": index} for index, (name, kind) in enumerate(fields.items())}
+        return {"type": "object", "properties": dict(sorted(properties.items()))}
+
+    def optional(kind):
+        return {"oneOf": [{"type": "null"}, kind]}
+
+    def named(kind, name):
+        return {"type": kind, "title": name}
+
+    integer, string = {"type": "integer"}, {"type": "string"}
+    row = struct(
+        id=integer,
+        state=string | {"default": "new"},
+        born=optional(named("integer", "io.debezium.time.Date")),
+        seen=optional(named("integer", "io.debezium.time.MicroTimestamp")),
+        price=optional(named("string", "org.apache.kafka.connect.data.Decimal") | {"connect.parameters": {"scale": "2"}}),
+        ratio=optional(struct(scale=integer, value=string) | {"title": "io.debezium.data.VariableScaleDecimal"}),
+    )
+    event = struct(before=optional(row), after=optional(row), source=struct(connector=string, lsn=integer), op=string)
+    registry = SchemaRegistryClient({"url": url})
+
+    def serialize(schema, part, value):
+        return JSONSerializer(json.dumps(schema), registry)(value, SerializationContext("rows", part))
+
+    after = {"id": 1, "state": "paid", "born": -1000, "seen": 1000, "price": "B88=", "ratio": {"scale": 5, "value": "AeJA"}}
+    # PostgreSQL sends only the key of a deleted row, and Debezium fills in the required columns.
+    before = dict.fromkeys(after) | {"id": 1, "state": "new"}
+    for images in [{"op": "c", "before": None, "after": after}, {"op": "d", "before": before, "after": None}]:
+        value = serialize(event, MessageField.VALUE, images | {"source": {"connector": "postgresql", "lsn": 7}})
+        send(value, serialize(struct(id=integer), MessageField.KEY, {"id": 1}))
 
 
 def read_container(data):

@@ -49,6 +49,14 @@ fn job_with(parse: &str) -> Job {
     job
 }
 
+/// Returns a job that has a mock registry and no `format`.
+fn json_job(settings: &str) -> AvroJob {
+    let avro = AvroJob::new(settings);
+    let settings = fs::read_to_string(avro.job.path("job.toml")).unwrap();
+    avro.job.write("job.toml", &settings.replace("format = 'avro'\n", ""));
+    avro
+}
+
 /// Runs `framings.py` in the job's folder, and parses the lines that it prints.
 fn run_python(job: &Job, arguments: &[&str]) -> Vec<Value> {
     let output = stdout_of(python("framings.py").args(arguments).current_dir(job.path("")));
@@ -320,10 +328,8 @@ fn json_behind_a_frame_needs_no_setting_and_its_dead_letters_are_masked() {
 
 #[test]
 fn a_json_schema_gives_parquet_its_columns() {
-    let avro = AvroJob::new(&(sink("lines", "jsonl", "") + &sink("table", "parquet", "")));
+    let avro = json_job(&(sink("lines", "jsonl", "") + &sink("table", "parquet", "")));
     let job = &avro.job;
-    let settings = fs::read_to_string(job.path("job.toml")).unwrap();
-    job.write("job.toml", &settings.replace("format = 'avro'\n", ""));
     let mut messages = run_python(job, &["json-schema", &avro.url]);
     job.local("--envelope", &messages);
     let line = |id| {
@@ -352,4 +358,20 @@ fn a_json_schema_gives_parquet_its_columns() {
     assert_errors(job, &["is Avro, not JSON Schema; set `format = \"avro\"`"]);
     job.local("--envelope --set parse.format=avro", &[json_message]);
     assert_errors(job, &["is JSON Schema, not Avro; set `format = \"json\"`"]);
+}
+
+#[test]
+fn debeziums_events_get_their_types_from_a_json_schema() {
+    let avro = json_job(&format!("envelope = 'debezium'\n{}", sink("lines", "jsonl", "")));
+    let job = &avro.job;
+    job.local("--envelope", &run_python(job, &["debezium", &avro.url]));
+    let columns = ["_op", "id", "state", "born", "seen", "price", "ratio"];
+    let rows = written(job).into_iter().map(|row| json!(columns.map(|name| &row[name])));
+    assert_eq!(
+        Vec::from_iter(rows),
+        [
+            json!(["c", 1, "paid", "1967-04-07", "1970-01-01T00:00:00.001", 19.99, 1.23456]),
+            json!(["d", 1, null, null, null, null, null]),
+        ]
+    );
 }

@@ -18,9 +18,10 @@ use std::sync::Arc;
 use self::avro_rows::{EventLayout, EventLayouts};
 use self::event::MessageFacts;
 use crate::base::{ErrorKind, Result};
-use crate::records::avro::BytesAs;
+use crate::records::avro::{Avro, BytesAs, FromJson, OnUnknown};
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Part, Payload};
 use crate::records::fields::KeyDecoder;
+use crate::records::json::time::Times;
 use crate::records::json::{FieldPath, RedactionPaths};
 use crate::records::{Body, Parsed};
 
@@ -55,7 +56,8 @@ impl DebeziumDecoder {
 
     /// Returns the record of an event, or `None` if the event is not about a row.
     fn row_of(&mut self, event: &Parsed, message: &MessageFacts<'_>) -> Result<Option<Parsed>> {
-        match &event.body {
+        let typed = with_declared_types(event).map(Body::Avro);
+        match typed.as_ref().unwrap_or(&event.body) {
             Body::Json(json) => json_rows::row_of(json, message),
             Body::Avro(avro) => match self.layouts.of(&avro.schema)? {
                 Some(layout) => layout.row_of(avro, message, self.has_time_types).map(Some),
@@ -63,6 +65,17 @@ impl DebeziumDecoder {
             },
         }
     }
+}
+
+/// Converts a JSON event to Avro of its registered JSON Schema, which tells the units of its times.
+/// Returns `None` if it has no such schema, or does not fit it.
+fn with_declared_types(event: &Parsed) -> Option<Avro> {
+    let (Body::Json(json), Some(schema)) = (&event.body, &event.json_schema) else { return None };
+    let mut bytes = Vec::new();
+    let mut encoder = FromJson::new(schema.clone(), OnUnknown::Reject);
+    encoder.encode(json.view().whole(), Times::default().reader(), &mut bytes).ok()?;
+    schema.check(&bytes).ok()?;
+    Some(Avro { schema: schema.clone(), bytes: bytes.into() })
 }
 
 impl Decoder for DebeziumDecoder {
