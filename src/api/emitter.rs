@@ -6,13 +6,16 @@
 //!
 //! A manual bolt's `Collector` also wraps an emitter. There, the index passed to `keep` names a set
 //! of anchors and not an input.
+//!
+//! A parser that splits a message emits its records as elements, each of which may fail alone.
 
 use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use crate::base::{Error, Result};
 use crate::tuple::Record;
-use crate::tuple::batch::Batch;
+use crate::tuple::batch::{Batch, Element};
 use crate::tuple::emitted::{Emitted, OutputRecords, Port};
 use crate::tuple::lineage::LineageStep;
 
@@ -70,6 +73,17 @@ pub struct Emitter<T> {
     /// The records sent with `emit_direct`, as pairs of record index and task.
     targets: Vec<(u32, usize)>,
     extras: Vec<ExtraOutput>,
+    /// `None` unless the operator reports the rejects of single elements.
+    elements: Option<EmittedElements>,
+}
+
+/// What was passed to [`Emitter::emit_element`].
+#[derive(Default)]
+struct EmittedElements {
+    /// Pairs of an index into the main output's records and that record's element.
+    of_records: Vec<(u32, Element)>,
+    /// The elements of the current input that are rejected.
+    rejected: Vec<(Element, Error)>,
 }
 
 /// The records of one named output. The fields mean the same as in [`Emitter`].
@@ -130,7 +144,33 @@ impl<T: Record> Emitter<T> {
     pub(crate) fn with_capacity(capacity: usize) -> Self {
         let records = Vec::with_capacity(capacity);
         let sources = Vec::with_capacity(capacity);
-        Self { records, sources, targets: Vec::new(), extras: Vec::new() }
+        Self { records, sources, targets: Vec::new(), extras: Vec::new(), elements: None }
+    }
+
+    /// Lets elements fail alone. The caller must take their rejects after each input.
+    pub(crate) fn with_elements(self) -> Self {
+        Self { elements: Some(EmittedElements::default()), ..self }
+    }
+
+    /// Sends one element of the current message downstream, or rejects that element alone. Where
+    /// elements cannot fail alone, as in a manual bolt, returns the element's error.
+    pub(crate) fn emit_element(&mut self, element: Element, record: Result<T>) -> Result<()> {
+        let Some(elements) = &mut self.elements else { return record.map(|one| self.emit(one)) };
+        match record {
+            Ok(record) => {
+                elements.of_records.push((self.records.len() as u32, element));
+                self.records.push(record);
+            }
+            Err(error) => elements.rejected.push((element, error)),
+        }
+        Ok(())
+    }
+
+    /// Takes the rejected elements of the current input, if there are any.
+    #[inline]
+    pub(crate) fn take_rejected_elements(&mut self) -> Option<Vec<(Element, Error)>> {
+        let rejected = &mut self.elements.as_mut()?.rejected;
+        (!rejected.is_empty()).then(|| std::mem::take(rejected))
     }
 
     /// Anchors the new records to the input with the index `source`. Returns whether there were
@@ -160,6 +200,11 @@ impl<T: Record> Emitter<T> {
         self.records.truncate(self.sources.len());
         self.targets.retain(|&(record, _)| (record as usize) < self.sources.len());
         self.extras.iter_mut().for_each(|extra| extra.records.truncate_to(extra.sources.len()));
+        if let Some(EmittedElements { of_records, rejected }) = &mut self.elements {
+            let kept = self.sources.len() as u32;
+            of_records.truncate(of_records.partition_point(|&(record, _)| record < kept));
+            rejected.clear();
+        }
     }
 
     /// Returns the records of each output that has any.
@@ -178,7 +223,14 @@ impl<T: Record> Emitter<T> {
 
     /// Returns a batch for each output. The indexes that were passed to `keep` must refer to the
     /// items of `input`.
-    pub(crate) fn into_batches(self, input: &Batch, step: LineageStep) -> Emitted {
-        self.into_outputs().map(|output| output.into_batch(input, step)).collect()
+    pub(crate) fn into_batches(mut self, input: &Batch, step: LineageStep) -> Emitted {
+        let elements = self.elements.take().unwrap_or_default();
+        let mut emitted =
+            Emitted::from_iter(self.into_outputs().map(|output| output.into_batch(input, step)));
+        // Elements are emitted to the main output, which comes first.
+        for (record, element) in elements.of_records {
+            emitted[0].1.items[record as usize].element = Some(element);
+        }
+        emitted
     }
 }

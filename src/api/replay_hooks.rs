@@ -1,30 +1,45 @@
 //! How the `replay` command changes the handling of the records that it runs again.
 //!
 //! `ops::replay` implements [`ReplayHooks`] and puts it into each component's context. The
-//! partition task consults it for routing and dedup, `expire` for its original decisions, and the
-//! Cassandra sink for timestamps and rewrites. A normal run has no hooks, so the repartition's
+//! partition task consults it for routing and dedup, `expire` for its original decisions, a parser
+//! for the elements that are wanted, and the Cassandra sink for timestamps and rewrites. A normal run has no hooks, so the repartition's
 //! duplicate filter and `connectors::http::live` recognize a replay by their presence.
 //!
 //! The engine's retry of a failed tuple is also called a replay, but does not involve these hooks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::tuple::batch::Block;
+use crate::tuple::batch::{Block, Element};
 
 /// The partition and the offset of a record.
 pub(crate) type PartitionOffset = (i32, i64);
 
+/// The number of the element that a tuple derives from, or `None` if it stands for its whole message.
+pub(crate) type ElementNumber = Option<NonZeroU32>;
+
 /// What a replay knows about its records, and how it treats them differently from a normal run.
 pub(crate) trait ReplayHooks: Send + Sync {
     /// Returns whether the record's tuples may go from the node `from` to the node `to`.
-    fn routes(&self, from: usize, to: usize, record: PartitionOffset) -> bool;
+    fn routes(
+        &self,
+        from: usize,
+        to: usize,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> bool;
 
     /// Returns whether a dedup or an `expire` bolt let the record through in the original run.
     /// `dedup` is the node of either. `None` means that this is unknown or no longer valid.
-    fn passed(&self, dedup: usize, record: PartitionOffset) -> Option<bool>;
+    fn passed(&self, dedup: usize, record: PartitionOffset, element: ElementNumber)
+    -> Option<bool>;
+
+    /// Returns the elements of a message that the node `parser` should emit, in order, if the other
+    /// elements need no replay.
+    fn wanted_elements(&self, parser: usize, record: PartitionOffset) -> Option<Vec<Element>>;
 
     /// Returns the timestamp at which to write a row, given the record's original write timestamp.
     fn row_timestamp(&self, record: PartitionOffset, original: i64) -> i64;

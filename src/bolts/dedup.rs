@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::base::{Error, TopicSet, call_tracker};
+use crate::base::{Error, ErrorKind, TopicSet, call_tracker};
 use crate::dedup::key::{KeyDefinition, KeyHash};
 use crate::records::Parsed;
 use crate::records::json::FieldPath;
@@ -147,10 +147,12 @@ struct TypedKeyHasher<T> {
 impl<T: Record> KeyHasher for TypedKeyHasher<T> {
     fn hash(
         &mut self,
-        input: &Batch,
+        input: &mut Batch,
         needs_no_key: &dyn Fn(Item) -> bool,
         hashes: &mut Vec<Option<KeyHash>>,
+        rejected: &mut Vec<(Item, Error)>,
     ) -> Option<(u32, Error)> {
+        let rejected_before = rejected.len();
         let tuple = input.tuples::<T>();
         let mut json = Vec::new();
         let mut failure = None;
@@ -160,6 +162,9 @@ impl<T: Record> KeyHasher for TypedKeyHasher<T> {
             match self.write_key.call(|write_key| write_key(tuple(item), &mut json)) {
                 Ok(()) => hashes.push(Some(self.definition.hash(&json))),
                 Err(_) if needs_no_key(item) => hashes.push(None),
+                Err(error) if item.element.is_some() && error.kind() == ErrorKind::Reject => {
+                    rejected.push((item, error));
+                }
                 Err(error) => {
                     failure = Some((item.root, error));
                     break;
@@ -167,6 +172,12 @@ impl<T: Record> KeyHasher for TypedKeyHasher<T> {
             }
         }
         call_tracker::begin_call(None);
+        drop(tuple);
+
+        if rejected.len() > rejected_before {
+            let mut keyless = rejected[rejected_before..].iter().map(|(item, _)| item).peekable();
+            input.items.retain(|item| keyless.next_if_eq(&item).is_none());
+        }
         failure
     }
 }

@@ -4,6 +4,8 @@
 //! in the [key logs](super) by which workers find duplicates, so the way in which they are computed
 //! must never change.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -77,7 +79,8 @@ pub(crate) struct DedupKey {
 }
 
 impl DedupKey {
-    /// Returns the marker of the dead letter of the message at a partition and an offset.
+    /// Returns the marker of the dead letter of the message at a partition and an offset, or of one
+    /// element of that message.
     ///
     /// A marker is stored for a dead letter that keeps its key because another sink stored the
     /// record. A replay of the dead letter finds the marker, and so knows that the stored key is
@@ -86,9 +89,11 @@ impl DedupKey {
         topic: &str,
         topic_id: &str,
         (partition, offset): (i32, i64),
+        element: Option<NonZeroU32>,
         time_ms: i64,
     ) -> Self {
-        let name = format!("\0letter/{topic}/{topic_id}/{partition}/{offset}");
+        let element = element.map(|number| format!("/{number}")).unwrap_or_default();
+        let name = format!("\0letter/{topic}/{topic_id}/{partition}/{offset}{element}");
         Self { hash: KeyHash::truncating(xxh3_128(name.as_bytes())), time_ms }
     }
 
@@ -105,7 +110,7 @@ fn stored_hashes_stay_the_same_and_keys_of_format_1_take_the_definition() {
     let hash = by_id.hash(b"17");
     assert_eq!((hash.prefix(), hash.suffix()), (9_011_569_364_448_299_371, 1_031_340_754));
     assert_eq!(
-        DedupKey::dead_letter_marker("in", "a1", (2, 3), 0).hash.prefix(),
+        DedupKey::dead_letter_marker("in", "a1", (2, 3), None, 0).hash.prefix(),
         779_901_228_811_695_793
     );
     let stored = [&xxh3_128(b"17").to_le_bytes()[..], &5_000_001i64.to_le_bytes()].concat();

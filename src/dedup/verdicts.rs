@@ -11,6 +11,7 @@
 //! resolution records the outcome in the key log. [`crate::dedup`] describes the protocol.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use super::entry::Resolution;
@@ -64,6 +65,8 @@ pub(crate) struct Verdicts {
     logs: Vec<LogClaims>,
     /// The root of each tuple from `first_tuple` on.
     roots: VecDeque<u64>,
+    /// The element of each tuple in `roots`, if it has one.
+    elements: VecDeque<Option<NonZeroU32>>,
     first_tuple: u64,
     /// The tuples whose claims are not all judged, in order.
     unjudged: VecDeque<HeldTuples>,
@@ -82,6 +85,8 @@ pub(crate) struct Verdicts {
     forced: BTreeSet<u64>,
     /// The marker of each root that became a dead letter and keeps its keys.
     markers: BTreeMap<u64, DedupKey>,
+    /// The marker of each tuple whose element was rejected and keeps its key.
+    element_markers: BTreeMap<u64, DedupKey>,
     /// The roots below this number have been through every node downstream of the dedup.
     finished: u64,
 }
@@ -91,6 +96,7 @@ impl Verdicts {
         Self {
             logs: (0..logs).map(|_| LogClaims::default()).collect(),
             roots: VecDeque::new(),
+            elements: VecDeque::new(),
             first_tuple: 0,
             unjudged: VecDeque::new(),
             deferred: BTreeMap::new(),
@@ -99,6 +105,7 @@ impl Verdicts {
             not_kept: BTreeSet::new(),
             forced: BTreeSet::new(),
             markers: BTreeMap::new(),
+            element_markers: BTreeMap::new(),
             finished: 0,
         }
     }
@@ -122,6 +129,7 @@ impl Verdicts {
         let start = self.next_tuple();
         for input in &inputs {
             self.roots.extend(input.items.iter().map(|item| input.block.root(item.root)));
+            self.elements.extend(input.items.iter().map(|item| item.element_number()));
         }
         if self.next_tuple() > start {
             self.unjudged.push_back(HeldTuples { inputs, tuples: start..self.next_tuple() });
@@ -184,7 +192,9 @@ impl Verdicts {
         let end = self.tuple_from(self.durable_root());
         if end > self.first_tuple {
             self.roots.drain(..(end - self.first_tuple) as usize);
+            self.elements.drain(..(end - self.first_tuple) as usize);
             self.first_tuple = end;
+            self.element_markers = self.element_markers.split_off(&end);
             self.not_kept = self.not_kept.split_off(&end);
             self.forced = self.forced.split_off(&end);
             self.markers = self.markers.split_off(&self.durable_root());
@@ -238,7 +248,12 @@ impl Verdicts {
                 if waiting_roots.peek() == Some(&root) {
                     let new = || HeldTuples { inputs: Vec::new(), tuples: tuple..tuple };
                     let held = self.deferred.entry(root).or_insert_with(new);
-                    held.inputs.push(input.select(vec![item]));
+                    // The tuples of a root stay in one batch, so that a sink gets them together.
+                    let single = input.select(vec![item]);
+                    match held.inputs.last_mut() {
+                        Some(last) if last.is_continued_by(&single) => last.items.push(item),
+                        _ => held.inputs.push(single),
+                    }
                     held.tuples.end = tuple + 1;
                 } else if is_dropped {
                     dropped.push(item);
@@ -269,6 +284,27 @@ impl Verdicts {
                 self.markers.insert(root, marker);
             }
             None => self.not_kept.extend(self.tuple_from(root)..self.tuple_from(root + 1)),
+        }
+    }
+
+    /// Returns the tuple number and the element of each tuple of a root that has passed the dedup
+    /// as an element.
+    pub fn passed_elements(&self, root: u64) -> Vec<(u64, NonZeroU32)> {
+        let tuples = self.tuple_from(root)..self.tuple_from(root + 1);
+        let with_element =
+            |tuple| Some((tuple, self.elements[(tuple - self.first_tuple) as usize]?));
+        tuples.filter(|tuple| !self.not_kept.contains(tuple)).filter_map(with_element).collect()
+    }
+
+    /// Like [`note_rejected`](Self::note_rejected), for the element of one tuple.
+    pub fn note_rejected_element(&mut self, tuple: u64, marker: Option<DedupKey>) {
+        match marker {
+            Some(marker) => {
+                self.element_markers.insert(tuple, marker);
+            }
+            None => {
+                self.not_kept.insert(tuple);
+            }
         }
     }
 
@@ -305,7 +341,9 @@ impl Verdicts {
         };
         let not_kept = self.not_kept.range(first..=last).filter_map(claim_of).collect();
         let markers = self.markers.range(self.root_of(first)..=self.root_of(last));
-        let markers = markers.map(|(&root, &marker)| (marker, root)).collect();
+        let mut markers = Vec::from_iter(markers.map(|(&root, &marker)| (marker, root)));
+        let of_elements = self.element_markers.range(first..=last);
+        markers.extend(of_elements.map(|(&tuple, &marker)| (marker, self.root_of(tuple))));
         self.logs[log].reported = end;
         Some(Resolution { end, not_kept, markers })
     }

@@ -5,11 +5,15 @@
 //! headers are a stored format, which the `dead-letters` and `replay` commands read. In a topology
 //! that masks or drops fields, the value may be redacted. A message that is too large for the topic
 //! is left out, and only the headers that point to it are stored.
+//!
+//! If a component rejects only some elements of a message, the dead letter has the whole message
+//! once, and a header that lists those elements.
 
 use std::sync::Arc;
 
 use crate::base::Error;
 use crate::records::fields::DeadLetterContent;
+use crate::tracking::Elements;
 use crate::tuple::Tuple;
 
 /// Why and where a message was rejected. This is the record type of a dead letter sink, and the
@@ -21,6 +25,8 @@ pub(crate) struct Rejection {
     pub component: Arc<str>,
     pub topic_id: Arc<str>,
     pub error: Error,
+    /// The rejected elements, unless the whole message is rejected.
+    pub elements: Option<Elements>,
     pub topology: Arc<str>,
     /// How masked and dropped fields change the dead letter.
     pub content: DeadLetterContent,
@@ -35,11 +41,16 @@ impl Rejection {
     /// The version of a dead letter with a [`DeadLetterContent`]. An older program would replay it
     /// as if nothing had been removed.
     pub const REDACTED_VERSION: u32 = 3;
+    /// The version of a dead letter that lists rejected elements. It may also be a pointer, or be
+    /// redacted. An older program would replay the other elements too.
+    pub const ELEMENTS_VERSION: u32 = 4;
     /// The most characters of an error that are stored. An error may quote a record, and the dead
     /// letter must still fit into its topic.
     pub const LONGEST_ERROR: usize = 4000;
     /// Separates an error's message from the tuple that it quotes.
     pub const TUPLE: &str = ". The tuple is ";
+    /// Separates the errors of different elements.
+    pub const NEXT_ELEMENTS: &str = ". Also ";
 
     /// Returns the headers that a dead letter gets in addition to the message's own.
     pub fn headers(rejection: Tuple<'_, Self>) -> Vec<(&'static str, String)> {
@@ -68,9 +79,11 @@ impl Rejection {
         self.content.value.as_deref().or(original)
     }
 
-    fn common_headers(rejection: Tuple<'_, Self>, version: u32) -> [(&'static str, String); 9] {
+    fn common_headers(rejection: Tuple<'_, Self>, version: u32) -> Vec<(&'static str, String)> {
         let (topic, partition, message) = rejection.as_read();
-        [
+        let elements = rejection.elements.as_ref().map(|elements| serde_json::json!(elements));
+        let version = if elements.is_some() { Self::ELEMENTS_VERSION } else { version };
+        let mut headers = vec![
             ("rainband.version", version.to_string()),
             ("rainband.topic", topic.to_owned()),
             ("rainband.topic_id", rejection.topic_id.to_string()),
@@ -80,7 +93,9 @@ impl Rejection {
             ("rainband.write_timestamp", message.write_timestamp().to_string()),
             ("rainband.component", rejection.component.to_string()),
             ("rainband.error", format!("{:.1$}", rejection.error.to_string(), Self::LONGEST_ERROR)),
-        ]
+        ];
+        headers.extend(elements.map(|elements| ("rainband.elements", elements.to_string())));
+        headers
     }
 
     /// Returns the headers of a dead letter whose message is too large for the topic. Nothing else

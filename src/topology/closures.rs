@@ -69,7 +69,7 @@ impl<'a, T: Record, G> Stream<'a, T, G> {
             Some(replay_hooks) => {
                 let (_, partition, message) = tuple.as_read();
                 let record = (partition, message.offset());
-                replay_hooks.passed(context.node(), record).unwrap_or(true)
+                replay_hooks.passed(context.node(), record, None).unwrap_or(true)
             }
             None => {
                 context.clock().now_ms().saturating_sub(tuple.message().record_time()) <= age_ms

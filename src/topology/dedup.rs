@@ -56,13 +56,14 @@ impl DedupSpec {
 /// Computes the dedup keys of a batch, without its record type.
 pub(crate) trait KeyHasher: Send {
     /// Appends the hash of each tuple's key to `hashes`, or `None` for a tuple that `needs_no_key`
-    /// accepts. Stops at the first tuple whose key cannot be computed, and returns its root index
-    /// and the error.
+    /// accepts. An element that has no key is moved from `input` to `rejected`. Stops at any other tuple whose
+    /// key cannot be computed, and returns its root index and the error.
     fn hash(
         &mut self,
-        input: &Batch,
+        input: &mut Batch,
         needs_no_key: &dyn Fn(Item) -> bool,
         hashes: &mut Vec<Option<KeyHash>>,
+        rejected: &mut Vec<(Item, Error)>,
     ) -> Option<(u32, Error)>;
 }
 

@@ -44,6 +44,9 @@ pub(crate) struct BatchOutcome {
     /// Tuples for which nothing was emitted.
     pub dropped: Vec<Item>,
     pub failed: Vec<(Item, Error)>,
+    /// The elements that a parser could not read. Each item is the message's, with the element set.
+    /// The message's own tuple is acked.
+    pub rejected_elements: Vec<(Item, Error)>,
     /// The tuple that failed as `unavailable` and all tuples after it, with that error.
     pub waiting: Option<(Vec<Item>, Error)>,
     /// About how much memory the emitted records take.
@@ -129,16 +132,23 @@ impl<In: Record, B: Bolt<In>> BasicOperator<B, In> {
         max_bytes: usize,
         call: impl Fn(&mut B, Item, &mut Emitter<B::Out>) -> Result<()>,
     ) -> BatchOutcome {
-        let mut out = Emitter::with_capacity(input.items.len());
+        let mut out = Emitter::with_capacity(input.items.len()).with_elements();
+        let mut rejected_elements = Vec::new();
         let heap_size = heap_size_of::<B::Out>();
         let outcome = run_each(input, max_bytes, |index, item, output_bytes| {
             self.0.call(|bolt| call(bolt, item, &mut out)).inspect_err(|_| out.discard())?;
             for record in out.new_records() {
                 *output_bytes += size_of::<B::Out>() + heap_size(record);
             }
-            Ok(out.keep(index))
+            let has_emitted = out.keep(index);
+            let Some(rejected) = out.take_rejected_elements() else { return Ok(has_emitted) };
+            for (element, error) in rejected {
+                rejected_elements.push((Item { element: Some(element), ..item }, error));
+            }
+            Ok(true)
         });
         BatchOutcome {
+            rejected_elements,
             emitted: out.into_batches(input, self.0.context.step(input.stage)),
             ..outcome
         }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{NodeId, Offsets, RepartitionArrivals, Retimed};
+use super::{ElementsByOffset, NodeId, Offsets, RepartitionArrivals, Retimed};
 
 /// For each repartition's node and each partition of its topic, the offset after the last tuple that
 /// was sent there.
@@ -37,6 +37,10 @@ pub(crate) struct OffsetAccount {
     pub dropped: BTreeMap<NodeId, Offsets>,
     /// The records that each node has rejected.
     pub rejected: BTreeMap<NodeId, Offsets>,
+    /// For the records in `rejected` of which a node rejected only elements, those elements.
+    pub rejected_elements: BTreeMap<NodeId, ElementsByOffset>,
+    /// For the records in `dropped` of which a dedup dropped only some elements, those elements.
+    pub dropped_elements: BTreeMap<NodeId, ElementsByOffset>,
     /// How many dead letters ticks have caused. Ticks have no offsets.
     pub rejected_ticks: u64,
     /// How many tuples each sink and repartition has taken.
@@ -69,6 +73,8 @@ impl OffsetAccount {
         add_offsets(&mut self.stored, later.stored);
         add_offsets(&mut self.dropped, later.dropped);
         add_offsets(&mut self.rejected, later.rejected);
+        add_elements(&mut self.rejected_elements, later.rejected_elements);
+        add_elements(&mut self.dropped_elements, later.dropped_elements);
         self.sent.extend(later.sent);
         for (producer, arrivals) in later.arrivals {
             let own = self.arrivals.entry(producer).or_default();
@@ -85,7 +91,13 @@ impl OffsetAccount {
         let node_bytes: usize =
             by_node.into_iter().flat_map(BTreeMap::values).map(Offsets::bytes).sum();
         let arrival_bytes: usize = self.arrivals.values().map(RepartitionArrivals::bytes).sum();
+        let sets = self.rejected_elements.values().chain(self.dropped_elements.values());
+        let element_bytes: usize = sets
+            .flat_map(BTreeMap::values)
+            .map(|elements| size_of_val(elements) + elements.numbers.bytes())
+            .sum();
         node_bytes
+            + element_bytes
             + arrival_bytes
             + self.untimed.bytes()
             + self.absent.bytes()
@@ -96,5 +108,14 @@ impl OffsetAccount {
 fn add_offsets(own: &mut BTreeMap<NodeId, Offsets>, later: BTreeMap<NodeId, Offsets>) {
     for (node, offsets) in later {
         own.entry(node).or_default().add(&offsets);
+    }
+}
+
+fn add_elements(
+    own: &mut BTreeMap<NodeId, ElementsByOffset>,
+    later: BTreeMap<NodeId, ElementsByOffset>,
+) {
+    for (node, elements) in later {
+        own.entry(node).or_default().extend(elements);
     }
 }

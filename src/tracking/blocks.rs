@@ -6,13 +6,14 @@
 //! letters are kept. [`crate::tracking`] explains the terms.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{NodeId, OffsetAccount};
+use super::{Elements, NodeId, OffsetAccount};
 use crate::base::Error;
 use crate::tuple::Message;
-use crate::tuple::batch::{Batch, Block, Item};
+use crate::tuple::batch::{Batch, Block, Element, Item};
 use crate::tuple::emitted::{Emitted, Port};
 
 /// Where something happened to a root: in which of its trees, and at which node.
@@ -26,7 +27,7 @@ pub(crate) struct RootAtNode {
 
 impl RootAtNode {
     /// Returns the range that covers every stage and node of `roots`.
-    fn all_of(roots: Range<u32>) -> Range<Self> {
+    pub fn all_of(roots: Range<u32>) -> Range<Self> {
         let first = |root| Self { root, stage: 0, node: 0 };
         first(roots.start)..first(roots.end)
     }
@@ -42,17 +43,45 @@ pub(crate) struct RejectedRoot {
     /// Whether the tuple derives from a bolt's state, as a window's results do. No replay could
     /// bring back the root's other tuples, so they remain valid.
     pub derives_from_state: bool,
+    /// If the node rejected only elements of the message, each of them with its error. `error` is
+    /// then the first of those errors.
+    pub elements: BTreeMap<Element, Error>,
+    /// Whether the node is the dedup whose output starts the tree. A replay of the tree does not run
+    /// that node again, and so must not forget the reject.
+    pub precedes_tree: bool,
 }
 
 impl RejectedRoot {
     /// Returns a reject that discards the root's tuples below the rejecting node.
     pub fn new(error: Error) -> Self {
-        Self { error, anchored_by: None, derives_from_state: false }
+        Self {
+            error,
+            anchored_by: None,
+            derives_from_state: false,
+            elements: BTreeMap::new(),
+            precedes_tree: false,
+        }
     }
 
-    /// Returns whether the root's tuples that are buffered below the rejecting node are discarded.
+    /// Returns whether the reject concerns the whole message, and not only elements of it.
+    pub fn is_whole(&self) -> bool {
+        self.elements.is_empty()
+    }
+
+    /// Returns whether all of the root's tuples that are buffered below the rejecting node are
+    /// discarded.
     pub fn discards_tuples(&self) -> bool {
-        self.anchored_by.is_none() && !self.derives_from_state
+        self.anchored_by.is_none() && !self.derives_from_state && self.is_whole()
+    }
+
+    /// Returns whether a tuple of the root that is buffered below the rejecting node is discarded.
+    fn discards(&self, item: Item) -> bool {
+        self.discards_tuples() || item.element.is_some_and(|one| self.elements.contains_key(&one))
+    }
+
+    /// Returns the rejected elements, or `None` if the whole message is rejected.
+    pub fn element_set(&self) -> Option<Elements> {
+        (!self.is_whole()).then(|| self.elements.keys().copied().collect())
     }
 }
 
@@ -65,11 +94,14 @@ pub(crate) struct InFlightBlock {
     stateful_output: Emitted,
     /// Where tuples were dropped on purpose.
     pub dropped: Vec<RootAtNode>,
+    /// The elements that each dedup has dropped, by root index and node.
+    pub dropped_elements: BTreeMap<(u32, NodeId), Elements>,
     pub rejected: BTreeMap<RootAtNode, RejectedRoot>,
     /// The errors of the dead letters that are durable. A replay need not write those again.
     pub durable_dead_letters: BTreeMap<RootAtNode, BTreeSet<String>>,
-    /// How often each root has failed at each node, over all attempts.
-    pub failures: BTreeMap<RootAtNode, u32>,
+    /// How often each root has failed at each node, over all attempts. An element that is retried
+    /// alone has a count of its own.
+    pub failures: BTreeMap<(RootAtNode, Option<Element>), u32>,
 }
 
 impl InFlightBlock {
@@ -109,13 +141,14 @@ impl InFlightBlock {
 
         let is_of_other_tree = |at: &RootAtNode| at.stage != stage || at.root != root;
         self.dropped.retain(is_of_other_tree);
-        self.rejected.retain(|at, _| is_of_other_tree(at));
+        self.rejected.retain(|at, rejected| is_of_other_tree(at) || rejected.precedes_tree);
     }
 
-    /// Returns whether a sink has acked any tuple of this root.
-    pub fn is_stored_by(&self, sink: NodeId, root: u32) -> bool {
-        let mut acked = self.buffered.iter().filter(|(node, _)| *node == sink);
-        acked.any(|(_, batch)| !batch.span(root..root + 1).is_empty())
+    /// Returns the element of each tuple of this root that a sink has acked.
+    pub fn stored_by(&self, sink: NodeId, root: u32) -> impl Iterator<Item = Option<NonZeroU32>> {
+        let acked = self.buffered.iter().filter(move |(node, _)| *node == sink);
+        let items = acked.flat_map(move |(_, batch)| &batch.items[batch.span(root..root + 1)]);
+        items.map(|item| item.element_number())
     }
 
     /// Adds the tuples of `roots` that a sink has acked to the account. Returns their number, without
@@ -146,8 +179,8 @@ impl InFlightBlock {
 
     /// Returns the tuples of `roots` that wait at a buffering node, in order.
     ///
-    /// A tuple is left out if it has passed through a node that rejected its root, unless
-    /// `RejectedRoot::discards_tuples` is false. Without a lineage, a tuple is taken to have passed
+    /// A tuple is left out if it has passed through a node that rejected its root or its element,
+    /// unless `RejectedRoot::discards` is false. Without a lineage, a tuple is taken to have passed
     /// through every node that `is_upstream`.
     pub fn buffered(
         &self,
@@ -155,11 +188,8 @@ impl InFlightBlock {
         roots: Range<u32>,
         is_upstream: impl Fn(NodeId) -> bool,
     ) -> Vec<Batch> {
-        let rejects: Vec<&RootAtNode> = self
-            .rejections(roots.clone())
-            .filter(|(at, rejected)| rejected.discards_tuples() && is_upstream(at.node))
-            .map(|(at, _)| at)
-            .collect();
+        let rejects =
+            Vec::from_iter(self.rejections(roots.clone()).filter(|(at, _)| is_upstream(at.node)));
 
         let mut batches = Vec::new();
         for (_, batch) in self.buffered.iter().filter(|(owner, _)| *owner == node) {
@@ -169,9 +199,11 @@ impl InFlightBlock {
                     Some(lineage) if at.node != node => lineage.has_passed(at.node, at.stage),
                     _ => true,
                 };
-                let discarded: Vec<u32> =
-                    rejects.iter().filter(|at| has_passed(at)).map(|at| at.root).collect();
-                items.retain(|item| discarded.binary_search(&item.root).is_err());
+                items.retain(|&item| {
+                    let later = &rejects[rejects.partition_point(|(at, _)| at.root < item.root)..];
+                    let mut of_root = later.iter().take_while(|(at, _)| at.root == item.root);
+                    !of_root.any(|(at, rejected)| rejected.discards(item) && has_passed(at))
+                });
             }
             if !items.is_empty() {
                 batches.push(batch.select(items));
@@ -208,8 +240,38 @@ impl InFlightBlock {
         for at in self.dropped.drain(..settled_drops) {
             account.dropped.entry(at.node).or_default().push(offset(&at));
         }
-        for (at, _) in self.rejections(roots) {
-            account.rejected.entry(at.node).or_default().push(offset(at));
+        for ((root, node), elements) in
+            self.dropped_elements.extract_if(..(roots.end, 0), |_, _| true)
+        {
+            if elements.numbers.count() < elements.of.into() {
+                let offset = messages[root as usize].offset();
+                account.dropped_elements.entry(node).or_default().insert(offset, elements);
+            }
+        }
+        self.account_rejects(roots, account);
+    }
+
+    fn account_rejects(&self, roots: Range<u32>, account: &mut OffsetAccount) {
+        for (at, rejected) in self.rejections(roots) {
+            let offset = self.block.messages[at.root as usize].offset();
+            let offsets = account.rejected.entry(at.node).or_default();
+            let is_first = offsets.bounds().end <= offset;
+            offsets.push(offset);
+
+            // Behind a merge, a node may reject a root in several stages.
+            let by_offset = account.rejected_elements.get_mut(&at.node);
+            match (rejected.element_set(), by_offset) {
+                (Some(elements), _) if is_first => {
+                    account.rejected_elements.entry(at.node).or_default().insert(offset, elements);
+                }
+                (Some(more), Some(by_offset)) => {
+                    by_offset.entry(offset).and_modify(|known| known.numbers.add(&more.numbers));
+                }
+                (None, Some(by_offset)) => {
+                    by_offset.remove(&offset);
+                }
+                (_, None) => {}
+            }
         }
     }
 }
@@ -262,6 +324,7 @@ impl InFlightBlocks {
             buffered: Vec::new(),
             stateful_output: Vec::new(),
             dropped: Vec::new(),
+            dropped_elements: BTreeMap::new(),
             rejected: BTreeMap::new(),
             durable_dead_letters: BTreeMap::new(),
             failures: BTreeMap::new(),

@@ -32,7 +32,7 @@ pub(crate) fn batch(block: &Arc<Block>, roots: impl IntoIterator<Item = u32>) ->
         block: block.clone(),
         stage: 0,
         records: block.messages.clone(),
-        items: roots.into_iter().map(|root| Item { root, record: root, attempt: 0 }).collect(),
+        items: roots.into_iter().map(|root| Item::new(root, root, 0)).collect(),
         lineage: None,
         charge: None,
     }

@@ -12,11 +12,13 @@
 //! - `key_order` and `partition_order` delay tuples for sinks that need them in order.
 //! - `reject_limit` stops a partition that rejects too many records.
 //! - `account` sums up what became of settled records, with `offsets`, `retimed` and `arrivals`.
+//! - `elements` is a set of the records that a parser found in one message.
 //! - `position` is a committed offset with its checkpoint.
 
 mod account;
 mod arrivals;
 mod blocks;
+mod elements;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod key_order;
@@ -31,6 +33,7 @@ mod trees;
 pub(crate) use account::{OffsetAccount, SentOffsets};
 pub(crate) use arrivals::{ArrivedTuple, RepartitionArrivals};
 pub(crate) use blocks::{InFlightBlock, RejectedRoot, RootAtNode};
+pub(crate) use elements::{Elements, ElementsByOffset};
 pub(crate) use key_order::KeyOrder;
 pub(crate) use offsets::Offsets;
 pub(crate) use partition_order::PartitionOrder;

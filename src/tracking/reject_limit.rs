@@ -20,22 +20,28 @@ pub(crate) struct RejectLimit {
 
 impl RejectLimit {
     /// Returns the level after `records` more records. `rejects` are the indexes of the rejected
-    /// records among them, in ascending order; a repeated index counts once. If the limit is
-    /// exceeded, the error is the index of the reject that exceeded it.
+    /// records among them, in ascending order, each with the share of the record that is rejected.
+    /// That share is below 1 if only some elements are. A repeated index counts once, with its
+    /// highest share. If the limit is exceeded, the error is the index of the reject that exceeded
+    /// it.
     pub fn level_after(
         self,
         mut level: u64,
         records: u32,
-        rejects: impl Iterator<Item = u32>,
+        rejects: impl Iterator<Item = (u32, f64)>,
     ) -> Result<u64, u32> {
         let leak = |records: u32| u64::from(records) * (self.share * RECORD as f64).round() as u64;
         // The first record that `level` does not include yet.
         let mut next = 0;
-        for index in rejects {
-            if index >= next {
-                level = level.saturating_sub(leak(index - next)).saturating_add(RECORD) - leak(1);
-                next = index + 1;
+        let mut rejects = rejects.peekable();
+        while let Some((index, mut share)) = rejects.next() {
+            while let Some((_, other)) = rejects.next_if(|&(repeated, _)| repeated == index) {
+                share = share.max(other);
             }
+            let weight = (share * RECORD as f64).round() as u64;
+            level = level.saturating_sub(leak(index - next));
+            level = level.saturating_add(weight).saturating_sub(leak(1));
+            next = index + 1;
             if level > self.burst * RECORD {
                 return Err(index);
             }
@@ -62,7 +68,10 @@ mod tests {
             });
             let size = rng.usize(1..50);
             let found = bad.chunks(size).enumerate().try_fold(0, |level, (batch, bad)| {
-                let rejects = (0..).zip(bad).filter(|(_, bad)| **bad).flat_map(|(at, _)| [at, at]);
+                let rejects = (0..)
+                    .zip(bad)
+                    .filter(|(_, bad)| **bad)
+                    .flat_map(|(at, _)| [(at, 0.5), (at, 1.0)]);
                 limit
                     .level_after(level, bad.len() as u32, rejects)
                     .map_err(|at| batch * size + at as usize)

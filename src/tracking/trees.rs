@@ -8,7 +8,7 @@
 //! The [`TupleTracker`](super::TupleTracker) has one [`TupleTrees`] for each stage. Every tuple carries
 //! the attempt of its tree, so the anchors and acks of an attempt that has failed are ignored.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::base::scheduler::rule::SafetyRule;
 
@@ -30,6 +30,8 @@ pub(crate) struct TupleTrees {
     /// The first root whose tuples a dedup still withholds. Neither that root nor any later root
     /// can be sealed.
     pub first_withheld: Option<u64>,
+    /// The roots with rejected elements whose dead letters are not sent yet. They cannot be sealed.
+    awaiting_dead_letters: BTreeSet<u64>,
 }
 
 /// The newest attempt of one root's tree.
@@ -123,11 +125,24 @@ impl TupleTrees {
         Some(attempt)
     }
 
+    /// Keeps a tree from being sealed until
+    /// [`take_awaiting_dead_letters`](Self::take_awaiting_dead_letters) has returned its root.
+    pub fn await_dead_letters(&mut self, root_number: u64) {
+        self.awaiting_dead_letters.insert(root_number);
+    }
+
+    /// Returns the first root that awaits dead letters, once no more of its elements can fail.
+    pub fn take_awaiting_dead_letters(&mut self) -> Option<u64> {
+        let &first = self.awaiting_dead_letters.first()?;
+        self.is_done(first).then(|| self.awaiting_dead_letters.pop_first())?
+    }
+
     /// Seals finished trees in the order of their roots, and returns the first root that is not sealed.
     pub fn seal(&mut self) -> u64 {
-        let max_count = self
-            .first_withheld
-            .map_or(usize::MAX, |root_number| (root_number - self.sealed) as usize);
+        let first_awaiting = self.awaiting_dead_letters.first().copied();
+        let first_held = self.first_withheld.into_iter().chain(first_awaiting).min();
+        let max_count =
+            first_held.map_or(usize::MAX, |root_number| (root_number - self.sealed) as usize);
         let count = self.open.iter().take(max_count).take_while(|tree| tree.pending == 0).count();
         self.open.drain(..count);
         self.sealed += count as u64;

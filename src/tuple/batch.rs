@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -113,6 +114,23 @@ impl Block {
     }
 }
 
+/// One of several records that a parser found in a message. A reject of an element leaves the
+/// message's other elements alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Element {
+    /// The element's place in its message, counted from 1.
+    pub number: NonZeroU32,
+    /// How many elements the message has.
+    pub of: u32,
+}
+
+impl Element {
+    /// Returns the element at `index`, counted from 0.
+    pub fn at(index: u32, of: u32) -> Self {
+        Self { number: NonZeroU32::MIN.saturating_add(index), of }
+    }
+}
+
 /// One tuple of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Item {
@@ -122,6 +140,28 @@ pub(crate) struct Item {
     pub record: u32,
     /// Which attempt at its tree the tuple belongs to. A replay starts a new attempt.
     pub attempt: u32,
+    /// The element that the tuple derives from, if its message was split into elements.
+    pub element: Option<Element>,
+}
+
+impl Item {
+    /// Returns the item of a tuple that stands for its whole message.
+    #[inline]
+    pub fn new(root: u32, record: u32, attempt: u32) -> Self {
+        Self { root, record, attempt, element: None }
+    }
+
+    /// Returns the number of the tuple's element, if it has one.
+    #[inline]
+    pub fn element_number(self) -> Option<NonZeroU32> {
+        self.element.map(|element| element.number)
+    }
+
+    /// Returns whether both tuples derive from elements of the same message.
+    #[inline]
+    pub fn is_sibling_of(self, other: Self) -> bool {
+        self.root == other.root && self.element.is_some() && other.element.is_some()
+    }
 }
 
 /// Tuples whose roots are in one block, sorted by root.
@@ -212,7 +252,7 @@ impl Batch {
     /// Returns a function from an item to its tuple. The records' type is checked only once, here.
     pub fn tuples<'a, T: Record>(&'a self) -> impl Fn(Item) -> Tuple<'a, T> {
         let records = self.records::<Vec<T>>();
-        move |item| Tuple::new(&records[item.record as usize], &self.block, item.root)
+        move |item| Tuple::of_item(&records[item.record as usize], &self.block, item)
     }
 
     /// Returns the range of `items` whose root indexes are in `roots`.

@@ -3,11 +3,12 @@
 //! A tuple is a borrowed view into a batch. It pairs a record with the message at the root of its
 //! tuple tree.
 
+use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Message;
-use super::batch::Block;
+use super::batch::{Block, Item};
 
 /// Any type that can travel on a stream. It does not need `Clone`, because bolts receive records by
 /// reference.
@@ -21,11 +22,22 @@ pub struct Tuple<'a, T> {
     block: &'a Block,
     /// The index of the message in `block`.
     root: u32,
+    element: Option<NonZeroU32>,
 }
 
 impl<'a, T> Tuple<'a, T> {
     pub(crate) fn new(record: &'a T, block: &'a Block, root: u32) -> Self {
-        Self { record, block, root }
+        Self { record, block, root, element: None }
+    }
+
+    #[inline]
+    pub(crate) fn of_item(record: &'a T, block: &'a Block, item: Item) -> Self {
+        Self { element: item.element_number(), ..Self::new(record, block, item.root) }
+    }
+
+    /// Returns the number of the message's element that the record derives from, counted from 1.
+    pub(crate) fn element(self) -> Option<NonZeroU32> {
+        self.element
     }
 
     /// Returns the record.

@@ -111,6 +111,8 @@ struct RestClient {
 struct RestRecord {
     json: String,
     offset: i64,
+    /// The number of the record among its message's elements, or 0 if it is no element.
+    element: u64,
     key: u128,
 }
 
@@ -347,6 +349,7 @@ impl BatchWriter for RestWriter {
         let record = View::of(tuple.record(), &mut scratch)?;
         let json = one_line(record.text);
         let offset = message.offset();
+        let element = tuple.element().map_or(0, |number| u64::from(number.get()));
         let key = match &self.key {
             Some(path) => {
                 let mut key_scratch = Vec::new();
@@ -360,11 +363,12 @@ impl BatchWriter for RestWriter {
                 xxh3_128(format!("{sink}\0{key}").as_bytes())
             }
             None => {
-                // Equal records from one message need different keys, so they are counted.
+                // Equal records from one message need different keys, so they are counted. Elements
+                // go by their number, which is the same when one is retried or replayed alone.
                 let equal_before = earlier
                     .iter()
                     .rev()
-                    .take_while(|row| row.offset == offset)
+                    .take_while(|row| row.offset == offset && row.element == element)
                     .filter(|row| row.json == json)
                     .count();
                 // A queue's offsets are reused after a restart, so the timestamp is part of the
@@ -375,11 +379,11 @@ impl BatchWriter for RestWriter {
                     tuple.partition(),
                     message.timestamp().unwrap_or(-1)
                 );
-                xxh3_128_with_seed(message_id.as_bytes(), equal_before as u64)
+                xxh3_128_with_seed(message_id.as_bytes(), element << 32 | equal_before as u64)
             }
         };
         let size = json.len();
-        Ok((RestRecord { json, offset, key }, size))
+        Ok((RestRecord { json, offset, element, key }, size))
     }
 
     fn max_rows(&self) -> usize {

@@ -68,7 +68,13 @@ impl RecentRejects {
     /// Adds what became of some settled records of `topic`.
     pub fn add(&mut self, topology: &Topology, topic: &str, account: &OffsetAccount, now_ms: i64) {
         let windows = self.0.entry(topic.to_owned()).or_default();
-        let rejected_at = |node| account.rejected.get(&node).map_or(0, |offsets| offsets.count());
+        let rejected_at = |node| {
+            // A message counts as rejected only if most of its elements are.
+            let by_offset = account.rejected_elements.get(&node).into_iter().flatten();
+            let mostly_accepted = by_offset.filter(|(_, elements)| elements.share() <= 0.5).count();
+            account.rejected.get(&node).map_or(0, |offsets| offsets.count())
+                - mostly_accepted as u64
+        };
         let dropped_at = |node| account.dropped.get(&node).map_or(0, |offsets| offsets.count());
 
         for (id, node) in topology.nodes.iter().enumerate() {

@@ -235,7 +235,7 @@ mod tests {
             block: Arc::new(block),
             stage: 0,
             records: messages,
-            items: vec![Item { root: 0, record: 0, attempt: 0 }],
+            items: vec![Item::new(0, 0, 0)],
             lineage: None,
             charge: None,
         }

@@ -8,6 +8,7 @@
 
 use super::{PartitionEvent, PartitionHandle};
 use crate::api::Context;
+use crate::api::replay_hooks::ElementNumber;
 use crate::base::{Error, Result};
 use crate::dedup::entry::Claim;
 use crate::dedup::key::{DedupKey, KeyHash};
@@ -54,8 +55,7 @@ pub(super) struct ClaimContext<'a> {
 /// A tuple whose key is to be claimed.
 struct KeyedTuple<'a> {
     block: &'a Block,
-    /// The index of the tuple's root in the block.
-    root: u32,
+    item: Item,
     /// The sequence number by which [`Verdicts`] knows the tuple.
     tuple_number: u64,
     hash: KeyHash,
@@ -123,26 +123,34 @@ impl KeyClaimer {
     }
 
     /// Claims the keys of tuples of one block, in root order. Stops at the first root for which a key
-    /// cannot be computed, and returns that root with its error.
+    /// cannot be computed, and returns that root with its error. An element without a key does not
+    /// stop its root, and is added to `rejected`.
     pub fn claim(
         &mut self,
         mut inputs: Vec<Batch>,
         partition: &ClaimContext<'_>,
         now_ms: i64,
+        rejected: &mut Vec<(Item, Error)>,
     ) -> Option<(u32, Error)> {
         let replay_hooks = self.context.replay_hooks.clone();
         let node = self.node;
         // In a replay, the commit log may know whether a record passed this dedup the first time.
         let earlier_verdict = |block: &Block, item: Item| {
-            replay_hooks.as_ref()?.passed(node, block.partition_offset(item.root))
+            replay_hooks.as_ref()?.passed(
+                node,
+                block.partition_offset(item.root),
+                item.element_number(),
+            )
         };
 
         let mut hashes = Vec::with_capacity(inputs.iter().map(|input| input.items.len()).sum());
-        let failure = inputs.iter().find_map(|input| {
-            let has_verdict = |item| earlier_verdict(&input.block, item).is_some();
-            self.hasher.hash(input, &has_verdict, &mut hashes)
+        let failure = inputs.iter_mut().find_map(|input| {
+            let block = input.block.clone();
+            let has_verdict = |item| earlier_verdict(&block, item).is_some();
+            self.hasher.hash(input, &has_verdict, &mut hashes, rejected)
         });
         if let Some((failed_root, _)) = failure {
+            rejected.retain(|(item, _)| item.root < failed_root);
             for input in &mut inputs {
                 input.items.truncate(input.span(0..failed_root).end);
             }
@@ -175,8 +183,7 @@ impl KeyClaimer {
                     && passed != Some(false)
                 {
                     let may_own_key = is_checked_again && passed.is_some();
-                    let tuple =
-                        KeyedTuple { block, root: item.root, tuple_number, hash, may_own_key };
+                    let tuple = KeyedTuple { block, item, tuple_number, hash, may_own_key };
                     self.add_claims(tuple, partition, now_ms, &mut claims_by_log);
                 }
             }
@@ -202,7 +209,8 @@ impl KeyClaimer {
         now_ms: i64,
         claims_by_log: &mut [NewClaims],
     ) {
-        let KeyedTuple { block, root, tuple_number, hash, may_own_key } = tuple;
+        let KeyedTuple { block, item, tuple_number, hash, may_own_key } = tuple;
+        let root = item.root;
         let message = &block.visible_messages()[root as usize];
         let key = DedupKey { hash, time_ms: record_time_ms(message, now_ms) };
         let primary_log =
@@ -219,7 +227,8 @@ impl KeyClaimer {
                 continue;
             }
             if may_own_key {
-                let marker = dead_letter_marker(block, root, partition.topic_id);
+                let marker =
+                    dead_letter_marker(block, root, item.element_number(), partition.topic_id);
                 claims.markers.push((claims.claims.len(), marker));
             }
             claims.claims.push(Claim { key, root: block.root(root), is_secondary });
@@ -237,8 +246,19 @@ impl KeyClaimer {
     }
 }
 
-/// Returns the marker that a key log keeps for a rejected root that has kept its key.
-pub(super) fn dead_letter_marker(block: &Block, root: u32, topic_id: &str) -> DedupKey {
+/// Returns the marker that a key log keeps for a rejected root or element that has kept its key.
+pub(super) fn dead_letter_marker(
+    block: &Block,
+    root: u32,
+    element: ElementNumber,
+    topic_id: &str,
+) -> DedupKey {
     let time_ms = block.visible_messages()[root as usize].write_timestamp() / 1000;
-    DedupKey::dead_letter_marker(&block.topic, topic_id, block.partition_offset(root), time_ms)
+    DedupKey::dead_letter_marker(
+        &block.topic,
+        topic_id,
+        block.partition_offset(root),
+        element,
+        time_ms,
+    )
 }

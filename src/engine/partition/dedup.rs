@@ -7,10 +7,12 @@
 //! dedup was stored, and so keeps its key. The checkpointer owns the progress, and `stateful` calls
 //! that function.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::PartitionStart;
 use super::claims::dead_letter_marker;
+use crate::api::replay_hooks::ElementNumber;
 use crate::base::scheduler::Scheduler;
 use crate::dedup::time::{PartitionTime, record_time_ms};
 use crate::dedup::verdicts::Verdicts;
@@ -107,6 +109,7 @@ impl DedupProgress {
 /// Tells a dedup's verdicts that the roots below `end` have been through all nodes behind the dedup,
 /// and which of them were rejected there. A rejected root keeps its key only if some node took a
 /// tuple of it. The root then gets a marker, by which a replay of its dead letter knows its own key.
+/// The same holds for each rejected element.
 pub(super) fn finish_roots(
     dedup: NodeId,
     verdicts: &mut Verdicts,
@@ -120,48 +123,67 @@ pub(super) fn finish_roots(
         let in_flight = &*tracker.blocks.containing(next);
         let block = &in_flight.block;
         let roots = block.index(next)..block.index(end);
-        for root in rejected_behind(dedup, in_flight, roots, topology) {
-            let keeps_key = is_taken_behind(dedup, in_flight, root, topology);
-            let marker = keeps_key.then(|| dead_letter_marker(block, root, topic_id));
-            verdicts.note_rejected(block.root(root), marker);
+        for (root, rejected) in rejected_behind(dedup, in_flight, roots, topology) {
+            let taken = taken_behind(dedup, in_flight, root, topology);
+            let marker = |element| dead_letter_marker(block, root, element, topic_id);
+            let is_whole = rejected.contains(&None);
+            if is_whole {
+                verdicts.note_rejected(block.root(root), (!taken.is_empty()).then(|| marker(None)));
+            }
+            for (tuple, number) in verdicts.passed_elements(block.root(root)) {
+                let element = Some(number);
+                if is_whole || rejected.contains(&element) {
+                    let keeps_key = is_whole || taken.contains(&element);
+                    verdicts.note_rejected_element(tuple, keeps_key.then(|| marker(element)));
+                }
+            }
         }
         next = block.end_root();
     }
     verdicts.finish(end);
 }
 
-/// Returns the roots that a node behind a dedup has rejected, each once.
+/// Returns the roots that a node behind a dedup has rejected, each with its rejected elements.
+/// `None` stands for the whole root.
 fn rejected_behind(
     dedup: NodeId,
     in_flight: &InFlightBlock,
     roots: Range<u32>,
     topology: &Topology,
-) -> Vec<u32> {
-    let mut rejected: Vec<u32> = in_flight
-        .rejections(roots)
-        .filter(|(at, _)| at.node != dedup && topology.is_downstream(at.node, dedup))
-        .map(|(at, _)| at.root)
-        .collect();
-    rejected.dedup();
-    rejected
+) -> BTreeMap<u32, BTreeSet<ElementNumber>> {
+    let mut by_root = BTreeMap::<u32, BTreeSet<ElementNumber>>::new();
+    for (at, rejected) in in_flight.rejections(roots) {
+        if at.node != dedup && topology.is_downstream(at.node, dedup) {
+            let elements = by_root.entry(at.root).or_default();
+            elements.extend(rejected.is_whole().then_some(None));
+            elements.extend(rejected.elements.keys().map(|element| Some(element.number)));
+        }
+    }
+    by_root
 }
 
-/// Returns whether a sink, a repartition or a bolt's state behind a dedup has a tuple of a root.
-fn is_taken_behind(
+/// Returns the element of each tuple of a root that a sink, a repartition or a bolt's state behind a
+/// dedup has.
+fn taken_behind(
     dedup: NodeId,
     in_flight: &InFlightBlock,
     root: u32,
     topology: &Topology,
-) -> bool {
-    let mut behind =
+) -> BTreeSet<ElementNumber> {
+    let mut taken = BTreeSet::new();
+    let behind =
         topology.nodes.iter().enumerate().filter(|&(id, _)| topology.is_downstream(id, dedup));
-    behind.any(|(id, node)| {
+    for (id, node) in behind {
         if node.encodes() || node.role() == Some(NodeRole::Keyed) {
-            !in_flight.buffered(id, root..root + 1, |by| topology.is_downstream(id, by)).is_empty()
-        } else {
-            node.is_sink() && in_flight.is_stored_by(id, root)
+            for batch in in_flight.buffered(id, root..root + 1, |by| topology.is_downstream(id, by))
+            {
+                taken.extend(batch.items.iter().map(|item| item.element_number()));
+            }
+        } else if node.is_sink() {
+            taken.extend(in_flight.stored_by(id, root));
         }
-    })
+    }
+    taken
 }
 
 #[cfg(test)]

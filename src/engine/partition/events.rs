@@ -98,6 +98,8 @@ pub(crate) enum PartitionEvent {
     /// The back-off of tuples that met an outage in a basic bolt is over. `outages` counts how many
     /// outages they have met there in a row.
     RetryTuples { target: NodeTask, batch: Batch, outages: u32 },
+    /// The back-off of an element that failed in the sink `node` is over.
+    RetryElement { node: NodeId, batch: Batch },
     /// The back-off of the stateful bolt that starts this stage is over.
     RetryStage { stage: usize },
     /// The checkpointer's write is durable.

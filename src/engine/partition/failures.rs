@@ -4,6 +4,9 @@
 //! The dispatcher and the stateful stages bring their errors here, and carry out the answer. They
 //! handle outages (`unavailable` errors) themselves first, so an outage never counts as a retry.
 //!
+//! The rejected elements of a message are collected, and get one dead letter for each node once the
+//! message's tree is done.
+//!
 //! The policy also enforces the limit on rejects, `dead_letters.max_share`. That limit is a leaky
 //! bucket: each reject fills it, and each record drains it a little. The *level* is how full it is.
 //! When it overflows, the task is *halted*: it handles no more events, and its partition stops.
@@ -12,6 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::PartitionHandle;
+use super::element_errors;
 use super::stateful::bolt_of_stage;
 use super::worker_view::WorkerView;
 use crate::base::{Error, ErrorKind};
@@ -21,8 +25,10 @@ use crate::engine::observe::meters::add;
 use crate::records::fields::DeadLetterContent;
 use crate::spi::Rejection;
 use crate::topology::{NodeRole, SpoutId, Topology};
-use crate::tracking::{InFlightBlock, NodeId, RejectLimit, RejectedRoot, RootAtNode, TupleTracker};
-use crate::tuple::batch::{Batch, Block, Item};
+use crate::tracking::{
+    Elements, InFlightBlock, NodeId, RejectLimit, RejectedRoot, RootAtNode, TupleTracker,
+};
+use crate::tuple::batch::{Batch, Block, Element, Item};
 
 /// The limit on rejects is checked when roots settle, and also after this many dead letters.
 /// Otherwise each restart would write dead letters for all records that fit in memory.
@@ -137,10 +143,38 @@ impl FailurePolicy {
         tracker: &mut TupleTracker,
         worker: &WorkerView<'_>,
     ) -> FailureAction {
+        self.decide_for(block, (at, None), error, tracker, worker)
+    }
+
+    /// Like [`decide`](Self::decide), for a tuple of an element. `alone` is the element, if a retry
+    /// would repeat only that element, whose failures are then counted by themselves.
+    pub fn decide_for_element(
+        &self,
+        block: &Block,
+        (at, alone): (RootAtNode, Option<Element>),
+        error: Error,
+        tracker: &mut TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> FailureAction {
+        // Removing hidden values parses the message, which is too slow to repeat for thousands of
+        // elements. So that is left to `element_dead_letters`, which also reports the error.
+        if error.kind() == ErrorKind::Reject {
+            add(&worker.live.components[at.node].failures, 1);
+            return FailureAction::Reject(error);
+        }
+        self.decide_for(block, (at, alone), error, tracker, worker)
+    }
+
+    fn decide_for(
+        &self,
+        block: &Block,
+        (at, alone): (RootAtNode, Option<Element>),
+        error: Error,
+        tracker: &mut TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> FailureAction {
         let error = without_hidden_values(error, block, at.root, worker.topology);
-        let offset = block.messages[at.root as usize].offset();
-        let name = worker.name(at.node);
-        let failed_on = record_quotes::failed_on(name, &block.topic, block.partition, offset);
+        let failed_on = failed_on(block, at, worker);
         add(&worker.live.components[at.node].failures, 1);
         worker.live.note_error(format!("{failed_on}: {:.500}", error.to_string()));
 
@@ -153,7 +187,7 @@ impl FailurePolicy {
             // No caller passes `Unavailable`. It is listed only to complete the match.
             ErrorKind::Retry | ErrorKind::Unavailable => {
                 let in_flight = tracker.blocks.containing(block.root(at.root));
-                let failures = in_flight.failures.entry(at).or_default();
+                let failures = in_flight.failures.entry((at, alone)).or_default();
                 *failures = failures.saturating_add(1);
                 if *failures > self.settings.max_retries {
                     let tries = counted_as(*failures, "try", "tries");
@@ -181,9 +215,7 @@ impl FailurePolicy {
         worker: &WorkerView<'_>,
     ) -> RejectedRoot {
         let topology = worker.topology;
-        let derives_from_state = bolt_of_stage(topology, batch.stage).is_some_and(|bolt| {
-            topology.upstream(bolt).any(|node| node.role() == Some(NodeRole::Keyed))
-        });
+        let derives_from_state = derives_from_state(batch.stage, topology);
         if derives_from_state
             && self.quarantine_of(node, batch, item).is_none()
             && let Some(Ok(tuple)) = topology.tap_serializers.show(batch, item)
@@ -192,7 +224,7 @@ impl FailurePolicy {
             let max_length = Rejection::LONGEST_ERROR;
             error = Error::reject(format!("{error}{separator}{tuple:.max_length$}"));
         }
-        RejectedRoot { error, anchored_by: None, derives_from_state }
+        RejectedRoot { derives_from_state, ..RejectedRoot::new(error) }
     }
 
     /// Records a reject, and returns its dead letter as a batch of one tuple. Returns `None` if the
@@ -211,6 +243,10 @@ impl FailurePolicy {
         rejected.error = without_hidden_values(rejected.error, block, at.root, topology);
 
         let in_flight = tracker.blocks.containing(root);
+        // A reject of the whole message includes those of its elements.
+        if in_flight.rejected.get(&at).is_some_and(|known| !known.is_whole()) {
+            in_flight.rejected.remove(&at);
+        }
         let is_duplicate = has_dead_letter(in_flight, at, &rejected);
         let known = in_flight.rejected.entry(at).or_insert_with(|| rejected.clone());
         known.anchored_by = match (known.anchored_by, rejected.anchored_by) {
@@ -221,10 +257,53 @@ impl FailurePolicy {
         if is_duplicate {
             return None;
         }
+        self.dead_letter(block, (at, attempt), (rejected.error, None), tracker, worker)
+    }
 
+    /// Returns the dead letters for the rejected elements of a tree that is done: one for each node
+    /// that rejected any.
+    pub fn element_dead_letters(
+        &mut self,
+        stage: usize,
+        root: u64,
+        tracker: &mut TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> Vec<Batch> {
+        let in_flight = tracker.blocks.containing(root);
+        let block = in_flight.block.clone();
+        let index = block.index(root);
+        let attempt = block.attempts.lock().get(&(stage, index)).copied().unwrap_or(0);
+        let scrub =
+            |error: &Error| without_hidden_values(error.clone(), &block, index, worker.topology);
+
+        let mut reasons = Vec::new();
+        for (&at, rejected) in in_flight.rejected.range_mut(RootAtNode::all_of(index..index + 1)) {
+            if at.stage != stage || rejected.is_whole() {
+                continue;
+            }
+            rejected.error = element_errors::combine(&rejected.elements, scrub);
+            let error = rejected.error.to_string();
+            worker.live.note_error(format!("{}: {error:.500}", failed_on(&block, at, worker)));
+            reasons.push((at, (rejected.error.clone(), rejected.element_set())));
+        }
+        let dead_letter =
+            |(at, reason)| self.dead_letter(&block, (at, attempt), reason, tracker, worker);
+        reasons.into_iter().filter_map(dead_letter).collect()
+    }
+
+    /// Returns a dead letter as a batch of one tuple, or `None` if the task is halted.
+    fn dead_letter(
+        &mut self,
+        block: &Arc<Block>,
+        (at, attempt): (RootAtNode, u32),
+        (error, elements): (Error, Option<Elements>),
+        tracker: &TupleTracker,
+        worker: &WorkerView<'_>,
+    ) -> Option<Batch> {
+        let topology = worker.topology;
         self.dead_letters_so_far += 1;
         if self.dead_letters_so_far.is_multiple_of(DEAD_LETTERS_BETWEEN_CHECKS) {
-            self.check_reject_limit(root + 1, tracker, worker);
+            self.check_reject_limit(block.root(at.root) + 1, tracker, worker);
         }
         if self.is_halted {
             return None;
@@ -234,7 +313,8 @@ impl FailurePolicy {
             node: at.node,
             component: topology.nodes[at.node].name.clone(),
             topic_id: self.topic_id.clone(),
-            error: rejected.error,
+            error,
+            elements,
             topology: topology.name.as_str().into(),
             content: dead_letter_content(block, at.root, topology),
         };
@@ -242,7 +322,7 @@ impl FailurePolicy {
             block: block.clone(),
             stage: at.stage,
             records: Arc::new(vec![rejection]),
-            items: vec![Item { root: at.root, record: 0, attempt }],
+            items: vec![Item::new(at.root, 0, attempt)],
             lineage: None,
             charge: None,
         })
@@ -262,7 +342,10 @@ impl FailurePolicy {
             if in_flight.block.tick.is_some() {
                 continue;
             }
-            let rejects = in_flight.rejections(roots.clone()).map(|(at, _)| at.root - roots.start);
+            let rejects = in_flight.rejections(roots.clone()).map(|(at, rejected)| {
+                let share = rejected.element_set().map_or(1.0, |elements| elements.share());
+                (at.root - roots.start, share)
+            });
             match limit.level_after(level, roots.len() as u32, rejects) {
                 Ok(after) => level = after,
                 Err(index) => {
@@ -279,6 +362,38 @@ impl FailurePolicy {
     pub fn note_settled(&mut self, reject_level: u64) {
         self.reject_level = reject_level;
     }
+}
+
+/// Records the reject of one element. Its dead letter follows when the tree is done.
+/// `precedes_tree` is for a dedup: see [`RejectedRoot::precedes_tree`].
+pub(super) fn reject_element(
+    block: &Block,
+    at: RootAtNode,
+    (element, error): (Element, Error),
+    precedes_tree: bool,
+    tracker: &mut TupleTracker,
+) {
+    let root = block.root(at.root);
+    let rejects = &mut tracker.blocks.containing(root).rejected;
+    // A reject of the whole message includes this one.
+    if rejects.get(&at).is_some_and(RejectedRoot::is_whole) {
+        return;
+    }
+    let first = || RejectedRoot { precedes_tree, ..RejectedRoot::new(error.clone()) };
+    rejects.entry(at).or_insert_with(first).elements.entry(element).or_insert(error);
+    tracker.stages[at.stage].await_dead_letters(root);
+}
+
+/// Returns whether the tuples of a stage derive from a bolt's state, as a window's results do.
+pub(super) fn derives_from_state(stage: usize, topology: &Topology) -> bool {
+    bolt_of_stage(topology, stage).is_some_and(|bolt| {
+        topology.upstream(bolt).any(|node| node.role() == Some(NodeRole::Keyed))
+    })
+}
+
+fn failed_on(block: &Block, at: RootAtNode, worker: &WorkerView<'_>) -> String {
+    let (partition, offset) = block.partition_offset(at.root);
+    record_quotes::failed_on(worker.name(at.node), &block.topic, partition, offset)
 }
 
 /// Returns whether a reject has a dead letter already. A root gets one dead letter for each node
@@ -299,7 +414,10 @@ fn too_many_rejects(in_flight: &InFlightBlock, root: u32, worker: &WorkerView<'_
     let (_, offset) = in_flight.block.partition_offset(root);
     let causes = in_flight.rejections(root..root + 1).map(|(at, rejected)| {
         let component = record_quotes::rejected_by(worker.name(at.node));
-        format!("{component}: {:.300}", rejected.error.to_string())
+        // The error of an element has its hidden values until its dead letter is made.
+        let error = rejected.error.clone();
+        let error = without_hidden_values(error, &in_flight.block, root, worker.topology);
+        format!("{component}: {:.300}", error.to_string())
     });
     let causes = Vec::from_iter(causes).join("; ");
     Error::fatal(format!(

@@ -19,12 +19,13 @@ use super::bolts::PartitionBolt;
 use super::claims::ClaimContext;
 use super::dedup::{KEY_MARK_SECTION, finish_roots};
 use super::dispatcher::{DispatchContext, Dispatcher};
-use super::failures::FailureAction;
+use super::failures::{FailureAction, reject_element};
 use super::worker_view::WorkerView;
 use crate::base::{Error, Result, call_tracker};
 use crate::dedup::time::PartitionTime;
 use crate::dedup::verdicts::DecidedBatch;
 use crate::engine::Engine;
+use crate::engine::observe::meters::add;
 use crate::state::changelog::{PartitionChangelog, Sections, WholeChain};
 use crate::state::{Chunks, PartitionState, UnwrittenChanges, one_chunk};
 use crate::topology::stateful::StatefulOutcome;
@@ -303,6 +304,7 @@ impl StatefulStage {
 
         let task_id = Some(dispatcher.task_id());
         let working = worker.live.work(node);
+        let mut keyless = Vec::new();
         let mut outcome = match (&mut cx.bolts.by_node[node], claims) {
             (PartitionBolt::Stateful(bolt), _) => call_tracker::in_component(node, task_id, || {
                 bolt.process_sealed(&inputs, stage, &mut *self.state, &mut self.unwritten)
@@ -310,7 +312,7 @@ impl StatefulStage {
             // A dedup emits nothing here. Its tuples go on in `advance_dedup`.
             (PartitionBolt::Dedup(claimer), Some(claims)) => {
                 let now_ms = worker.scheduler.wall_ms();
-                let claim = || claimer.claim(inputs, claims, now_ms);
+                let claim = || claimer.claim(inputs, claims, now_ms, &mut keyless);
                 let failure = call_tracker::in_component(node, task_id, claim);
                 cx.tracker.stages[stage].first_withheld = claimer.verdicts.first_undecided_root();
                 StatefulOutcome { failure, ..StatefulOutcome::default() }
@@ -327,6 +329,12 @@ impl StatefulStage {
         let processed_to = failure.as_ref().map_or(roots.end, |&(root, _)| root);
         cx.tracker.stages[stage].open_up_to(block.root(processed_to));
         self.emit(block.root(roots.start), outcome, dispatcher, cx);
+        for (item, error) in keyless {
+            let Some(element) = item.element else { continue };
+            add(&worker.live.components[node].failures, 1);
+            let at = RootAtNode { root: item.root, stage, node };
+            reject_element(&block, at, (element, error), true, cx.tracker);
+        }
 
         let Some((root, error)) = failure else {
             dispatcher.dispatch_tick(&block, stage, 0, cx);
@@ -352,7 +360,7 @@ impl StatefulStage {
 
     /// Returns the bolt's buffered tuples of `roots`. A gathering bolt, which combines all tuples of
     /// one message, emits even for a message that has no tuples, so its first batch lists the
-    /// messages that are neither rejected nor tombstones.
+    /// messages that are neither rejected as a whole nor tombstones.
     fn inputs(
         &self,
         in_flight: &InFlightBlock,
@@ -366,13 +374,14 @@ impl StatefulStage {
 
         let gathers = topology.nodes[self.node].role() == Some(NodeRole::Gather);
         if gathers && (block.tick.is_none() || !inputs.is_empty()) {
-            let rejects =
-                in_flight.rejections(roots.clone()).filter(|(at, _)| is_upstream(at.node));
+            let rejects = in_flight
+                .rejections(roots.clone())
+                .filter(|(at, rejected)| is_upstream(at.node) && rejected.is_whole());
             let rejected = BTreeSet::from_iter(rejects.map(|(at, _)| at.root));
             let complete = roots.filter(|root| {
                 !rejected.contains(root) && !block.messages[*root as usize].is_tombstone()
             });
-            let items = complete.map(|root| Item { root, record: root, attempt: 0 }).collect();
+            let items = complete.map(|root| Item::new(root, root, 0)).collect();
             inputs.insert(0, dispatcher.message_batch(block, 0, items));
         }
         inputs
@@ -439,6 +448,15 @@ impl StatefulStage {
         let first_withheld = claimer.verdicts.first_undecided_root();
         for DecidedBatch { input, passed, dropped } in decided {
             let Some(first) = input.items.first() else { continue };
+            let in_flight = cx.tracker.blocks.containing(input.block.root(first.root));
+            for item in &dropped {
+                let Some(element) = item.element else { continue };
+                in_flight
+                    .dropped_elements
+                    .entry((item.root, self.node))
+                    .or_default()
+                    .insert(element);
+            }
             let outcome = StatefulOutcome {
                 emitted: vec![(Port::MAIN, input.pass_through(step, passed))],
                 dropped: dropped.iter().map(|item| item.root).collect(),

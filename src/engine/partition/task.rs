@@ -222,6 +222,9 @@ impl PartitionTask {
             PartitionEvent::RetryTuples { target, batch, outages } => {
                 dispatcher.retry_tuples(target, batch, outages, cx);
             }
+            PartitionEvent::RetryElement { node, batch } => {
+                dispatcher.retry_element(node, batch, cx)
+            }
             PartitionEvent::RetryStage { stage } => self.stateful.end_backoff(stage),
             PartitionEvent::Durable(write) => {
                 if let Some(point) = self.checkpointer.finish_write(write, &self.tracker) {

@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::spi::two_phase::WriterInfo;
 use crate::stores::Multipart;
-use crate::tracking::{Checkpoint, Offsets, Position, RepartitionArrivals, Retimed};
+use crate::tracking::{
+    Checkpoint, ElementsByOffset, Offsets, Position, RepartitionArrivals, Retimed,
+};
 
 /// One event in the history of a topic's files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +46,9 @@ impl LedgerEntry {
     /// Returns the oldest format version that can hold this entry, so that older programs can read
     /// as much of the ledger as possible.
     pub fn format_version(&self) -> u32 {
+        if self.has_elements() {
+            return 4;
+        }
         let checkpoints = match self {
             Self::Adopt(_)
             | Self::Removal(_)
@@ -57,6 +62,16 @@ impl LedgerEntry {
             Self::Gap(_) | Self::Seek(_) | Self::Repair(_) => Vec::new(),
         };
         checkpoints.iter().map(Checkpoint::format_version).fold(1, u32::max)
+    }
+
+    /// Whether the entry says anything about the elements of a message.
+    fn has_elements(&self) -> bool {
+        let lists_elements = |span: &PartitionSpan| {
+            !span.rejected_elements.is_empty() || !span.dropped_elements.is_empty()
+        };
+        let mut runs = self.files().iter().flat_map(|file| &file.runs);
+        runs.any(|run| run.repeats > 0)
+            || matches!(self, Self::Commit(commit) if commit.partitions.values().any(lists_elements))
     }
 }
 
@@ -152,6 +167,12 @@ pub(crate) struct PartitionSpan {
     /// The records that each component rejected.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rejected: BTreeMap<String, Offsets>,
+    /// For the records in `rejected` of which a component rejected only elements, those elements.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rejected_elements: BTreeMap<String, ElementsByOffset>,
+    /// For the records in `dropped` of which a dedup dropped only some elements, those elements.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped_elements: BTreeMap<String, ElementsByOffset>,
     /// For a repartition's topic, the source offsets of the records, keyed by producer id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub arrivals: BTreeMap<String, RepartitionArrivals>,
@@ -217,25 +238,36 @@ impl FileRecord {
 }
 
 /// Consecutive lines of a file with consecutive offsets. It is stored as an array of its fields: for
-/// example, `[3, 100, 2]` is offsets 100 and 101 of partition 3.
+/// example, `[3, 100, 2]` is offsets 100 and 101 of partition 3. `[3, 100, 1, 9]` is ten lines
+/// with offset 100, which are elements of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(i32, i64, i64)", into = "(i32, i64, i64)")]
+#[serde(from = "StoredRun", into = "StoredRun")]
 pub(crate) struct OffsetRun {
     pub partition: i32,
     pub first_offset: i64,
-    /// The number of lines.
+    /// The number of lines, without `repeats`.
     pub count: i64,
+    /// How many further lines have the run's last offset.
+    pub repeats: u32,
 }
 
-impl From<(i32, i64, i64)> for OffsetRun {
-    fn from((partition, first_offset, count): (i32, i64, i64)) -> Self {
-        Self { partition, first_offset, count }
+/// The fields of an [`OffsetRun`]. The last is left out if it is 0.
+#[derive(Serialize, Deserialize)]
+struct StoredRun(i32, i64, i64, #[serde(default, skip_serializing_if = "is_zero")] u32);
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl From<StoredRun> for OffsetRun {
+    fn from(StoredRun(partition, first_offset, count, repeats): StoredRun) -> Self {
+        Self { partition, first_offset, count, repeats }
     }
 }
 
-impl From<OffsetRun> for (i32, i64, i64) {
+impl From<OffsetRun> for StoredRun {
     fn from(run: OffsetRun) -> Self {
-        (run.partition, run.first_offset, run.count)
+        Self(run.partition, run.first_offset, run.count, run.repeats)
     }
 }
 
@@ -244,7 +276,7 @@ impl OffsetRun {
     pub const TICKS: i64 = -1;
 
     pub fn lines(self) -> u64 {
-        self.count.max(0) as u64
+        self.count.max(0) as u64 + u64::from(self.repeats)
     }
 
     /// Returns the run's offsets. The range is empty for ticks.
@@ -257,7 +289,12 @@ impl OffsetRun {
     pub fn is_continued_by(&self, partition: i32, offset: i64) -> bool {
         let first = self.first_offset;
         let next = if first == Self::TICKS { first } else { first + self.count };
-        self.partition == partition && offset == next
+        self.partition == partition && offset == next && self.repeats == 0
+    }
+
+    /// Whether the run's last line has this partition and offset.
+    pub fn ends_with(&self, partition: i32, offset: i64) -> bool {
+        self.partition == partition && self.offsets().last() == Some(offset)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::base::versioned::Unreadable;
 use crate::base::{Error, Result, versioned};
 
 /// The newest format version that this program reads.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 /// A stored item of type `T`, with its version and number. The version is 1 unless the item needs a
 /// newer format, so that older programs can read as much as possible.
@@ -72,6 +72,7 @@ pub(crate) fn check_fixture<T: Serialize + DeserializeOwned>(name: &str) {
 
 #[test]
 fn entries_and_snapshots_of_each_format_open_whole_and_keep_their_places() {
+    check_fixture::<super::LedgerEntry>("ledger-4.jsonl");
     check_fixture::<super::LedgerEntry>("ledger-3.jsonl");
     check_fixture::<super::LedgerState>("ledger-snapshot-3.json");
     check_fixture::<super::LedgerEntry>("ledger-2.jsonl");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::lake::ledger::PartitionSpan;
 use crate::spi::two_phase::PartitionAdvance;
-use crate::tracking::{NodeId, Offsets};
+use crate::tracking::NodeId;
 
 /// Builds the parts of a commit entry that describe offsets.
 pub(super) struct CommitEntryBuilder {
@@ -37,6 +37,8 @@ impl CommitEntryBuilder {
                 stored: self.by_name(&account.stored),
                 dropped: self.by_name(&account.dropped),
                 rejected: self.by_name(&account.rejected),
+                rejected_elements: self.by_name(&account.rejected_elements),
+                dropped_elements: self.by_name(&account.dropped_elements),
                 arrivals: account.arrivals.clone(),
             };
             spans.insert(partition, span);
@@ -62,10 +64,10 @@ impl CommitEntryBuilder {
         ends
     }
 
-    fn by_name(&self, by_node: &BTreeMap<NodeId, Offsets>) -> BTreeMap<String, Offsets> {
+    fn by_name<T: Clone>(&self, by_node: &BTreeMap<NodeId, T>) -> BTreeMap<String, T> {
         by_node
             .iter()
-            .map(|(&node, offsets)| (self.node_names[node].to_string(), offsets.clone()))
+            .map(|(&node, value)| (self.node_names[node].to_string(), value.clone()))
             .collect()
     }
 }

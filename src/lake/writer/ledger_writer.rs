@@ -276,7 +276,12 @@ mod tests {
             for (from, expected) in [(0, 0), (3, 3)] {
                 let file = FileRecord {
                     time_folder: Some(folder.clone()),
-                    runs: vec![OffsetRun { partition: 0, first_offset: from, count: 3 }],
+                    runs: vec![OffsetRun {
+                        partition: 0,
+                        first_offset: from,
+                        count: 3,
+                        repeats: 0,
+                    }],
                     ..FileRecord::default()
                 };
                 let commit =

@@ -129,9 +129,14 @@ impl StagedFile {
         self.size() < roll_size || self.estimate_encoded(announced) <= roll_size / 2
     }
 
+    /// Whether the file's last line has this partition and offset.
+    pub fn ends_with(&self, partition: i32, offset: i64) -> bool {
+        self.record.runs.last().is_some_and(|run| run.ends_with(partition, offset))
+    }
+
     /// Buffers a line. Returns whether it is time to [`flush`](Self::flush).
-    pub fn append(&mut self, line: &[u8], partition: i32, offset: i64) -> bool {
-        self.note_offset(partition, offset);
+    pub fn append(&mut self, line: &[u8], partition: i32, offset: i64, is_element: bool) -> bool {
+        self.note_offset(partition, offset, is_element);
         if let Some(sum) = &mut self.record.rows_sum {
             *sum = sum.wrapping_add(hash_row(line, partition, offset));
         }
@@ -145,15 +150,15 @@ impl StagedFile {
     }
 
     /// Uploads the buffer and then `lines`. Only for lines that [`takes_whole`](Self::takes_whole)
-    /// allows.
+    /// allows. `offsets` has each line's offset, and whether the line is of an element.
     pub async fn append_whole(
         &mut self,
         uploads: &UploadPool,
         lines: Bytes,
         partition: i32,
-        offsets: impl Iterator<Item = i64>,
+        offsets: impl Iterator<Item = (i64, bool)>,
     ) -> Result<()> {
-        offsets.for_each(|offset| self.note_offset(partition, offset));
+        offsets.for_each(|(offset, is_element)| self.note_offset(partition, offset, is_element));
         let earlier = Bytes::copy_from_slice(&self.buffer);
         self.buffer.clear();
         self.send(uploads, earlier).await?;
@@ -161,10 +166,17 @@ impl StagedFile {
     }
 
     #[inline]
-    fn note_offset(&mut self, partition: i32, offset: i64) {
+    fn note_offset(&mut self, partition: i32, offset: i64, is_element: bool) {
         match self.record.runs.last_mut() {
             Some(run) if run.is_continued_by(partition, offset) => run.count += 1,
-            _ => self.record.runs.push(OffsetRun { partition, first_offset: offset, count: 1 }),
+            // Repeats need a newer version of the ledger, so other lines do without them.
+            Some(run) if is_element && run.ends_with(partition, offset) => run.repeats += 1,
+            _ => self.record.runs.push(OffsetRun {
+                partition,
+                first_offset: offset,
+                count: 1,
+                repeats: 0,
+            }),
         }
     }
 

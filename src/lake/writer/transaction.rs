@@ -161,7 +161,7 @@ impl FileTransaction {
         }
 
         let offset = |item: &Item| batch.block.offset_of(item.root).unwrap_or(OffsetRun::TICKS);
-        let offsets = batch.items.iter().map(offset);
+        let offsets = batch.items.iter().map(|item| (offset(item), item.element.is_some()));
         let memory_before = file.memory();
         *announced -= length;
         file.note_times(target.times);
@@ -195,8 +195,16 @@ impl FileTransaction {
                 Some(index) => Some(index),
                 None => self.open_file(sink.node, &target.folder, target.schema.as_ref()),
             };
+            let partition = batch.block.partition;
+            let offset = batch.block.offset_of(item.root).unwrap_or(OffsetRun::TICKS);
+            let is_element = item.element.is_some();
             let index = match open_file {
                 Some(index) if self.files[index].has_room(roll_size, *announced) => index,
+                // A folder's elements of one message stay in one file, because a repair of a file
+                // replays whole messages.
+                Some(index) if is_element && self.files[index].ends_with(partition, offset) => {
+                    index
+                }
                 _ => self.begin_file(sink, target, lines.time_ms(item.record), timer)?,
             };
             previous = Some((target, index));
@@ -206,8 +214,7 @@ impl FileTransaction {
                 file.note_times(target.times);
             }
             let memory_before = file.memory();
-            let offset = batch.block.offset_of(item.root).unwrap_or(OffsetRun::TICKS);
-            let should_flush = file.append(line, batch.block.partition, offset);
+            let should_flush = file.append(line, partition, offset, is_element);
             if should_flush {
                 file.flush(&self.lake.uploads).await?;
             }

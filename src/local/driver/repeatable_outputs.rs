@@ -9,7 +9,6 @@ use super::Driver;
 use crate::base::Result;
 #[cfg(feature = "cassandra")]
 use crate::connectors::cassandra::LocalTable;
-use crate::lake::ledger::OffsetRun;
 use crate::topology::{Node, NodeKind, NodeRole, RepartitionSpec, Topology};
 use crate::tracking::NodeId;
 use crate::tuple::Message;
@@ -59,10 +58,10 @@ impl Driver {
         for (sink, _) in topology.file_sinks().filter(|&(sink, _)| is_repeatable(topology, sink)) {
             for (topic, file, text) in self.published(sink)? {
                 let folder = file.name.rsplit_once('/').map_or("", |(folder, _)| folder);
-                let line_partitions =
-                    file.runs.iter().flat_map(|&OffsetRun { partition, count, .. }| {
-                        std::iter::repeat_n(partition, count as usize)
-                    });
+                let line_partitions = file
+                    .runs
+                    .iter()
+                    .flat_map(|run| std::iter::repeat_n(run.partition, run.lines() as usize));
                 for (partition, line) in line_partitions.zip(text.lines()) {
                     let what = format!("the files of `{}` from {topic}:{partition}", file.sink);
                     add_line(outputs, what, format!("{line} in {folder}/"));

@@ -17,6 +17,7 @@ use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::ops::AdminContext;
 use crate::records::fields::{FieldRules, ShownPayload};
+use crate::tracking::Elements;
 
 /// Errors may vary in ways that [`ErrorPattern`] does not detect. Beyond this many groups, a
 /// component's further errors share one group.
@@ -75,6 +76,9 @@ pub(crate) struct DeadLetterExample {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
+    /// The elements that are missing, unless the whole message is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elements: Option<Elements>,
     pub error: String,
     /// The start of the message's value, as text.
     pub value: Option<String>,
@@ -180,14 +184,15 @@ impl ListingBuilder {
         }
         let Some(examples) = group.map(|index| &mut self.groups[index].examples) else { return };
         if examples.len() < request.examples {
-            examples.push(DeadLetterExample::new(dead_letter, request.reveals, rules));
+            let elements = rejects.open_elements(&dead_letter);
+            examples.push(DeadLetterExample::new(dead_letter, elements, request.reveals, rules));
         }
     }
 
     /// Returns the index of a dead letter's group, and creates the group if it is new.
     fn group_of(&mut self, dead_letter: &ParsedDeadLetter) -> usize {
         let component = &dead_letter.component;
-        let mut pattern = ErrorPattern::of(&dead_letter.error);
+        let mut pattern = ErrorPattern::of(dead_letter.cause());
         let mut name = (component.clone(), pattern.key());
         if self.groups.len() >= MAX_GROUPS && !self.indexes.contains_key(&name) {
             pattern = ErrorPattern::of("(other errors)");
@@ -260,7 +265,12 @@ impl RejectKey {
 }
 
 impl DeadLetterExample {
-    fn new(dead_letter: ParsedDeadLetter, reveals: bool, rules: &FieldRules) -> Self {
+    fn new(
+        dead_letter: ParsedDeadLetter,
+        elements: Option<Elements>,
+        reveals: bool,
+        rules: &FieldRules,
+    ) -> Self {
         let key = RejectKey::of(&dead_letter);
         let ParsedDeadLetter {
             topic,
@@ -281,6 +291,6 @@ impl DeadLetterExample {
         let pointer =
             |bytes| format!("({bytes} bytes, too large for a dead letter; the topic has them)");
         let value = value.or(omitted_bytes.map(pointer));
-        Self { topic, partition, offset, error, value, is_cut, key }
+        Self { topic, partition, offset, elements, error, value, is_cut, key }
     }
 }

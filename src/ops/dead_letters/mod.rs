@@ -6,7 +6,8 @@
 //! a dismissal closes it.
 //!
 //! - `read` reads a spout's dead letters, and `parse` decodes each one.
-//! - `rejects` works out the status of each reject from the ledgers, using `reject_set`.
+//! - `rejects` works out the status of each reject from the ledgers, using `reject_set`, and
+//!   `rejected_part` for messages of which only some elements are rejected.
 //! - `round` stores the numbered replays and dismissals that close rejects.
 //! - `selection` filters dead letters by the command's flags.
 //! - `error_pattern` decides which errors are alike. `revision` tells whether a listing is outdated.
@@ -20,6 +21,7 @@ mod parse;
 mod purge;
 mod read;
 mod reject_set;
+mod rejected_part;
 mod rejects;
 mod revision;
 mod round;
@@ -33,6 +35,7 @@ pub(crate) use parse::ParsedDeadLetter;
 pub(super) use purge::purge;
 pub(super) use read::DeadLetterReader;
 pub(super) use reject_set::RejectSet;
+pub(super) use rejected_part::{MessageRejects, RejectedPart};
 pub(super) use rejects::{RejectStatus, TopicRejects};
 pub(crate) use revision::ListingRevision;
 pub(super) use round::DeadLetterRound;

@@ -14,6 +14,7 @@ use crate::ops::AdminContext;
 use crate::ops::scan::PartitionScan;
 use crate::records::fields::FieldRules;
 use crate::spi::Rejection;
+use crate::tracking::Elements;
 use crate::tuple::memory::MemoryBudget;
 use crate::tuple::message::OwnedMessage;
 
@@ -26,6 +27,8 @@ pub(crate) struct ParsedDeadLetter {
     /// The component that rejected the record.
     pub component: String,
     pub error: String,
+    /// The rejected elements, unless the whole message was rejected.
+    pub elements: Option<Elements>,
     /// The record's write timestamp in microseconds, which a replay uses again.
     pub write_timestamp: i64,
     /// Whether a tick was rejected, and not a record.
@@ -51,7 +54,7 @@ impl ParsedDeadLetter {
     /// program wrote it.
     pub fn open(mut message: OwnedMessage) -> Result<Option<Self>> {
         match take_header::<u32>(&mut message, "version") {
-            Some(version) if version > Rejection::REDACTED_VERSION => {
+            Some(version) if version > Rejection::ELEMENTS_VERSION => {
                 Err(versioned::newer("a dead letter", version))
             }
             version => Ok(version.and_then(|version| Self::with_headers(message, version))),
@@ -62,6 +65,15 @@ impl ParsedDeadLetter {
     /// it has the offset of the next record, which the same component may reject too.
     pub fn rejecter(&self) -> String {
         self.component.clone() + if self.is_tick { Self::TICK_SUFFIX } else { "" }
+    }
+
+    /// Returns the error. Of several elements' errors, returns the first, without its elements.
+    pub fn cause(&self) -> &str {
+        if self.elements.is_none() {
+            return &self.error;
+        }
+        let first = self.error.split(Rejection::NEXT_ELEMENTS).next().unwrap_or_default();
+        first.split_once(": ").map_or(first, |(_, cause)| cause)
     }
 
     /// Removes from the error any values that were not masked or dropped when the dead letter was
@@ -128,15 +140,23 @@ impl ParsedDeadLetter {
             error: take_header(&mut message, "error")?,
             write_timestamp: take_header(&mut message, "write_timestamp")?,
             is_tick: message.headers.iter().any(|(name, _)| name == "rainband.tick"),
+            elements: None,
             omitted_bytes: None,
             redacted_paths: None,
             owner_topology: None,
             message,
         };
-        if version == Rejection::POINTER_VERSION {
+        let has_elements = version == Rejection::ELEMENTS_VERSION;
+        if has_elements {
+            let elements: String = take_header(&mut dead_letter.message, "elements")?;
+            dead_letter.elements = Some(serde_json::from_str(&elements).ok()?);
+        }
+        // A message that has elements has a value, so only a pointer is without one.
+        let is_pointer = has_elements && dead_letter.message.value.is_none();
+        if version == Rejection::POINTER_VERSION || is_pointer {
             dead_letter.omitted_bytes = take_header(&mut dead_letter.message, "omitted_bytes");
         }
-        if version == Rejection::REDACTED_VERSION {
+        if version == Rejection::REDACTED_VERSION || has_elements {
             dead_letter.redacted_paths = take_header(&mut dead_letter.message, "redacted");
             dead_letter.owner_topology = take_header(&mut dead_letter.message, "sensitive");
         }
@@ -169,6 +189,16 @@ fn a_dead_letter_of_format_2_opens_whole() {
         (&*dead_letter.error, dead_letter.write_timestamp),
         ("no JSON", 1_930_824_000_000_004)
     );
+}
+
+#[test]
+fn a_dead_letter_of_format_4_opens_whole() {
+    let message = envelope::parse_dead_letter(&versioned::fixture("dead-letter-4.json")).unwrap();
+    let dead_letter = ParsedDeadLetter::open(message).unwrap().unwrap();
+    assert_eq!(dead_letter.elements.as_ref().unwrap().to_string(), "elements 1, 3 of 3");
+    assert_eq!(dead_letter.cause(), "no time");
+    assert_eq!(dead_letter.owner_topology.as_deref(), Some("shop"));
+    assert!(dead_letter.omitted_bytes.is_none() && dead_letter.message.headers.is_empty());
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl Purge<'_> {
             batch.push(match self.dead_letter_to_strip(&message)? {
                 Some(mut dead_letter) => {
                     dead_letter.scrub_error(&self.admin.topology.rules);
-                    without_message(message, dead_letter.error)
+                    without_message(message, dead_letter.error, dead_letter.elements.is_some())
                 }
                 None => message,
             });
@@ -144,7 +144,7 @@ impl Purge<'_> {
 }
 
 /// Turns a dead letter into a pointer to its record, which keeps the error for `trace`.
-fn without_message(dead_letter: OwnedMessage, error: String) -> OwnedMessage {
+fn without_message(dead_letter: OwnedMessage, error: String, has_elements: bool) -> OwnedMessage {
     let size =
         dead_letter.key.iter().chain(&dead_letter.value).map(|bytes| bytes.len()).sum::<usize>();
 
@@ -157,7 +157,9 @@ fn without_message(dead_letter: OwnedMessage, error: String) -> OwnedMessage {
             .contains(&name)
     };
     let header = |name: &str, value: String| (name.to_owned(), Some(value.into_bytes()));
-    let mut headers = vec![header("rainband.version", Rejection::POINTER_VERSION.to_string())];
+    let version =
+        if has_elements { Rejection::ELEMENTS_VERSION } else { Rejection::POINTER_VERSION };
+    let mut headers = vec![header("rainband.version", version.to_string())];
     headers
         .extend(dead_letter.headers.into_iter().skip(own_start).filter(|(name, _)| is_kept(name)));
     headers.push(header("rainband.error", error));

@@ -5,16 +5,19 @@
 //! A crash can leave a dead letter of a record that later succeeded, which is why a reject needs
 //! confirming. No confirmation is needed without a ledger, for offsets that an adopt entry skipped, or
 //! for ticks.
+//!
+//! A reject of some elements of a message stays open until the last of them is through. Each replay
+//! narrows it to the elements that are rejected again.
 
 use std::collections::BTreeMap;
 
-use super::{DeadLetterRound, ParsedDeadLetter, RejectSet};
+use super::{DeadLetterRound, MessageRejects, ParsedDeadLetter, RejectSet, RejectedPart};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::Result;
 use crate::lake::ledger::{HistoryEntry, LedgerEntry, PartitionSpan};
 use crate::ops::AdminContext;
 use crate::ops::replay::ReplayPlan;
-use crate::tracking::Offsets;
+use crate::tracking::{Elements, ElementsByOffset, Offsets};
 
 /// The status of the reject that a dead letter records. A record with several rejects has the
 /// status that comes first here.
@@ -36,6 +39,11 @@ pub(in crate::ops) enum RejectStatus {
 struct RejectHistory {
     /// The rejects that the live ledger lists.
     confirmed: RejectSet,
+    /// For the rejects in `confirmed` that concern only elements, those elements, by partition and
+    /// component.
+    confirmed_elements: BTreeMap<i32, BTreeMap<String, ElementsByOffset>>,
+    /// What replays have left open of the messages that have elements, by message and component.
+    left_open: BTreeMap<(PartitionOffset, String), LeftOpen>,
     /// The offsets of each partition that were committed without this ledger. Nothing can confirm
     /// their rejects, so all their dead letters count.
     adopted: BTreeMap<i32, Offsets>,
@@ -49,30 +57,85 @@ struct RejectHistory {
     positions: BTreeMap<i32, i64>,
 }
 
+/// What replays have left open of one reject.
+struct LeftOpen {
+    part: RejectedPart,
+    /// Whether a round has taken what the component had rejected before, so that only `part` is open.
+    replaces_earlier: bool,
+}
+
 impl RejectHistory {
-    /// Applies one partition of a replay's commit.
-    ///
-    /// If the replay rejects a record further downstream, the old reject is closed and a new one
-    /// opens there. If it rejects the record at the same component or upstream, the old reject
-    /// stays open, since the branches in between already have the record.
+    /// Applies one partition of a replay's commit. It closes the rejects that it covers, and
+    /// opens those that [`ReplayPlan::left_open`] finds.
     fn apply_replay_commit(&mut self, plan: &ReplayPlan, partition: i32, span: &PartitionSpan) {
-        let mut raised = Vec::new();
-        for (old_rejecter, planned) in plan.rejects.0.get(&partition).into_iter().flatten() {
+        for (rejecter, planned) in plan.rejects.0.get(&partition).into_iter().flatten() {
             // In a replay, an offset without a message is one whose dead letter was gone.
-            let mut closed = planned.within(span.from..span.to).without(&span.absent);
-            for (new_rejecter, rejected) in &span.rejected {
-                if plan.feeds(new_rejecter, old_rejecter) {
-                    closed.remove(rejected);
-                } else if plan.feeds(old_rejecter, new_rejecter) {
-                    raised.push((new_rejecter, rejected.shared_with(planned)));
-                }
+            let closed = planned.within(span.from..span.to).without(&span.absent);
+            self.closed.of(partition, rejecter).add(&closed);
+        }
+
+        let mut open = RejectSet::default();
+        let rejected = Offsets::from_iter(span.rejected.values().flat_map(Offsets::ranges));
+        for offset in rejected.ranges().flatten() {
+            let record = (partition, offset);
+            for (rejecter, part) in plan.left_open(record, span) {
+                open.insert(&rejecter, record);
+                self.note_left_open(record, rejecter, part);
             }
-            self.closed.of(partition, old_rejecter).add(&closed);
         }
-        for (rejecter, offsets) in raised {
-            self.closed.of(partition, rejecter).remove(&offsets);
-            self.raised.of(partition, rejecter).add(&offsets);
+        self.closed.remove(&open);
+        open.remove(&plan.rejects);
+        self.raised.add(&open);
+    }
+
+    /// Keeps the part of a message that a replay has left open, unless the message has no elements.
+    fn note_left_open(&mut self, record: PartitionOffset, rejecter: String, part: RejectedPart) {
+        let replaces_earlier = self.closed.has(&rejecter, record);
+        let has_elements = part != RejectedPart::Whole
+            || self.confirmed_part(&rejecter, record) != RejectedPart::Whole;
+        let key = (record, rejecter);
+        match self.left_open.get_mut(&key) {
+            Some(known) if !replaces_earlier => known.part.add(part),
+            None if !has_elements => {}
+            _ => {
+                self.left_open.insert(key, LeftOpen { part, replaces_earlier });
+            }
         }
+    }
+
+    /// Returns what the live ledger lists for a reject in `confirmed`.
+    fn confirmed_part(&self, rejecter: &str, (partition, offset): PartitionOffset) -> RejectedPart {
+        let by_offset = self.confirmed_elements.get(&partition).and_then(|all| all.get(rejecter));
+        RejectedPart::new(by_offset.and_then(|by_offset| by_offset.get(&offset)))
+    }
+
+    /// Returns how much is open of an open reject of a dead letter's message.
+    fn open_part(
+        &self,
+        rejecter: &str,
+        dead_letter: &ParsedDeadLetter,
+        has_ledger: bool,
+    ) -> RejectedPart {
+        let record = dead_letter.partition_offset;
+        let first = if self.confirmed.has(rejecter, record) {
+            Some(self.confirmed_part(rejecter, record))
+        } else {
+            let counts =
+                rejecter == dead_letter.component && (!has_ledger || self.is_adopted(record));
+            counts.then(|| RejectedPart::new(dead_letter.elements.as_ref()))
+        };
+        match (first, self.left_open.get(&(record, rejecter.to_owned()))) {
+            (Some(mut first), Some(left)) if !left.replaces_earlier => {
+                first.add(left.part.clone());
+                first
+            }
+            (_, Some(left)) => left.part.clone(),
+            (first, None) => first.unwrap_or(RejectedPart::Whole),
+        }
+    }
+
+    fn is_adopted(&self, (partition, offset): PartitionOffset) -> bool {
+        self.adopted.get(&partition).is_some_and(|adopted| adopted.contains(offset))
     }
 
     /// Applies an entry of the live ledger.
@@ -94,6 +157,13 @@ impl RejectHistory {
             }
             for (component, offsets) in &span.rejected {
                 self.confirmed.of(partition, component).add(offsets);
+            }
+            let elements = self.confirmed_elements.entry(partition).or_default();
+            for by_offset in elements.values_mut() {
+                by_offset.extract_if(committed.bounds(), |_, _| true).for_each(drop);
+            }
+            for (component, by_offset) in &span.rejected_elements {
+                elements.entry(component.clone()).or_default().extend(by_offset.clone());
             }
         }
     }
@@ -218,12 +288,9 @@ impl TopicRejects {
         let empty = RejectHistory::default();
         let history = self.histories.get(&dead_letter.topic_id).unwrap_or(&empty);
         let partition_offset = dead_letter.partition_offset;
-        let (partition, offset) = partition_offset;
 
         let mut components = Vec::from_iter(history.confirmed.components(partition_offset));
-        let is_adopted =
-            history.adopted.get(&partition).is_some_and(|adopted| adopted.contains(offset));
-        if !self.has_ledger || is_adopted {
+        if !self.has_ledger || history.is_adopted(partition_offset) {
             components.push(&dead_letter.component);
         }
         if !components.is_empty() {
@@ -231,6 +298,27 @@ impl TopicRejects {
         }
         components.retain(|component| !history.closed.has(component, partition_offset));
         components.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Returns the [`open_components`](Self::open_components), each with the part of the message that
+    /// is open.
+    pub fn open_rejects(&self, dead_letter: &ParsedDeadLetter) -> MessageRejects {
+        let empty = RejectHistory::default();
+        let history = self.histories.get(&dead_letter.topic_id).unwrap_or(&empty);
+        let with_part = |component: String| {
+            let part = history.open_part(&component, dead_letter, self.has_ledger);
+            (component, part)
+        };
+        self.open_components(dead_letter).into_iter().map(with_part).collect()
+    }
+
+    /// Returns the elements that are open at a dead letter's component, or `None` for the whole
+    /// message. A replay may have delivered some of those that the dead letter lists.
+    pub fn open_elements(&self, dead_letter: &ParsedDeadLetter) -> Option<Elements> {
+        match self.open_rejects(dead_letter).get(&dead_letter.component) {
+            Some(part) => part.elements().cloned(),
+            None => dead_letter.elements.clone(),
+        }
     }
 
     /// Whether any dead letter may be open, as far as the ledgers show. If not, the caller need not

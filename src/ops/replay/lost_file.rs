@@ -111,8 +111,8 @@ impl LostFile<'_> {
             }
         }
         let mut original = OriginalRun::default();
-        // `|_| false`: dedup's decisions are not needed. The plan has only the offsets that were in the
-        // file, and the run bypasses dedup.
+        // `|_| false`: dedup's decisions on whole messages are not needed. The plan has only the offsets
+        // that were in the file, and the run bypasses dedup.
         original.learn(&admin.topology, &plan, self.history_entry, |_| false);
         let topic = self.topic.to_owned();
         let name = REPAIR_JOB.to_owned();

@@ -9,10 +9,10 @@
 use std::collections::BTreeMap;
 
 use super::ReplayPlan;
-use crate::api::replay_hooks::PartitionOffset;
+use crate::api::replay_hooks::{ElementNumber, PartitionOffset};
 use crate::lake::ledger::{CommitEntry, HistoryEntry, LedgerEntry, PartitionSpan};
 use crate::topology::Topology;
-use crate::tracking::{NodeId, Offsets, Retimed};
+use crate::tracking::{Elements, NodeId, Offsets, Retimed};
 use crate::tuple::Message;
 use crate::tuple::write_clock::next_write_timestamp;
 
@@ -26,6 +26,18 @@ pub(super) struct OriginalRun {
     pub lead_ins: BTreeMap<i32, i64>,
     /// The decisions of each dedup or expiry node in each partition.
     decisions: BTreeMap<(NodeId, i32), RecordedDecisions>,
+    /// The messages whose elements did not all fare alike.
+    split_messages: BTreeMap<PartitionOffset, ElementFates>,
+}
+
+/// What happened to single elements of one message.
+#[derive(Default)]
+struct ElementFates {
+    rejected: BTreeMap<NodeId, Elements>,
+    /// What each dedup dropped, if it passed other elements.
+    dropped: BTreeMap<NodeId, Elements>,
+    /// Whether a replay of a range repeats the decisions in `dropped`.
+    is_trusted: bool,
 }
 
 /// The decisions of one node in one partition. A record that had some tuples dropped and others
@@ -88,6 +100,8 @@ impl OriginalRun {
             let previous_timestamp = before.map_or(0, |before| before.checkpoint.write_timestamp);
             self.timestamps.entry(partition).or_default().add(span, previous_timestamp);
 
+            self.learn_elements(topology, partition, span, trusts(commit));
+
             let committed = Offsets::from(span.from..span.to);
             for (id, node) in topology.nodes.iter().enumerate() {
                 if !node.is_dedup() && !node.expires {
@@ -108,15 +122,80 @@ impl OriginalRun {
         }
     }
 
+    fn learn_elements(
+        &mut self,
+        topology: &Topology,
+        partition: i32,
+        span: &PartitionSpan,
+        is_trusted: bool,
+    ) {
+        // After a seek back, an offset is committed twice, and the later commit counts.
+        let committed = (partition, span.from)..(partition, span.to);
+        self.split_messages.extract_if(committed, |_, _| true).for_each(drop);
+
+        for (id, node) in topology.nodes.iter().enumerate() {
+            for (&offset, elements) in span.rejected_elements.get(&*node.name).into_iter().flatten()
+            {
+                let fates = self.split_messages.entry((partition, offset)).or_default();
+                fates.rejected.insert(id, elements.clone());
+            }
+            for (&offset, elements) in span.dropped_elements.get(&*node.name).into_iter().flatten()
+            {
+                let fates = self.split_messages.entry((partition, offset)).or_default();
+                fates.dropped.insert(id, elements.clone());
+                fates.is_trusted = is_trusted;
+            }
+        }
+    }
+
+    /// Returns the nodes that rejected an element by itself. There are none for a whole message.
+    pub fn rejecters_of_element(
+        &self,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> impl Iterator<Item = NodeId> {
+        let fates = element.and_then(|_| self.split_messages.get(&record));
+        let rejects = fates.into_iter().flat_map(|fates| &fates.rejected);
+        let has_element =
+            move |elements: &Elements| element.is_some_and(|one| elements.contains(one));
+        rejects.filter(move |(_, elements)| has_element(elements)).map(|(&node, _)| node)
+    }
+
+    /// Whether a dedup dropped an element, but not its whole message.
+    pub fn has_dropped_element(
+        &self,
+        dedup: NodeId,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> bool {
+        let dropped = self.split_messages.get(&record).and_then(|fates| fates.dropped.get(&dedup));
+        dropped.zip(element).is_some_and(|(dropped, number)| dropped.contains(number))
+    }
+
     /// Whether any decision of a dedup or expiry node is known.
     pub fn has_decisions(&self, node: NodeId) -> bool {
-        self.decisions.iter().any(|(&(of_node, _), decisions)| {
-            of_node == node && !(decisions.dropped.is_empty() && decisions.passed.is_empty())
-        })
+        let has_dropped_some =
+            |fates: &ElementFates| fates.is_trusted && fates.dropped.contains_key(&node);
+        self.split_messages.values().any(has_dropped_some)
+            || self.decisions.iter().any(|(&(of_node, _), decisions)| {
+                of_node == node && !(decisions.dropped.is_empty() && decisions.passed.is_empty())
+            })
     }
 
     /// Whether a dedup or expiry node let a record pass, if that is known.
-    pub fn passed(&self, node: NodeId, (partition, offset): PartitionOffset) -> Option<bool> {
+    pub fn passed(
+        &self,
+        node: NodeId,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> Option<bool> {
+        if let Some(number) = element
+            && let Some(fates) = self.split_messages.get(&record)
+            && let Some(dropped) = fates.dropped.get(&node)
+        {
+            return fates.is_trusted.then(|| !dropped.contains(number));
+        }
+        let (partition, offset) = record;
         let decisions = self.decisions.get(&(node, partition))?;
         if decisions.passed.contains(offset) {
             Some(true)

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use crate::api::replay_hooks::PartitionOffset;
 use crate::base::scheduler::Scheduler;
 use crate::base::{Error, Result};
-use crate::lake::ledger::{LedgerEnvelope, LedgerLayout, LedgerState};
+use crate::lake::ledger::{LedgerEnvelope, LedgerLayout, LedgerState, PartitionSpan};
 use crate::ops::TimeRange;
-use crate::ops::dead_letters::{Dismissal, RejectSet};
+use crate::ops::dead_letters::{Dismissal, MessageRejects, RejectSet, RejectedPart};
 use crate::stores::Store;
-use crate::tracking::Offsets;
+use crate::tracking::{Elements, ElementsByOffset, Offsets};
 
 /// What one replay runs. A dismissal of dead letters is stored as a plan too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,10 @@ pub(in crate::ops) struct ReplayPlan {
     pub sinks: Vec<String>,
     /// For a round of dead letters, the rejects that it takes.
     pub rejects: RejectSet,
+    /// For those of `rejects` that concern only elements of their message, the elements, by
+    /// partition and component.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub elements: BTreeMap<i32, BTreeMap<String, ElementsByOffset>>,
     /// For a round of dead letters, the topology's graph when the round was planned: each
     /// component, with its own name and the names of all components upstream of it.
     pub upstream: BTreeMap<String, BTreeSet<String>>,
@@ -74,11 +78,8 @@ impl ReplayPlan {
         layout: &LedgerLayout,
         scheduler: &Scheduler,
     ) -> Result<()> {
-        // A program that knows only version 1 would replay such a round from its dead letters, so
-        // it must refuse the plan.
-        let version = if self.dismissal.is_some() || self.is_corrected { 2 } else { 1 };
         let bytes = LedgerEnvelope::new(0, scheduler.unique_id(), scheduler.wall_ms(), self)
-            .with_version(version)
+            .with_version(self.format_version())
             .encode()?;
         match store.create(&Self::path(layout), bytes).await? {
             true => Ok(()),
@@ -86,6 +87,65 @@ impl ReplayPlan {
                 "another run of this replay has just begun. Let it end, then try again",
             )),
         }
+    }
+
+    /// Returns the oldest format version that can hold the plan. An older program would replay all
+    /// elements, or replay a dismissed or corrected round from its dead letters.
+    fn format_version(&self) -> u32 {
+        if !self.elements.is_empty() {
+            4
+        } else if self.dismissal.is_some() || self.is_corrected {
+            2
+        } else {
+            1
+        }
+    }
+
+    /// Adds a reject of a message whose offset is not below any that was added before.
+    pub(super) fn push_reject(
+        &mut self,
+        rejecter: &str,
+        (partition, offset): PartitionOffset,
+        part: RejectedPart,
+    ) {
+        self.rejects.of(partition, rejecter).push(offset);
+        if let RejectedPart::Elements(elements) = part {
+            let by_rejecter = self.elements.entry(partition).or_default();
+            by_rejecter.entry(rejecter.to_owned()).or_default().insert(offset, elements);
+        }
+    }
+
+    /// Returns the planned rejects of a message: each component, with its elements unless it has
+    /// rejected the whole message.
+    pub fn rejects_of(
+        &self,
+        record: PartitionOffset,
+    ) -> impl Iterator<Item = (&str, Option<&Elements>)> {
+        let (partition, offset) = record;
+        let elements = move |name: &str| self.elements.get(&partition)?.get(name)?.get(&offset);
+        self.rejects.components(record).map(move |name| (name, elements(name)))
+    }
+
+    /// Returns what is open of a message's planned rejects after the replay's commit `span`.
+    ///
+    /// What the replay rejects further downstream is open there. What it rejects at the same
+    /// component or upstream stays open where it was, since the branches in between already have it.
+    pub fn left_open(&self, record: PartitionOffset, span: &PartitionSpan) -> MessageRejects {
+        let (_, offset) = record;
+        let mut open = MessageRejects::new();
+        for (new_rejecter, rejected) in RejectedPart::all_in(span, offset) {
+            for (old_rejecter, planned) in self.rejects_of(record) {
+                let Some(part) = RejectedPart::new(planned).shared_with(&rejected) else {
+                    continue;
+                };
+                if self.feeds(&new_rejecter, old_rejecter) {
+                    part.add_to(&mut open, old_rejecter);
+                } else if self.feeds(old_rejecter, &new_rejecter) {
+                    part.add_to(&mut open, &new_rejecter);
+                }
+            }
+        }
+        open
     }
 
     /// Whether the plan includes an offset.
@@ -121,6 +181,7 @@ impl ReplayPlan {
 
 #[test]
 fn plans_of_each_format_open_whole() {
+    crate::lake::ledger::envelope::check_fixture::<ReplayPlan>("replay-plan-4.json");
     crate::lake::ledger::envelope::check_fixture::<ReplayPlan>("replay-plan-2.json");
     crate::lake::ledger::envelope::check_fixture::<ReplayPlan>("replay-plan-1.json");
 }

@@ -17,7 +17,7 @@ use crate::api::replay_hooks::PartitionOffset;
 use crate::base::{Error, Result, counted};
 use crate::ops::AdminContext;
 use crate::ops::dead_letters::{
-    DeadLetterReader, DeadLetterRound, ParsedDeadLetter, RejectStatus, TopicRejects,
+    DeadLetterReader, DeadLetterRound, MessageRejects, ParsedDeadLetter, RejectStatus, TopicRejects,
 };
 use crate::topology::Topology;
 use crate::tuple::message::RawMessage;
@@ -51,8 +51,8 @@ pub(super) struct RoundRunner<'a> {
 /// The dead letters that are gathered for the next round.
 #[derive(Default)]
 struct PendingRound {
-    /// Each record's newest dead letter, with all components that have rejected the record.
-    dead_letters: BTreeMap<PartitionOffset, (ParsedDeadLetter, BTreeSet<String>)>,
+    /// Each record's newest dead letter, with all open rejects of the record.
+    dead_letters: BTreeMap<PartitionOffset, (ParsedDeadLetter, MessageRejects)>,
     /// The estimated memory of `dead_letters`.
     bytes: usize,
 }
@@ -144,9 +144,11 @@ impl<'a> RoundRunner<'a> {
         self.next.bytes += (&dead_letter).size() + dead_letter.error.len() + OVERHEAD;
         // A record's newest dead letter replaces older ones, since it has the latest correction.
         let older = self.next.dead_letters.remove(&dead_letter.partition_offset);
-        let mut rejecters = older.map(|(_, rejecters)| rejecters).unwrap_or_default();
-        rejecters.extend(components);
-        self.next.dead_letters.insert(dead_letter.partition_offset, (dead_letter, rejecters));
+        let mut rejects = older.map(|(_, rejects)| rejects).unwrap_or_default();
+        for (component, part) in self.rejects.open_rejects(&dead_letter) {
+            part.add_to(&mut rejects, &component);
+        }
+        self.next.dead_letters.insert(dead_letter.partition_offset, (dead_letter, rejects));
         Ok(())
     }
 
@@ -161,12 +163,12 @@ impl<'a> RoundRunner<'a> {
             ..ReplayPlan::default()
         };
         let pending = std::mem::take(&mut self.next);
-        for (partition_offset, (dead_letter, components)) in pending.dead_letters {
+        for (partition_offset, (dead_letter, rejects)) in pending.dead_letters {
             let (partition, offset) = partition_offset;
             plan.topic_id.clone_from(&dead_letter.topic_id);
             plan.offsets.entry(partition).or_default().push(offset);
-            for component in &components {
-                plan.rejects.of(partition, component).push(offset);
+            for (component, part) in rejects {
+                plan.push_reject(&component, partition_offset, part);
             }
             dead_letters.insert(partition_offset, dead_letter);
         }

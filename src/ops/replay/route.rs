@@ -2,6 +2,8 @@
 //! lost file goes to the plan's sinks, and a dead letter goes only down the branches that it
 //! missed. `run` gives the routing to the engine, which also asks it whether a dedup or an expiry
 //! passed a record in the original run. The Cassandra sink asks it at which timestamp to write a row.
+//!
+//! Each element of a message is routed by the rejects that concern it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,10 +11,12 @@ use std::sync::Arc;
 use super::ReplayPlan;
 use super::former_steps::former_steps;
 use super::original_run::OriginalRun;
-use crate::api::replay_hooks::{PartitionOffset, ReplayHooks, Rewrite};
+use crate::api::replay_hooks::{ElementNumber, PartitionOffset, ReplayHooks, Rewrite};
 use crate::base::{Error, Result};
+use crate::ops::dead_letters::RejectedPart;
 use crate::topology::{NodeKind, Topology};
-use crate::tracking::NodeId;
+use crate::tracking::{Elements, NodeId};
+use crate::tuple::batch::Element;
 
 /// The routing of one replay, which the engine consults through [`ReplayHooks`].
 pub(super) struct ReplayRouting {
@@ -22,7 +26,7 @@ pub(super) struct ReplayRouting {
     nodes: Vec<RoutedNode>,
     /// For each component name in a dead letter, the node that the record must reach again.
     rejecters: BTreeMap<Arc<str>, NodeId>,
-    /// Whether each record is known to have passed every dedup.
+    /// Whether each record is known to have passed every dedup, as those of a lost file have.
     bypasses_dedup: bool,
     rewrite: Option<Rewrite>,
 }
@@ -76,12 +80,37 @@ impl ReplayRouting {
         self.nodes[node].is_reached
     }
 
-    /// Returns the nodes that have rejected a record.
-    fn rejecters(&self, partition_offset: PartitionOffset) -> impl Iterator<Item = NodeId> {
-        self.plan
-            .rejects
-            .components(partition_offset)
-            .filter_map(|name| self.rejecters.get(name).copied())
+    /// Returns the nodes that have rejected a message, each with its elements unless it has rejected
+    /// the whole message.
+    fn rejects(
+        &self,
+        record: PartitionOffset,
+    ) -> impl Iterator<Item = (NodeId, Option<&Elements>)> {
+        let rejects = self.plan.rejects_of(record);
+        rejects.filter_map(|(name, elements)| Some((*self.rejecters.get(name)?, elements)))
+    }
+
+    /// Returns the nodes that have rejected an element, or anything of a message.
+    fn rejecters(
+        &self,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> impl Iterator<Item = NodeId> {
+        let rejects = self.rejects(record);
+        rejects.filter_map(move |(node, elements)| {
+            RejectedPart::includes(elements, element).then_some(node)
+        })
+    }
+
+    /// Whether an element was rejected at `node`, or on its way there, in the original run.
+    fn was_stopped_before(
+        &self,
+        node: NodeId,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> bool {
+        let mut rejecters = self.original.rejecters_of_element(record, element);
+        rejecters.any(|rejecter| self.feeds(rejecter, node))
     }
 
     /// Whether `from` is `to`, or is upstream of it.
@@ -93,25 +122,56 @@ impl ReplayRouting {
 impl ReplayHooks for ReplayRouting {
     /// A rejected record goes towards the component that rejected it, and onwards from there. It
     /// skips the other branches, which got it the first time.
-    fn routes(&self, from: NodeId, to: NodeId, partition_offset: PartitionOffset) -> bool {
+    fn routes(
+        &self,
+        from: NodeId,
+        to: NodeId,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> bool {
+        // A lost file lacks the elements that were rejected, even if they would succeed now.
+        if self.bypasses_dedup && self.was_stopped_before(to, record, element) {
+            return false;
+        }
         // Only the plan of a round of dead letters has rejects. Any other plan takes every branch
         // that leads to one of its sinks.
         let is_missed = || {
-            self.rejecters(partition_offset)
+            self.rejecters(record, element)
                 .any(|rejecter| self.feeds(to, rejecter) || self.feeds(rejecter, from))
         };
         self.reaches(to) && (self.plan.rejects.has_no_partitions() || is_missed())
     }
 
-    fn passed(&self, dedup: NodeId, partition_offset: PartitionOffset) -> Option<bool> {
+    fn passed(
+        &self,
+        dedup: NodeId,
+        record: PartitionOffset,
+        element: ElementNumber,
+    ) -> Option<bool> {
         let was_rejected_downstream = self
-            .rejecters(partition_offset)
+            .rejecters(record, element)
             .any(|rejecter| rejecter != dedup && self.feeds(dedup, rejecter));
-        if self.bypasses_dedup || was_rejected_downstream {
+        if self.bypasses_dedup {
+            Some(!self.original.has_dropped_element(dedup, record, element))
+        } else if was_rejected_downstream {
             Some(true)
+        } else if self.was_stopped_before(dedup, record, element) {
+            None
         } else {
-            self.original.passed(dedup, partition_offset)
+            self.original.passed(dedup, record, element)
         }
+    }
+
+    fn wanted_elements(&self, parser: NodeId, record: PartitionOffset) -> Option<Vec<Element>> {
+        let mut wanted = None::<Elements>;
+        for (rejecter, elements) in self.rejects(record) {
+            if self.feeds(parser, rejecter) || self.feeds(rejecter, parser) {
+                let elements = elements?;
+                let wanted = wanted.get_or_insert_with(|| elements.clone());
+                wanted.numbers.add(&elements.numbers);
+            }
+        }
+        Some(wanted?.iter().collect())
     }
 
     /// With `--overwrite`, timestamps still rise with the offset, and end at the time of planning.

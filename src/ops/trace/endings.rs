@@ -5,6 +5,7 @@
 
 use super::report::{ComponentFate, FileLines, RecordOutcome, Trace, TraceEvent, TracedDrop};
 use crate::ops::roles::DropReason;
+use crate::tracking::Elements;
 
 /// A component at which the record, or one of its tuples, has ended.
 pub(super) struct Ending {
@@ -15,12 +16,21 @@ pub(super) struct Ending {
     /// Whether the record came through the bolts before the component. A tombstone skips them.
     pub has_path: bool,
     pub drop_reason: Option<DropReason>,
+    /// For a reject, the elements that are missing, unless the whole message is.
+    pub elements: Option<Elements>,
 }
 
 impl Ending {
     fn new(component: &str, fate: ComponentFate, text: impl Into<String>) -> Self {
         let component = component.to_owned();
-        Self { component, fate, text: text.into(), has_path: true, drop_reason: None }
+        Self {
+            component,
+            fate,
+            text: text.into(),
+            has_path: true,
+            drop_reason: None,
+            elements: None,
+        }
     }
 }
 
@@ -36,14 +46,13 @@ impl Trace {
             let mut added = endings_of(event);
             if event.outcome == RecordOutcome::Dismissed {
                 for ending in endings.iter_mut().filter(|ending| is_closed(ending)) {
-                    *ending = Ending::new(&ending.component, Dismissed, "rejected, and dismissed");
+                    ending.fate = Dismissed;
+                    ending.text = "rejected, and dismissed".to_owned();
                 }
             } else if event.replay.is_some() {
-                // A replay opens a reject only in place of one that it closes.
-                if !endings.iter().any(is_closed) {
-                    added.retain(|ending| ending.fate != Rejected);
-                }
                 endings.retain(|ending| !is_closed(ending));
+                added.retain(|new| new.fate != Rejected || is_newly_open(new, event, &mut endings));
+                narrow_rejects(event, endings.iter_mut().chain(&mut added));
             } else if event.written_by.is_some() {
                 // Of two commits of an offset, the later counts, but what was written stays.
                 endings.retain(|ending| !matches!(ending.fate, NotTaken | Dropped | Rejected));
@@ -69,6 +78,29 @@ impl Trace {
     }
 }
 
+/// Whether a replay's reject is open, and takes the place of any reject of the same component in
+/// `earlier`. A whole message that is rejected again keeps its first reject.
+fn is_newly_open(reject: &Ending, replay: &TraceEvent, earlier: &mut Vec<Ending>) -> bool {
+    let is_same =
+        |ending: &Ending| ending.fate == reject.fate && ending.component == reject.component;
+    if !replay.left_open.contains_key(&reject.component) {
+        return false;
+    }
+    if reject.elements.is_some() {
+        earlier.retain(|ending| !is_same(ending));
+    }
+    !earlier.iter().any(is_same)
+}
+
+/// Narrows rejects to the elements that a replay has left open.
+fn narrow_rejects<'a>(replay: &TraceEvent, endings: impl Iterator<Item = &'a mut Ending>) {
+    for ending in endings.filter(|ending| ending.fate == ComponentFate::Rejected) {
+        if let Some(part) = replay.left_open.get(&ending.component) {
+            ending.elements = part.elements().cloned();
+        }
+    }
+}
+
 fn endings_of(event: &TraceEvent) -> Vec<Ending> {
     let is_tombstone = event.is_tombstone();
     let mut endings = Vec::from_iter(event.files.iter().map(ending_in_file));
@@ -87,7 +119,8 @@ fn endings_of(event: &TraceEvent) -> Vec<Ending> {
             Some(error) => format!("rejected: {error}"),
             None => "rejected".to_owned(),
         };
-        endings.push(Ending::new(&reject.component, ComponentFate::Rejected, text));
+        let ending = Ending::new(&reject.component, ComponentFate::Rejected, text);
+        endings.push(Ending { elements: reject.elements.clone(), ..ending });
     }
     for drop in &event.drops {
         endings.extend(endings_of_drop(drop, event.dropped.contains(&drop.component)));
@@ -110,7 +143,11 @@ fn ending_in_file(file: &FileLines) -> Ending {
 }
 
 /// `is_drop` is whether reports call the drop one; see [`DropReason::is_drop`].
-fn endings_of_drop(TracedDrop { component, reason }: &TracedDrop, is_drop: bool) -> Vec<Ending> {
+fn endings_of_drop(drop: &TracedDrop, is_drop: bool) -> Vec<Ending> {
+    let TracedDrop { component, reason, .. } = drop;
+    if let Some(part) = drop.part().filter(|_| drop.has_passed_others) {
+        return vec![Ending::new(component, ComponentFate::Passed, format!("dropped {part}"))];
+    }
     let (text, sink) = match reason {
         DropReason::Tombstone => ("read a tombstone", None),
         DropReason::OtherTopic { sink } => (OTHER_TOPIC, Some(sink)),

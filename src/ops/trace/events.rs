@@ -13,8 +13,10 @@ use crate::base::Result;
 use crate::engine::observe::status::time_text;
 use crate::lake::ledger::{CommitEntry, FileRecord, HistoryEntry, LedgerEntry};
 use crate::ops::AdminContext;
-use crate::ops::dead_letters::{DeadLetterReader, DeadLetterRound, Dismissal, ParsedDeadLetter};
-use crate::ops::roles::ComponentRoles;
+use crate::ops::dead_letters::{
+    DeadLetterReader, DeadLetterRound, Dismissal, ParsedDeadLetter, RejectedPart,
+};
+use crate::ops::roles::{ComponentRoles, DropReason};
 use crate::tracking::Offsets;
 
 /// Adds an event if the ledger entry covers the record. A repair entry instead updates the file
@@ -96,7 +98,7 @@ fn read_commit(
     };
     let stored = components_with_record(&span.stored);
     let dropped = components_with_record(&span.dropped);
-    let rejected = components_with_record(&span.rejected);
+    let rejected = RejectedPart::all_in(span, offset);
     let files = commit.files.iter().map(|file| lines_in(admin, file, partition_offset));
     event.files = files.filter(|file| !file.lines.is_empty()).collect();
 
@@ -111,8 +113,13 @@ fn read_commit(
     } else {
         RecordOutcome::Unaccounted
     };
-    event.rejected =
-        rejected.into_iter().map(|component| TracedReject { component, error: None }).collect();
+    let in_files = event.files.iter().map(|file| &file.sink);
+    let reached = in_files.chain(&stored).chain(&dropped).chain(rejected.keys());
+    let reached = Vec::from_iter(reached.filter_map(|name| admin.topology.find(name)));
+    for (component, part) in rejected {
+        let elements = part.elements().cloned();
+        event.rejected.push(TracedReject { component, elements, error: None });
+    }
     for name in stored.iter().filter(|name| roles.is_repartition(name, commit)) {
         event.sent.insert(name.clone(), commit.sent.get(name).cloned().unwrap_or_default());
     }
@@ -123,7 +130,19 @@ fn read_commit(
         if reason.is_drop(is_taken) {
             event.dropped.push(component.clone());
         }
-        event.drops.push(TracedDrop { component, reason });
+        let selects_records = matches!(
+            reason,
+            DropReason::Duplicate | DropReason::NoOutput | DropReason::Condition { .. }
+        );
+        let has_passed_others = selects_records
+            && admin.topology.find(&component).is_some_and(|node| {
+                reached
+                    .iter()
+                    .any(|&other| other != node && admin.topology.is_downstream(other, node))
+            });
+        let elements =
+            span.dropped_elements.get(&component).and_then(|all| all.get(&offset)).cloned();
+        event.drops.push(TracedDrop { component, reason, elements, has_passed_others });
     }
     event.written_by = Some(WrittenBy::of(&commit.by));
 }
@@ -138,7 +157,9 @@ fn lines_in(
     let mut first_line = 1u64;
     for run in &file.runs {
         if run.partition == partition && run.offsets().contains(&offset) {
-            lines.push(first_line.saturating_add(offset.abs_diff(run.first_offset)));
+            let line = first_line.saturating_add(offset.abs_diff(run.first_offset));
+            let repeats = if run.ends_with(partition, offset) { run.repeats } else { 0 };
+            lines.extend(line..=line.saturating_add(repeats.into()));
         }
         first_line = first_line.saturating_add(run.lines());
     }
@@ -193,7 +214,14 @@ pub(super) async fn add_replays(
         let mut history = round.history(admin)?;
         let known = events.len();
         while let Some(history_entry) = history.next().await? {
+            let index = events.len();
             apply_entry(admin, roles, &history_entry, partition_offset, events);
+            if let Some(event) = events.get_mut(index)
+                && let LedgerEntry::Commit(commit) = &history_entry.entry
+                && let Some(span) = commit.partitions.get(&partition_offset.0)
+            {
+                event.left_open = round.plan.left_open(partition_offset, span);
+            }
         }
         for event in &mut events[known..] {
             event.replay = Some(round.name.clone());
@@ -201,7 +229,7 @@ pub(super) async fn add_replays(
             // A reject stays open if its dead letter was gone, or if the replay has not got past it.
             let is_passed = |rejecter: &&String| {
                 event.outcome != RecordOutcome::NoMessage
-                    && !event.rejected.iter().any(|new| round.plan.feeds(&new.component, rejecter))
+                    && !event.left_open.contains_key(*rejecter)
             };
             event.closes = rejecters.iter().filter(is_passed).cloned().collect();
         }
@@ -236,12 +264,15 @@ pub(super) async fn add_errors(
             let adds_rejects = event.is_unrecorded() && !has_live_reject;
             match event.rejected.iter_mut().find(|reject| reject.component == dead_letter.component)
             {
+                // This dead letter is of another run, in which other elements were rejected.
+                Some(reject) if reject.elements != dead_letter.elements => {}
                 Some(reject) if reject.error.is_none() || event.replay.is_some() => {
                     reject.error = Some(dead_letter.error.clone())
                 }
                 None if adds_rejects => {
                     event.rejected.push(TracedReject {
                         component: dead_letter.component.clone(),
+                        elements: dead_letter.elements.clone(),
                         error: Some(dead_letter.error.clone()),
                     });
                 }

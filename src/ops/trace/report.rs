@@ -7,8 +7,13 @@ use serde::Serialize;
 
 use crate::engine::observe::status::Health;
 use crate::lake::ledger::RemovalKind;
+use crate::ops::dead_letters::MessageRejects;
 use crate::ops::roles::DropReason;
 use crate::spi::two_phase::WriterInfo;
+use crate::tracking::{Elements, Offsets};
+
+/// More lines than this are shown as ranges.
+const MAX_LISTED_LINES: usize = 10;
 
 /// What happened to one record: the conclusions, and the history that they are drawn from.
 #[derive(Debug, Serialize)]
@@ -180,6 +185,9 @@ pub(crate) struct TraceEvent {
     /// For a replay or a dismissal, the components whose rejects it closes.
     #[serde(skip)]
     pub(super) closes: Vec<String>,
+    /// For a replay, the rejects that are open after it.
+    #[serde(skip)]
+    pub(super) left_open: MessageRejects,
     /// Whether an adopt entry has skipped the record, which was committed without this ledger.
     #[serde(skip)]
     pub(super) is_adopted: bool,
@@ -205,6 +213,18 @@ impl TraceEvent {
 pub(super) struct TracedDrop {
     pub component: String,
     pub reason: DropReason,
+    /// The elements that a dedup dropped, if it did not drop all.
+    pub elements: Option<Elements>,
+    /// Whether other records of the same message got past the component.
+    pub has_passed_others: bool,
+}
+
+impl TracedDrop {
+    /// Returns the records that were dropped in words, unless those are all that the message had.
+    pub fn part(&self) -> Option<String> {
+        let some = || self.has_passed_others.then(|| "some of its records".to_owned());
+        self.elements.as_ref().map(Elements::to_string).or_else(some)
+    }
 }
 
 /// What happened to the record in one event, up to the next repartition.
@@ -255,9 +275,14 @@ pub(crate) struct FileLines {
 }
 
 impl FileLines {
-    /// Returns the line numbers in words, as `line 2` or `lines 2, 3`.
+    /// Returns the line numbers in words, as `line 2`, `lines 2, 3` or `lines 2-900`.
     pub(super) fn line_numbers(&self) -> String {
         let noun = if self.lines.len() == 1 { "line" } else { "lines" };
+        if self.lines.len() > MAX_LISTED_LINES {
+            let runs =
+                Offsets::from_iter(self.lines.iter().map(|&line| line as i64..line as i64 + 1));
+            return format!("{noun} {runs}");
+        }
         format!("{noun} {}", Vec::from_iter(self.lines.iter().map(u64::to_string)).join(", "))
     }
 }
@@ -301,6 +326,9 @@ impl WrittenBy {
 #[derive(Debug, Serialize)]
 pub(crate) struct TracedReject {
     pub component: String,
+    /// The rejected elements, unless the whole message was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elements: Option<Elements>,
     /// The error from the dead letter, if that still exists.
     pub error: Option<String>,
 }

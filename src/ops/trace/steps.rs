@@ -50,6 +50,11 @@ pub(super) fn describe_outcome(trace: &Trace, event: &TraceEvent) -> String {
     let reason = event.reason.as_deref().unwrap_or_default();
     let is_in_sink = !event.files.is_empty() || event.stored.len() > event.sent.len();
     match event.outcome {
+        RecordOutcome::Rejected
+            if event.rejected.iter().all(|reject| reject.elements.is_some()) =>
+        {
+            "had elements rejected".to_owned()
+        }
         RecordOutcome::Rejected => "was rejected".to_owned(),
         RecordOutcome::Delivered if is_in_sink => "was written".to_owned(),
         RecordOutcome::Delivered => "was sent on".to_owned(),
@@ -103,7 +108,13 @@ fn details(event: &TraceEvent) -> Vec<String> {
     lines.extend(describe_drops(event));
     for reject in &event.rejected {
         let error = reject.error.as_deref().unwrap_or("its dead letter is gone");
-        lines.push(format!("`{}` rejected it: {error}", reject.component));
+        let name = &reject.component;
+        lines.push(match &reject.elements {
+            // The error of a dead letter begins with its elements.
+            Some(_) if reject.error.is_some() => format!("`{name}` rejected {error}"),
+            Some(elements) => format!("`{name}` rejected {elements}: {error}"),
+            None => format!("`{name}` rejected it: {error}"),
+        });
     }
     if let Some((entry, written)) = event.entry.zip(event.at.as_ref()) {
         let ledger = event.replay.as_deref().unwrap_or("the ledger");
@@ -131,17 +142,21 @@ fn describe_drops(event: &TraceEvent) -> Vec<String> {
     let mut for_other_topics = Vec::new();
     for drop in &event.drops {
         let name = &drop.component;
+        let part = drop.part().unwrap_or_else(|| "it".to_owned());
         lines.push(match &drop.reason {
             DropReason::OtherTopic { sink } => {
                 for_other_topics.push(sink);
                 continue;
             }
             DropReason::Tombstone => format!("`{name}` read a tombstone, which skips all bolts"),
+            DropReason::Condition { sink } if drop.has_passed_others => {
+                format!("the `when` of `{sink}` is false for {part}")
+            }
             DropReason::Condition { sink } => format!("the `when` of `{sink}` is false"),
-            DropReason::Duplicate => format!("`{name}` dropped it as a duplicate"),
+            DropReason::Duplicate => format!("`{name}` dropped {part} as a duplicate"),
             DropReason::Resent => format!("`{name}` dropped it, because it was sent twice"),
             DropReason::Aggregated => format!("`{name}` took it, and emitted nothing for it alone"),
-            _ if event.dropped.contains(name) => format!("`{name}` dropped it"),
+            _ if event.dropped.contains(name) => format!("`{name}` dropped {part}"),
             _ => format!("`{name}` did not take it"),
         });
     }

@@ -16,6 +16,8 @@ struct Finding {
     components: BTreeSet<String>,
     /// What to say, if naming the components is not enough.
     text: Option<String>,
+    /// For the components that have rejected only elements, those elements in words.
+    elements: BTreeMap<String, String>,
 }
 
 type Findings = BTreeMap<RecordFate, Finding>;
@@ -103,6 +105,7 @@ fn add_ending(ending: &Ending, findings: &mut Findings) {
     let name = &ending.component;
     let finding = findings.entry(fate).or_default();
     finding.components.insert(name.clone());
+    finding.elements.extend(ending.elements.as_ref().map(|some| (name.clone(), some.to_string())));
     let Some(reason) = &ending.drop_reason else { return };
     finding.text = match reason {
         _ if finding.components.len() > 1 => None,
@@ -117,12 +120,20 @@ fn add_ending(ending: &Ending, findings: &mut Findings) {
     };
 }
 
-fn describe(fate: RecordFate, Finding { components, text }: Finding) -> String {
-    let names = listed(components);
+fn describe(fate: RecordFate, Finding { components, text, elements }: Finding) -> String {
+    let names = listed(&components);
+    let reject = |name: &String| match elements.get(name) {
+        Some(elements) => format!("had {elements} rejected by `{name}`"),
+        None => format!("was rejected by `{name}`"),
+    };
+    let rejected = match elements.is_empty() {
+        true => format!("was rejected by {names}"),
+        false => Vec::from_iter(components.iter().map(reject)).join(", and "),
+    };
     text.unwrap_or_else(|| match fate {
         RecordFate::Missing => format!("is in a file of {names} that is missing"),
-        RecordFate::Rejected => format!("was rejected by {names}"),
-        RecordFate::Dismissed => format!("was rejected by {names}, and then dismissed"),
+        RecordFate::Rejected => rejected,
+        RecordFate::Dismissed => format!("{rejected}, and then dismissed"),
         RecordFate::Staged => format!("is in a file of {names} that is not published yet"),
         RecordFate::Removed => format!("was in a file of {names} that was removed on purpose"),
         RecordFate::Delivered => format!("was delivered to {names}"),

@@ -196,6 +196,7 @@ fn rejection(error: &str) -> Rejection {
         component: "bolt".into(),
         topic_id: "id".into(),
         error: Error::reject(error),
+        elements: None,
     }
 }
 

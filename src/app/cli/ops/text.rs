@@ -273,11 +273,13 @@ fn error_group(group: &ErrorGroup) -> String {
     if let Some(example) = examples.first().filter(|example| example.error != *error) {
         text += &format!("\n  such as: {}", plain(&example.error));
     }
-    for DeadLetterExample { topic, partition, offset, value, is_cut, .. } in examples {
+    for DeadLetterExample { topic, partition, offset, elements, value, is_cut, .. } in examples {
+        let elements =
+            elements.as_ref().map(|elements| format!(", {elements}")).unwrap_or_default();
         let value = value.as_deref().unwrap_or("(a tombstone)");
         let mark = if *is_cut || value.chars().count() > EXAMPLE_CHARS { "…" } else { "" };
         let value = plain(&format!("{value:.EXAMPLE_CHARS$}"));
-        text += &format!("\n    {topic}:{partition}:{offset}  {value}{mark}");
+        text += &format!("\n    {topic}:{partition}:{offset}{elements}  {value}{mark}");
     }
     text
 }

@@ -53,6 +53,8 @@ pub(super) fn retain_replay_routes(
     worker: &WorkerView<'_>,
 ) {
     if let Some(hooks) = &worker.context.replay_hooks {
-        batch.items.retain(|item| hooks.routes(from, to, batch.block.partition_offset(item.root)));
+        batch.items.retain(|item| {
+            hooks.routes(from, to, batch.block.partition_offset(item.root), item.element_number())
+        });
     }
 }

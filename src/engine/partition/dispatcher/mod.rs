@@ -13,12 +13,14 @@
 //! This file has the whole way of a plain record. The other cases are in:
 //!
 //! - `replays`: replays, rejects and further tries, as the [`FailurePolicy`] decides.
+//! - `elements`: failures of single elements of a message.
 //! - `anchors`: tuples that are anchored to several roots.
 //! - `groupings`: bolts that run as several tasks.
 //! - `filters`: nodes that take only some of the tuples.
 //! - `skipped_messages`: oversized messages and tombstones.
 
 mod anchors;
+mod elements;
 mod filters;
 mod groupings;
 mod replays;
@@ -154,8 +156,7 @@ impl Dispatcher {
         if let Some(tick) = block.tick
             && cx.timers.ticks_in_stage(tick.node, stage)
         {
-            let batch =
-                self.message_batch(block, stage, vec![Item { root: 0, record: 0, attempt }]);
+            let batch = self.message_batch(block, stage, vec![Item::new(0, 0, attempt)]);
             self.route_to_node(tick.node, batch, cx);
         }
     }
@@ -181,7 +182,7 @@ impl Dispatcher {
             let message = &block.messages[item.root as usize];
             message.is_tombstone() || message.size() > max_size
         };
-        let mut items = Vec::from_iter(roots.map(|root| Item { root, record: root, attempt }));
+        let mut items = Vec::from_iter(roots.map(|root| Item::new(root, root, attempt)));
         let mut skipped = Vec::from_iter(items.extract_if(.., skips_bolts));
         let batch = self.message_batch(block, 0, items);
 
@@ -337,6 +338,7 @@ impl Dispatcher {
         let node = target.node;
         self.expansion.charge(&mut outcome);
         let BatchOutcome { mut emitted, dropped, failed, waiting, unprocessed, .. } = outcome;
+        let rejected_elements = outcome.rejected_elements;
         if !unprocessed.is_empty() {
             self.expansion.postpone(target, input.select(unprocessed), cx.tracker);
         }
@@ -362,7 +364,7 @@ impl Dispatcher {
                 cx.tracker.buffer(node, encoded);
             }
         }
-        for (item, error) in failed {
+        for (item, error) in rejected_elements.into_iter().chain(failed) {
             self.fail(node, input, item, error, cx);
         }
         if !emitted.is_empty() {
@@ -428,9 +430,11 @@ impl Dispatcher {
         }
     }
 
-    /// Sends the tuples whose turn at an ordered sink has come, and arranges to be woken when memory
-    /// is freed. Call this last for each event, when every tuple in flight is anchored.
+    /// Sends the dead letters of elements and the tuples whose turn at an ordered sink has come, and
+    /// arranges to be woken when memory is freed. Call this last for each event, when every tuple in
+    /// flight is anchored.
     pub fn finish_event(&mut self, cx: &mut DispatchContext<'_>) {
+        self.send_element_dead_letters(cx);
         for (sink, mut batch) in self.sink_order.release(cx.tracker) {
             cx.tracker.retain_live(&mut batch);
             if !batch.items.is_empty() {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::{DispatchContext, Dispatcher};
 use crate::base::Error;
 use crate::base::scheduler::backoff;
-use crate::engine::partition::failures::FailureAction;
+use crate::engine::partition::failures::{FailureAction, derives_from_state};
 use crate::engine::partition::stateful::bolt_of_stage;
 use crate::engine::partition::{NodeTask, PartitionEvent};
 use crate::spi::Rejection;
@@ -41,6 +41,11 @@ impl Dispatcher {
         }
 
         let at = RootAtNode { root: item.root, stage: batch.stage, node };
+        if let Some(element) = item.element
+            && !derives_from_state(batch.stage, cx.worker.topology)
+        {
+            return self.fail_element(at, batch, (item, element), error, cx);
+        }
         match cx.failures.decide(&batch.block, at, error, cx.tracker, &cx.worker) {
             FailureAction::Retry { failures } => self.fail_tree(batch, item, Some(failures), cx),
             FailureAction::StopWorker => self.fail_tree(batch, item, None, cx),
