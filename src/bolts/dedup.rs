@@ -126,10 +126,7 @@ impl Dedup<Parsed> {
                 // No other record has this key.
                 None => {
                     let place = (tuple.topic(), tuple.partition(), message.offset());
-                    serde_json::to_writer(
-                        out,
-                        &(place, tuple.record().element, message.timestamp()),
-                    )
+                    serde_json::to_writer(out, &(place, tuple.element(), message.timestamp()))
                 }
             };
             written.map_err(Error::reject)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::pipeline;
+use super::{elements, pipeline};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
 use crate::config::{Config, Section};
@@ -18,7 +18,8 @@ use crate::records::json::FieldPath;
 use crate::tuple::{Message, Record, Tuple};
 
 /// Parses each message as a `[parse]` section says, in any input format, and emits [`Parsed`]
-/// records. A message that is not in that format is rejected.
+/// records. A message that is not in that format is rejected. If a message has several records, as
+/// with `split`, each of them is rejected alone, here or further downstream.
 ///
 /// Clones of the bolt share the schemas that they have fetched, so pass a factory that clones it.
 /// Sinks and expressions that are built from the same settings file read keys as the section says.
@@ -41,6 +42,8 @@ pub struct Parse {
     field_hints: Arc<[FieldPath]>,
     /// This instance's decoder for each topic that it has met. A bolt without a grouping meets one.
     decoders: Vec<(Arc<str>, Box<dyn Decoder>)>,
+    /// The bolt's context, if it was opened by the `replay` command.
+    replay: Option<Context>,
 }
 
 impl Parse {
@@ -71,7 +74,12 @@ impl Parse {
         if !formats.last().is_some_and(|format| format.topics.is_all()) {
             formats.push(pipeline::from_section(absent)?);
         }
-        Ok(Self { formats: formats.into(), field_hints: Arc::default(), decoders: Vec::new() })
+        Ok(Self {
+            formats: formats.into(),
+            field_hints: Arc::default(),
+            decoders: Vec::new(),
+            replay: None,
+        })
     }
 
     /// Names fields that later steps read from every record, so that a decoder can locate them while
@@ -117,6 +125,7 @@ impl Clone for Parse {
             formats: self.formats.clone(),
             field_hints: self.field_hints.clone(),
             decoders: Vec::new(),
+            replay: None,
         }
     }
 }
@@ -125,15 +134,8 @@ impl Bolt<Message> for Parse {
     type Out = Parsed;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Parsed>) -> Result<()> {
-        match self.decode(input)? {
-            Decoded::One(record) => out.emit(record),
-            Decoded::Elements(elements) => {
-                for (index, element) in (0..).zip(elements) {
-                    out.emit(Parsed { element: Some(index), ..element? });
-                }
-            }
-        }
-        Ok(())
+        let decoded = self.decode(input);
+        elements::emit(decoded, input, self.replay.as_ref(), Ok, out)
     }
 
     fn check(&self, context: &Context) -> Result<()> {
@@ -144,6 +146,7 @@ impl Bolt<Message> for Parse {
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
+        self.replay = context.replay_hooks.is_some().then(|| context.clone());
         for format in self.formats.iter() {
             format.values.set_has_servers(context.has_servers());
             format.keys.iter().for_each(|keys| keys.set_has_servers(context.has_servers()));
@@ -192,10 +195,8 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseInto<T> {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
-        for record in self.0.decode(input)?.into_records() {
-            out.emit(record?.read()?);
-        }
-        Ok(())
+        let decoded = self.0.decode(input);
+        elements::emit(decoded, input, self.0.replay.as_ref(), |record| record.read(), out)
     }
 
     fn check(&self, context: &Context) -> Result<()> {

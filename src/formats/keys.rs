@@ -4,6 +4,7 @@
 
 use std::sync::LazyLock;
 
+use super::split::keys::SPLIT;
 use super::{FORMATS, InputFormat};
 use crate::config::keys::ValueKind::{Choice, Text};
 use crate::config::keys::{KeySpec, Keys, SectionSpec, key};
@@ -37,7 +38,7 @@ static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
 });
 
 static ALL_TABLES: LazyLock<Vec<Keys>> = LazyLock::new(|| {
-    let mut tables = vec![common()];
+    let mut tables = vec![common(), SPLIT];
     for format in FORMATS {
         for &table in format.keys() {
             // Formats share tables, such as that of the registry.
@@ -56,7 +57,7 @@ pub(super) fn common() -> Keys {
 
 /// Returns the keys that `[parse]` may have when it selects `format`.
 pub(super) fn of_format(format: &dyn InputFormat) -> Vec<Keys> {
-    let mut tables = vec![common()];
+    let mut tables = vec![common(), SPLIT];
     tables.extend_from_slice(format.keys());
     tables
 }

@@ -3,10 +3,11 @@
 //! Each format is a folder that implements [`InputFormat`], and is listed in [`FORMATS`]. The bolts
 //! and the TOML topology name no format themselves.
 //!
-//! - [`bolt`] has the public `Parse` bolt, which reads every format.
+//! - [`bolt`] has the public `Parse` bolt, which reads every format. [`elements`] emits its records.
 //! - [`pipeline`] builds the decoders of a `[parse]` section, and [`keys`] declares that section.
 //! - [`message_keys`] decodes keys, whose format may differ from that of the values.
 //! - [`json`], [`text`], [`avro`] and [`protobuf`] are the formats.
+//! - [`split`] is the layer that makes several records of one message.
 //! - [`registry`] is the Schema Registry, which several formats use.
 //! - [`envelope`] has the layers for Kafka Connect and Debezium.
 //!
@@ -15,6 +16,7 @@
 
 pub(crate) mod avro;
 pub(crate) mod bolt;
+mod elements;
 mod envelope;
 pub(crate) mod json;
 pub(crate) mod keys;
@@ -22,6 +24,7 @@ mod message_keys;
 mod pipeline;
 pub(crate) mod protobuf;
 pub(crate) mod registry;
+mod split;
 pub(crate) mod text;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::message_keys::{KeyFormat, MessageKeys};
-use super::{FORMATS, FormatDecoders, InputFormat, envelope, keys};
+use super::{FORMATS, FormatDecoders, InputFormat, envelope, keys, split};
 use crate::base::{Result, TopicSet};
 use crate::config::{Section, units};
 use crate::records::decoder::Decoder;
@@ -20,12 +20,14 @@ pub(super) fn from_section(parse: &Section) -> Result<Arc<TopicFormat>> {
     let FormatDecoders { values, keys } = format.decoders(parse)?;
     let keys = envelope::wrap_keys(parse, message_keys(parse, keys)?)?;
     let values = envelope::wrap_values(parse, format.name(), values, &keys)?;
+    let values = split::wrap(parse, format.name(), values)?;
     register_layered(parse, values, keys)
 }
 
 /// Registers a format's own decoders, for a bolt that has no layers.
 pub(super) fn register(parse: &Section, decoders: FormatDecoders) -> Result<Arc<TopicFormat>> {
     envelope::refuse(parse)?;
+    split::refuse(parse)?;
     register_layered(parse, decoders.values, message_keys(parse, decoders.keys)?)
 }
 

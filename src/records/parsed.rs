@@ -20,8 +20,6 @@ use crate::base::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Parsed {
     pub(crate) body: Body,
-    /// The record's index, if its message may hold several records.
-    pub(crate) element: Option<u32>,
     /// Set if the record comes from a change stream.
     pub(crate) change: Option<Arc<Change>>,
     /// The columns that a registry's JSON Schema declares for a JSON body.
@@ -40,17 +38,12 @@ pub(crate) enum Body {
 impl Parsed {
     #[inline]
     fn new(body: Body) -> Self {
-        Self { body, element: None, change: None, json_schema: None }
+        Self { body, change: None, json_schema: None }
     }
 
     /// Returns a record with other fields, which keeps all else that is known about this record.
     pub(crate) fn with_body(&self, body: Body) -> Self {
-        Self {
-            body,
-            element: self.element,
-            change: self.change.clone(),
-            json_schema: self.json_schema.clone(),
-        }
+        Self { body, change: self.change.clone(), json_schema: self.json_schema.clone() }
     }
 
     /// Deserializes the record as a type of your own.

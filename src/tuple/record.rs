@@ -47,7 +47,7 @@ impl<'a, T> Tuple<'a, T> {
 
     /// Returns a tuple of the same message with another record, such as a part of this one.
     pub(crate) fn with_record<U>(self, record: &'a U) -> Tuple<'a, U> {
-        Tuple { record, block: self.block, root: self.root }
+        Tuple { record, block: self.block, root: self.root, element: self.element }
     }
 
     /// Returns the message that the spout read, with its key, headers, offset and timestamp.

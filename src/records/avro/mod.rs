@@ -19,6 +19,7 @@
 //! - Schema evolution: `merge` combines versions, and `translate` rewrites records in the combined
 //!   schema.
 //! - Masks, drops and renames: `edit` for `[shape]`, and `redact` for dead letters.
+//! - `split` makes a record of each item of an array, for `parse.split`.
 
 mod binary;
 mod canonical;
@@ -45,6 +46,7 @@ mod print;
 mod record;
 mod redact;
 mod schema;
+mod split;
 #[cfg(test)]
 pub(crate) mod tests;
 mod to_json;
@@ -62,6 +64,7 @@ pub(crate) use json_schema::JsonSchemaColumns;
 pub(crate) use mismatch::{AvroResult, SchemaMismatch};
 pub use record::Avro;
 pub(crate) use schema::{Field, Id, Schema, Type, Unit, add, add_nullable};
+pub(crate) use split::ArraySplit;
 pub(crate) use to_json::{BytesAs, ToJson};
 pub(crate) use translate::{Absent, Translation};
 pub(crate) use value::AvroValue;

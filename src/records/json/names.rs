@@ -102,6 +102,16 @@ pub(crate) fn rest_covered<'p>(name: &str, path: &'p [String]) -> Option<&'p [St
     }
 }
 
+/// Returns the position of the member through which `path` leads first, and the rest of the path.
+pub(crate) fn first_step<'n, 'p>(
+    names: impl Iterator<Item = &'n str>,
+    path: &'p [String],
+) -> Option<(usize, &'p [String])> {
+    let members = Vec::from_iter(names.zip(0..));
+    let step = |position, rest: &[String]| Some((position, &path[path.len() - rest.len()..]));
+    Case::ALL.into_iter().find_map(|case| search(members.iter().copied(), path, case, step))
+}
+
 /// Calls `descend` with each member that matches the start of `path`, and the rest of the path.
 /// Returns the first result. Nested names are tried before flat dotted names, and the last of a
 /// repeated name first.

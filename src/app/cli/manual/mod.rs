@@ -141,6 +141,7 @@ fn required_keys(section: &str) -> &'static [&'static str] {
             "format = 'avro'\nschema = '../tests/fixtures/schema-1.avsc'",
             "format = 'protobuf'\nschema = '../benches/click.proto'",
             "format = 'protobuf'\nregistry = 'http://a'",
+            "split = 'items'",
         ],
         "dedup" => &["scope = 'global'"],
         "kafka_out" => &["topic = 'out'"],

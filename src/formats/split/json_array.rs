@@ -1,0 +1,85 @@
+//! Takes an array out of a JSON object, for `field`, and makes the text of a record of each element.
+//! Values are copied as text, so numbers keep every digit.
+
+use crate::records::json::{JsonField, names, write_name};
+
+/// A JSON object, taken apart at an array.
+pub(super) struct SplitObject<'a> {
+    pub elements: Vec<JsonField<'a>>,
+    /// The object without the array, or nothing if it has no other members.
+    pub others: Vec<u8>,
+}
+
+impl<'a> SplitObject<'a> {
+    /// Splits `object` at `path`. A null there has no elements, and an object is the only element.
+    /// The error completes a sentence about the path.
+    pub fn new(object: JsonField<'a>, path: &[String]) -> Result<Self, &'static str> {
+        let mut others = Vec::new();
+        let value = take_out(object, path, &mut others).ok_or("is missing")?;
+        let elements = match value.0.as_bytes().first() {
+            Some(b'n') => Vec::new(),
+            Some(b'{') => vec![value],
+            _ => value.elements().ok_or("is not an array")?,
+        };
+        Ok(Self { elements, others })
+    }
+
+    /// Returns the text of an element's record, which has the other members in `parent_field`. The
+    /// error says why the element is bad.
+    pub fn record(
+        &self,
+        element: JsonField<'_>,
+        parent_field: Option<&str>,
+    ) -> Result<Vec<u8>, String> {
+        let Some(members) = element.0.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))
+        else {
+            return Err("the element is not a JSON object".to_owned());
+        };
+        let Some(name) = parent_field.filter(|_| !self.others.is_empty()) else {
+            return Ok(element.0.into());
+        };
+        if members.contains(name) && element.get(name).is_some() {
+            return Err(format!(
+                "the element has a field `{name}` of its own; set `parse.parent_field` to another name"
+            ));
+        }
+
+        let mut text = Vec::with_capacity(element.0.len() + name.len() + self.others.len() + 4);
+        text.push(b'{');
+        text.extend_from_slice(members.trim_ascii().as_bytes());
+        write_name(name, &mut text);
+        text.extend_from_slice(&self.others);
+        text.push(b'}');
+        Ok(text)
+    }
+}
+
+/// Returns the value at `path`, or a null on the way there. Appends `object` without that value to
+/// `others`, unless nothing is left of it.
+fn take_out<'a>(
+    object: JsonField<'a>,
+    path: &[String],
+    others: &mut Vec<u8>,
+) -> Option<JsonField<'a>> {
+    if path.is_empty() || object.is_null() {
+        return Some(object);
+    }
+    let members = object.members()?;
+    let (position, rest) = names::first_step(members.iter().map(|(name, _)| &**name), path)?;
+    let mut remainder = Vec::new();
+    let found = take_out(members[position].1, rest, &mut remainder)?;
+    if members.len() == 1 && remainder.is_empty() {
+        return Some(found);
+    }
+
+    others.push(b'{');
+    for (index, (name, value)) in members.iter().enumerate() {
+        let text = if index == position { &remainder[..] } else { value.0.as_bytes() };
+        if !text.is_empty() {
+            write_name(name, others);
+            others.extend_from_slice(text);
+        }
+    }
+    others.push(b'}');
+    Some(found)
+}

@@ -1,0 +1,134 @@
+//! `split = "$lines"` and `split = "$array"`: cuts the bytes of a message into pieces, each of which
+//! the inner decoder reads as if it were a message. So each piece may have an envelope of its own.
+//!
+//! A message that is one record is read as that, so a topic may mix single records with batches.
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::{MAX_ELEMENTS, too_many_elements};
+use crate::base::{Error, ErrorKind, Result};
+use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::json::{FieldPath, RedactionPaths, split_registry_frame};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Where a message is cut.
+#[derive(Clone, Copy)]
+pub(super) enum Cut {
+    /// At each line break. Blank lines are skipped.
+    Lines,
+    /// Between the elements of a JSON array.
+    Array,
+}
+
+pub(super) struct PieceSplitter {
+    cut: Cut,
+    inner: Box<dyn Decoder>,
+}
+
+impl PieceSplitter {
+    pub fn new(cut: Cut, inner: Box<dyn Decoder>) -> Self {
+        Self { cut, inner }
+    }
+
+    /// Returns the pieces as slices of the payload, or `None` if the payload is read whole.
+    fn pieces(&mut self, payload: &Payload<'_>) -> Result<Option<Vec<Bytes>>> {
+        let bytes = &payload.bytes;
+        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        let (_, json) = split_registry_frame(text);
+        let pieces = match self.cut {
+            Cut::Array if !json.trim_ascii_start().starts_with(b"[") => return Ok(None),
+            Cut::Array => array_elements(json)?,
+            Cut::Lines => lines(text),
+        };
+        if pieces.len() > MAX_ELEMENTS {
+            return Err(too_many_elements());
+        }
+        let is_whole = match (self.cut, &pieces[..]) {
+            (Cut::Array, _) | (Cut::Lines, [_]) => false,
+            (Cut::Lines, []) => true,
+            // The lines may be those of one record, as in JSON that is printed for people.
+            (Cut::Lines, [first, ..]) => {
+                self.inner.decode(payload.with_bytes(bytes.slice_ref(first))).is_err()
+                    && self.inner.decode(payload.clone()).is_ok()
+            }
+        };
+        Ok((!is_whole).then(|| pieces.into_iter().map(|piece| bytes.slice_ref(piece)).collect()))
+    }
+}
+
+/// Returns the lines that are not blank, up to one more than the limit.
+fn lines(text: &[u8]) -> Vec<&[u8]> {
+    let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+    lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).take(MAX_ELEMENTS + 1).collect()
+}
+
+fn array_elements(text: &[u8]) -> Result<Vec<&[u8]>> {
+    let elements: Vec<&RawValue> = serde_json::from_slice(text)
+        .map_err(|error| Error::reject(format!("the value is not valid JSON: {error}")))?;
+    Ok(elements.into_iter().map(|element| element.get().as_bytes()).collect())
+}
+
+impl Decoder for PieceSplitter {
+    fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
+        let Some(pieces) = self.pieces(&payload)? else { return self.inner.decode(payload) };
+        let mut records = Vec::with_capacity(pieces.len());
+        for piece in pieces {
+            match self.inner.decode(payload.with_bytes(piece)) {
+                Ok(Decoded::One(record)) => records.push(Ok(record)),
+                Ok(Decoded::Elements(elements)) => records.extend(elements),
+                Err(error) if error.kind() == ErrorKind::Reject => records.push(Err(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Decoded::Elements(records))
+    }
+
+    fn fork(&self, field_hints: &[FieldPath]) -> Box<dyn Decoder> {
+        Box::new(Self::new(self.cut, self.inner.fork(field_hints)))
+    }
+
+    /// A malformed piece stays as it is, as a malformed message does, and so marks its dead letter as
+    /// one that may have hidden values.
+    fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        let Some(pieces) = self.pieces(&payload).ok()? else {
+            return self.inner.redact(payload, paths);
+        };
+        let whole = &payload.bytes;
+        let mut redacted = Vec::with_capacity(whole.len());
+        let mut copied = 0;
+        for piece in pieces {
+            let start = piece.as_ptr().addr() - whole.as_ptr().addr();
+            let end = start + piece.len();
+            let piece = payload.with_bytes(piece);
+            match self.inner.redact(piece.clone(), paths) {
+                Some(bytes) => {
+                    redacted.extend_from_slice(&whole[copied..start]);
+                    redacted.extend(bytes);
+                    copied = end;
+                }
+                None if self.inner.decode(piece).is_ok() => return None,
+                None => {}
+            }
+        }
+        redacted.extend_from_slice(&whole[copied..]);
+        Some(redacted)
+    }
+
+    fn is_binary(&self) -> bool {
+        self.inner.is_binary()
+    }
+
+    fn fixed_fields(&self) -> Option<FixedFields> {
+        self.inner.fixed_fields()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.inner.check()
+    }
+
+    fn set_has_servers(&self, has_servers: bool) {
+        self.inner.set_has_servers(has_servers);
+    }
+}
