@@ -18,7 +18,7 @@ pub(crate) fn time_zone(name: &str) -> Result<TimeZone, &'static str> {
 pub(super) fn read(config: &Config) -> Result<FieldRules> {
     let parse = config.root.inner("parse");
     let mut rules = FieldRules::default();
-    rules.times = read_times(config, &rules)?;
+    rules.times = read_times(config, &rules)?.into();
     rules.folder_zone = config.root.inner("times").has("zone").then(|| rules.times.zone.clone());
     rules.keys_are_text_by_default =
         matches!(parse.choice("key_format", &[("text", ())]), Ok(Some(())));

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::recognize::Recognizer;
 use super::{elements, pipeline};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
 use crate::config::{Config, Section};
 use crate::records::Parsed;
 use crate::records::decoder::{Decoded, Decoder, Part, Payload};
-use crate::records::fields::TopicFormat;
+use crate::records::fields::{FieldRules, TopicFormat};
 use crate::records::json::FieldPath;
 use crate::tuple::{Message, Record, Tuple};
 
@@ -39,6 +40,9 @@ use crate::tuple::{Message, Record, Tuple};
 pub struct Parse {
     /// The last format applies to all topics.
     formats: Arc<[Arc<TopicFormat>]>,
+    /// The recognizer for each of `formats`.
+    recognizers: Arc<[Recognizer]>,
+    rules: Arc<FieldRules>,
     field_hints: Arc<[FieldPath]>,
     /// This instance's decoder for each topic that it has met. A bolt without a grouping meets one.
     decoders: Vec<(Arc<str>, Box<dyn Decoder>)>,
@@ -74,8 +78,11 @@ impl Parse {
         if !formats.last().is_some_and(|format| format.topics.is_all()) {
             formats.push(pipeline::from_section(absent)?);
         }
+        let recognizers = sections.iter().chain([absent]).map(Recognizer::for_section).collect();
         Ok(Self {
             formats: formats.into(),
+            recognizers,
+            rules: absent.rules.clone(),
             field_hints: Arc::default(),
             decoders: Vec::new(),
             replay: None,
@@ -103,19 +110,39 @@ impl Parse {
         let topic = input.topic();
         let index = match self.decoders.iter().position(|(own, _)| **own == *topic) {
             Some(index) => index,
-            None => self.add_decoder(input.shared_topic()),
+            None => self.add_decoder(input.shared_topic())?,
         };
         let (_, decoder) = &mut self.decoders[index];
-        let headers = input.record();
-        decoder.decode(Payload { topic, part: Part::Value, bytes: input.shared_value(), headers })
+        let bytes = input.shared_value();
+        match decoder.decode(Payload { topic, part: Part::Value, bytes, headers: &input }) {
+            Ok(Decoded::One(record)) => Ok(Decoded::One(record)),
+            Ok(Decoded::Elements(elements)) if elements.first().is_none_or(Result::is_ok) => {
+                Ok(Decoded::Elements(elements))
+            }
+            failed => self.explain(failed, input),
+        }
+    }
+
+    /// Adds what the message looks like to the errors in `failed`.
+    #[cold]
+    fn explain(&self, failed: Result<Decoded>, input: Tuple<'_, Message>) -> Result<Decoded> {
+        let mut sections = self.formats.iter().zip(self.recognizers.iter());
+        match sections.find(|(format, _)| format.topics.contains(input.topic())) {
+            Some((_, recognizer)) => {
+                recognizer.explain(failed, input.value().unwrap_or_default(), &input)
+            }
+            None => failed,
+        }
     }
 
     /// Adds the decoder for a topic, and returns its index.
     #[cold]
-    fn add_decoder(&mut self, topic: Arc<str>) -> usize {
+    fn add_decoder(&mut self, topic: Arc<str>) -> Result<usize> {
+        // A topic that a pattern has matched was not known when the settings were checked.
+        self.rules.check_masks_of_archive(&topic)?;
         let decoder = self.format_of(&topic).values.fork(&self.field_hints);
         self.decoders.push((topic, decoder));
-        self.decoders.len() - 1
+        Ok(self.decoders.len() - 1)
     }
 }
 
@@ -123,6 +150,8 @@ impl Clone for Parse {
     fn clone(&self) -> Self {
         Self {
             formats: self.formats.clone(),
+            recognizers: self.recognizers.clone(),
+            rules: self.rules.clone(),
             field_hints: self.field_hints.clone(),
             decoders: Vec::new(),
             replay: None,

@@ -4,6 +4,7 @@
 
 use std::sync::LazyLock;
 
+use super::packing::keys::PACKING;
 use super::split::keys::SPLIT;
 use super::{FORMATS, InputFormat};
 use crate::config::keys::ValueKind::{Choice, Text};
@@ -27,7 +28,7 @@ static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
         super::envelope::keys::ENVELOPE,
         key(
             "key_format",
-            Choice(&["auto", "text", "json", "integer"]),
+            Choice(&["auto", "text", "json", "avro", "protobuf", "integer"]),
             "How [message keys](../guide/values.md#keys-and-bytes) are read. `auto` detects text, \
              JSON, and keys that have a schema. `text` reads every key that is valid UTF-8 as text, \
              even if it has control characters. `integer` reads what Kafka's `ShortSerializer`, \
@@ -38,7 +39,7 @@ static COMMON: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
 });
 
 static ALL_TABLES: LazyLock<Vec<Keys>> = LazyLock::new(|| {
-    let mut tables = vec![common(), SPLIT];
+    let mut tables = vec![common(), PACKING, SPLIT];
     for format in FORMATS {
         for &table in format.keys() {
             // Formats share tables, such as that of the registry.
@@ -57,7 +58,7 @@ pub(super) fn common() -> Keys {
 
 /// Returns the keys that `[parse]` may have when it selects `format`.
 pub(super) fn of_format(format: &dyn InputFormat) -> Vec<Keys> {
-    let mut tables = vec![common(), SPLIT];
+    let mut tables = vec![common(), PACKING, SPLIT];
     tables.extend_from_slice(format.keys());
     tables
 }

@@ -5,12 +5,17 @@
 
 use std::sync::Arc;
 
-use super::registry::FoundId;
+use super::registry::keys::{CREDENTIALS, REGISTRY, TOKEN};
+use super::registry::{FoundId, Registry, SchemaId, SchemaType, missing_id_error};
+use super::{avro, protobuf};
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
-use crate::records::decoder::Payload;
+use crate::records::decoder::{Part, Payload};
 use crate::records::fields::{DecodedKey, KeyDecoder};
 use crate::records::json::JsonField;
+
+/// The settings that name the schema file of the keys.
+const KEY_FILE_SETTINGS: [&str; 2] = ["key_schema", "key_message"];
 
 /// `parse.key_format`.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +24,7 @@ pub(super) enum KeyFormat {
     Text,
     Json,
     Integer,
+    WithSchema(SchemaType),
 }
 
 impl KeyFormat {
@@ -27,23 +33,90 @@ impl KeyFormat {
             ("auto", Self::Auto),
             ("text", Self::Text),
             ("json", Self::Json),
+            ("avro", Self::WithSchema(SchemaType::Avro)),
+            ("protobuf", Self::WithSchema(SchemaType::Protobuf)),
             ("integer", Self::Integer),
         ];
         Ok(parse.choice("key_format", &choices)?.unwrap_or(Self::Auto))
     }
 }
 
+/// Returns the type of the keys' schemas, if `key_format` or a schema file for keys tells it.
+fn declared_type(parse: &Section) -> Result<Option<SchemaType>> {
+    let is_proto = |path: &str| path.to_lowercase().ends_with(".proto");
+    Ok(match (KeyFormat::from_section(parse)?, parse.text("key_schema")?) {
+        (KeyFormat::WithSchema(declared), _) => Some(declared),
+        _ if parse.has("key_message") => Some(SchemaType::Protobuf),
+        (_, Some(path)) if is_proto(path) => Some(SchemaType::Protobuf),
+        (_, Some(_)) => Some(SchemaType::Avro),
+        (_, None) => None,
+    })
+}
+
+/// Returns a section without the settings that keys may need in any format.
+pub(super) fn without_key_settings(parse: &Section) -> Section {
+    let of_registry = [REGISTRY, CREDENTIALS, TOKEN].into_iter().flatten().map(|key| key.name);
+    let of_registry = of_registry.filter(|_| parse.has("registry"));
+    let framing = parse.has("key_schema").then_some("framing");
+    of_registry.chain(KEY_FILE_SETTINGS).chain(framing).fold(parse.clone(), Section::without)
+}
+
+/// Returns the section as the decoder of `format` may read it. That decoder must not take the keys'
+/// schema file for its own, if the keys have another format.
+pub(super) fn section_for(parse: &Section, format: &str) -> Result<Section> {
+    Ok(match declared_type(parse)? {
+        Some(declared) if declared.format() != format => {
+            KEY_FILE_SETTINGS.into_iter().fold(parse.clone(), Section::without)
+        }
+        _ => parse.clone(),
+    })
+}
+
 /// The decoder of the keys of one `[parse]` section.
 pub(super) struct MessageKeys {
     format: KeyFormat,
-    /// The decoders of keys that have a schema, in the order in which they are tried.
-    with_schemas: Vec<Arc<dyn KeyDecoder>>,
+    /// The decoder that is tried first: that of the declared type, or else that of the values.
+    expected: Option<Arc<dyn KeyDecoder>>,
+    /// Set if there is a registry, and the keys may have any of its types of schema.
+    any_type: Option<AnySchemaType>,
+}
+
+/// Decodes a key with the decoder for the type that the registry gives its schema.
+struct AnySchemaType {
+    types: Registry<SchemaType>,
+    avro: Arc<dyn KeyDecoder>,
+    protobuf: Arc<dyn KeyDecoder>,
 }
 
 impl MessageKeys {
-    /// `of_values` decodes keys that are in the same format as the values.
-    pub fn new(format: KeyFormat, of_values: Option<Arc<dyn KeyDecoder>>) -> Self {
-        Self { format, with_schemas: of_values.into_iter().collect() }
+    /// `value_format` is the name of the section's format, and `of_values` that format's own decoder
+    /// of keys.
+    pub fn new(
+        parse: &Section,
+        value_format: &str,
+        of_values: Option<Arc<dyn KeyDecoder>>,
+    ) -> Result<Self> {
+        let format = KeyFormat::from_section(parse)?;
+        let decoder = |schema_type: SchemaType| match &of_values {
+            Some(own) if schema_type.format() == value_format => Ok(own.clone()),
+            _ if schema_type == SchemaType::Protobuf => protobuf::key_decoder(parse),
+            _ => avro::key_decoder(parse),
+        };
+        if let Some(declared) = declared_type(parse)? {
+            if !KEY_FILE_SETTINGS.into_iter().chain(["registry"]).any(|key| parse.has(key)) {
+                return Err(parse.error("key_format", "needs a `key_schema` or a `registry`"));
+            }
+            return Ok(Self { format, expected: Some(decoder(declared)?), any_type: None });
+        }
+        let any_type = match Registry::of_types(parse)? {
+            Some(types) => Some(AnySchemaType {
+                types,
+                avro: decoder(SchemaType::Avro)?,
+                protobuf: decoder(SchemaType::Protobuf)?,
+            }),
+            None => None,
+        };
+        Ok(Self { format, expected: of_values, any_type })
     }
 
     /// Decodes a key whose format is not declared. Returns `None` for text and for unknown bytes.
@@ -62,26 +135,41 @@ impl MessageKeys {
         }
     }
 
-    /// Returns the result of the first decoder that can read the key, or else the first refusal.
+    /// Decodes a key by its schema. Returns `None` if no schema is known for it.
     fn decode_with_schema(&self, key: &Payload<'_>) -> Result<Option<DecodedKey>> {
-        let mut refusal = None;
-        for decoder in &self.with_schemas {
-            match decoder.key(key.clone()) {
-                Ok(None) => {}
-                Err(error) if error.kind() == ErrorKind::Reject => {
-                    refusal.get_or_insert(error);
-                }
-                result => return result,
+        let expected = self.expected.as_ref().map(|decoder| decoder.key(key.clone()));
+        match (expected, &self.any_type) {
+            // Local mode may have schema files in place of the registry, so it asks no further.
+            (Some(Err(error)), Some(any_type))
+                if error.kind() == ErrorKind::Reject && any_type.types.has_servers() =>
+            {
+                any_type.decode(key)
             }
+            (Some(result), _) => result,
+            (None, Some(any_type)) => any_type.decode(key),
+            (None, None) => Ok(None),
         }
-        refusal.map_or(Ok(None), Err)
+    }
+}
+
+impl AnySchemaType {
+    fn decode(&self, key: &Payload<'_>) -> Result<Option<DecodedKey>> {
+        // No schema has the id 0. A key that starts with five zero bytes is more likely a binary
+        // number.
+        let found = FoundId::find(key)?.filter(|found| found.id != SchemaId::Number(0));
+        let Some(found) = found else { return Ok(None) };
+        match *self.types.fetch(key.topic, Part::Key, found.id)? {
+            SchemaType::Avro => self.avro.key(key.clone()),
+            SchemaType::Protobuf => self.protobuf.key(key.clone()),
+            SchemaType::Json => read_json(&key.bytes).map(Some),
+        }
     }
 }
 
 impl KeyDecoder for MessageKeys {
     fn may_miss_avro_keys(&self) -> bool {
         self.format == KeyFormat::Auto
-            && self.with_schemas.first().is_some_and(|decoder| decoder.may_miss_avro_keys())
+            && self.expected.as_ref().is_some_and(|decoder| decoder.may_miss_avro_keys())
     }
 
     fn key(&self, key: Payload<'_>) -> Result<Option<DecodedKey>> {
@@ -90,20 +178,28 @@ impl KeyDecoder for MessageKeys {
             KeyFormat::Text => Ok(None),
             KeyFormat::Json => read_json(&key.bytes).map(Some),
             KeyFormat::Integer => read_integer(&key.bytes).map(Some),
+            KeyFormat::WithSchema(_) => match self.decode_with_schema(&key)? {
+                None => Err(missing_id_error(Part::Key)),
+                decoded => Ok(decoded),
+            },
         }
     }
 
     fn set_has_servers(&self, has_servers: bool) {
-        self.with_schemas.iter().for_each(|decoder| decoder.set_has_servers(has_servers));
+        self.expected.iter().for_each(|decoder| decoder.set_has_servers(has_servers));
+        if let Some(AnySchemaType { types, avro, protobuf }) = &self.any_type {
+            types.set_has_servers(has_servers);
+            avro.set_has_servers(has_servers);
+            protobuf.set_has_servers(has_servers);
+        }
     }
 }
 
 /// Reads any JSON value, which may be behind a registry's frame.
 fn read_json(key: &[u8]) -> Result<DecodedKey> {
     let start = FoundId::in_frame(key).map_or(0, |found| found.data_start());
-    let json = JsonField::parse(&key[start..]).ok_or_else(|| {
-        Error::reject("the key is not JSON, though `parse.key_format` says that it is")
-    })?;
+    let json = JsonField::parse(&key[start..])
+        .ok_or_else(|| Error::reject("the key is not valid JSON"))?;
     Ok(DecodedKey::Json(json.0.to_owned()))
 }
 

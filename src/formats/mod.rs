@@ -6,7 +6,9 @@
 //! - [`bolt`] has the public `Parse` bolt, which reads every format. [`elements`] emits its records.
 //! - [`pipeline`] builds the decoders of a `[parse]` section, and [`keys`] declares that section.
 //! - [`message_keys`] decodes keys, whose format may differ from that of the values.
-//! - [`json`], [`text`], [`avro`] and [`protobuf`] are the formats.
+//! - [`packing`] has the layers that unpack a value, such as gzip.
+//! - [`recognize`] says what a refused message looks like.
+//! - [`json`], [`text`], [`csv`], [`bytes`], [`avro`] and [`protobuf`] are the formats.
 //! - [`split`] is the layer that makes several records of one message.
 //! - [`registry`] is the Schema Registry, which several formats use.
 //! - [`envelope`] has the layers for Kafka Connect and Debezium.
@@ -16,13 +18,17 @@
 
 pub(crate) mod avro;
 pub(crate) mod bolt;
+mod bytes;
+mod csv;
 mod elements;
 mod envelope;
 pub(crate) mod json;
 pub(crate) mod keys;
 mod message_keys;
+mod packing;
 mod pipeline;
 pub(crate) mod protobuf;
+mod recognize;
 pub(crate) mod registry;
 mod split;
 pub(crate) mod text;
@@ -32,12 +38,18 @@ use std::sync::Arc;
 use crate::base::Result;
 use crate::config::Section;
 use crate::config::keys::Keys;
-use crate::records::decoder::Decoder;
+use crate::records::decoder::{Decoder, FileSplitter};
 use crate::records::fields::KeyDecoder;
 
 /// The formats that `parse.format` can name. The first is the default.
-const FORMATS: &[&dyn InputFormat] =
-    &[&json::JsonInput, &text::TextInput, &avro::AvroInput, &protobuf::ProtobufInput];
+const FORMATS: &[&dyn InputFormat] = &[
+    &json::JsonInput,
+    &text::TextInput,
+    &avro::AvroInput,
+    &protobuf::ProtobufInput,
+    &csv::CsvInput,
+    &bytes::BytesInput,
+];
 
 /// An input format.
 ///
@@ -71,6 +83,16 @@ pub(crate) trait InputFormat {
     /// Builds the decoders from `[parse]`. The caller has already refused unknown keys. The method
     /// must not contact a server.
     fn decoders(&self, parse: &Section) -> Result<FormatDecoders>;
+
+    /// Whether the format keeps whole messages without parsing them, and so gets tombstones too.
+    fn is_archive(&self) -> bool {
+        false
+    }
+
+    /// Returns how an input file is split into messages, unless each line is one.
+    fn file_splitter(&self, _parse: &Section) -> Result<Option<Arc<dyn FileSplitter>>> {
+        Ok(None)
+    }
 }
 
 /// The decoders of one `[parse]` section.

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::message_keys::{KeyFormat, MessageKeys};
-use super::{FORMATS, FormatDecoders, InputFormat, envelope, keys, split};
+use super::message_keys::{self, KeyFormat, MessageKeys};
+use super::{FORMATS, FormatDecoders, InputFormat, envelope, keys, packing, split};
 use crate::base::{Result, TopicSet};
 use crate::config::{Section, units};
 use crate::records::decoder::Decoder;
@@ -14,13 +14,16 @@ use crate::records::fields::{KeyDecoder, TopicFormat};
 /// server.
 pub(super) fn from_section(parse: &Section) -> Result<Arc<TopicFormat>> {
     let format = selected_format(parse)?;
-    refuse_keys_of_other_formats(parse, format)?;
-    parse.allow_declared(&keys::of_format(format))?;
+    let for_values = message_keys::without_key_settings(parse);
+    refuse_keys_of_other_formats(&for_values, format)?;
+    for_values.allow_declared(&keys::of_format(format))?;
 
-    let FormatDecoders { values, keys } = format.decoders(parse)?;
+    let FormatDecoders { values, keys } =
+        format.decoders(&message_keys::section_for(parse, format.name())?)?;
     let keys = envelope::wrap_keys(parse, message_keys(parse, keys)?)?;
     let values = envelope::wrap_values(parse, format.name(), values, &keys)?;
     let values = split::wrap(parse, format.name(), values)?;
+    let values = packing::wrap(parse, format.name(), values)?;
     register_layered(parse, values, keys)
 }
 
@@ -36,7 +39,7 @@ fn message_keys(
     parse: &Section,
     of_values: Option<Arc<dyn KeyDecoder>>,
 ) -> Result<Arc<dyn KeyDecoder>> {
-    Ok(Arc::new(MessageKeys::new(KeyFormat::from_section(parse)?, of_values)))
+    Ok(Arc::new(MessageKeys::new(parse, selected_format(parse)?.name(), of_values)?))
 }
 
 /// Registers the decoders of a section with the file's field rules, so that sinks can read keys, and
@@ -46,6 +49,7 @@ fn register_layered(
     values: Box<dyn Decoder>,
     keys: Arc<dyn KeyDecoder>,
 ) -> Result<Arc<TopicFormat>> {
+    let input_format = selected_format(parse)?;
     let format = Arc::new(TopicFormat {
         section: parse.is_table().then(|| parse.name_with_label()),
         summary: summary(parse)?,
@@ -55,6 +59,8 @@ fn register_layered(
         keys_are_text: KeyFormat::from_section(parse)? == KeyFormat::Text,
         null_test: envelope::null_test(parse)?,
         is_change_stream: envelope::is_change_stream(parse)?,
+        is_archive: input_format.is_archive(),
+        file_splitter: input_format.file_splitter(parse)?,
     });
     parse.rules.register_format(format.clone());
     Ok(format)

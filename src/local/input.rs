@@ -1,5 +1,6 @@
 //! Reads the input files of the `local`, `produce` and `schema` commands. Each line is one message:
 //! either its bare value, or a JSON envelope that also gives its topic, key, timestamp and headers.
+//! A format such as CSV may [split a file](FileSplitter) in its own way.
 //! `replay --dead-letters --from` reads its file of corrections with the same code.
 
 use std::collections::BTreeMap;
@@ -18,6 +19,8 @@ use serde_json::value::RawValue;
 use crate::base::{Error, Result};
 use crate::config::text::LineStream;
 use crate::connectors::envelope::decode_headers;
+use crate::records::decoder::{FileSplitter, NumberedText, NumberedTexts};
+use crate::records::fields::FieldRules;
 use crate::records::json::{JsonField, time};
 use crate::spi::source::Connector;
 use crate::topology::Topology;
@@ -72,25 +75,24 @@ impl InputFile {
     }
 
     /// Returns the lines that are not blank, each with its line number, counted from 1.
-    pub fn lines(&self) -> Result<impl Iterator<Item = Result<(usize, Vec<u8>)>> + Send> {
-        let mut stream = self.stream()?;
-        let read = move |number| match stream.line(LONGEST_LINE).transpose()? {
-            Err(error) => Some(Err(self.error_at(number, error))),
-            Ok((line, false)) if line.len() as u64 == LONGEST_LINE => Some(Err(self
-                .error_at(number, "the line is longer than 128 MiB; each line must be a message"))),
-            Ok((line, _))
-                if stream.is_utf16
-                    && memchr::memmem::find(&line, "\u{fffd}".as_bytes()).is_some() =>
-            {
-                Some(Err(
-                    self.error_at(number, "the line is not valid UTF-16; save the file as UTF-8")
-                ))
-            }
-            Ok((line, _)) => Some(Ok((number, line))),
-        };
-        Ok((1..)
-            .map_while(read)
-            .filter(|line| !line.as_ref().is_ok_and(|(_, line)| line.trim_ascii().is_empty())))
+    pub fn lines(&self) -> Result<impl Iterator<Item = Result<NumberedText>> + Send> {
+        self.values(None)
+    }
+
+    /// Returns what `splitter` makes of the lines, or else the lines that are not blank.
+    fn values(
+        &self,
+        splitter: Option<&dyn FileSplitter>,
+    ) -> Result<impl Iterator<Item = Result<NumberedText>> + Send + use<'_>> {
+        let lines = all_lines(self.stream()?);
+        let values =
+            match splitter {
+                Some(splitter) => splitter.messages(lines),
+                None => Box::new(lines.filter(|line| {
+                    !line.as_ref().is_ok_and(|(_, line)| line.trim_ascii().is_empty())
+                })),
+            };
+        Ok(values.map(|value| value.map_err(|(number, why)| self.error_at(number, why))))
     }
 
     /// Refuses a file that is one JSON document over several lines. Each of its lines would become
@@ -109,13 +111,38 @@ impl InputFile {
     }
 }
 
+/// Returns each line of a stream, even if it is blank.
+fn all_lines(mut stream: LineStream) -> NumberedTexts<'static> {
+    let read = move |number| {
+        let line = match stream.line(LONGEST_LINE).transpose()? {
+            Err(error) => Err(error.to_string()),
+            Ok((line, false)) if line.len() as u64 == LONGEST_LINE => {
+                Err("the line is longer than 128 MiB; each line must be a message".to_owned())
+            }
+            Ok((line, _))
+                if stream.is_utf16
+                    && memchr::memmem::find(&line, "\u{fffd}".as_bytes()).is_some() =>
+            {
+                Err("the line is not valid UTF-16; save the file as UTF-8".to_owned())
+            }
+            Ok((line, _)) => Ok((number, line)),
+        };
+        Some(line.map_err(|why| (number, why)))
+    };
+    Box::new((1..).map_while(read))
+}
+
 /// The messages of some input files.
 pub(crate) struct InputFiles {
     files: Vec<InputFile>,
     /// The spouts that read the input. A message for any other topic is refused.
     spouts: Vec<Arc<dyn Connector>>,
+    /// Knows the format of each topic.
+    rules: Arc<FieldRules>,
     /// The topic for messages that name none. If this is `None`, the file's name is the topic.
     topic: Option<String>,
+    /// Whether `topic` was given as `--topic`. It then replaces the topic in the lines of an archive.
+    is_topic_given: bool,
     /// Whether each line is an envelope, and not a bare value.
     is_enveloped: bool,
     /// The timestamp for messages that have none.
@@ -137,6 +164,8 @@ impl InputFiles {
             files: paths.iter().map(|path| InputFile::open(path)).collect::<Result<_>>()?,
             topic: topic.map(str::to_owned).or(first_topic),
             spouts,
+            rules: topology.rules.clone(),
+            is_topic_given: topic.is_some(),
             is_enveloped,
             now_ms: jiff::Timestamp::now().as_millisecond(),
         })
@@ -148,7 +177,9 @@ impl InputFiles {
         (0..).zip(&self.files).flat_map(move |(index, file)| {
             let stem = file.path.file_stem().and_then(|stem| stem.to_str());
             let topic: Arc<str> = self.topic.as_deref().or(stem).unwrap_or_default().into();
-            let (lines, failure) = match file.lines() {
+            let format = self.rules.format_of(&topic).filter(|_| !self.is_enveloped);
+            let splitter = format.and_then(|format| format.file_splitter.as_deref());
+            let (lines, failure) = match file.values(splitter) {
                 Ok(lines) => (Some(lines), None),
                 Err(error) => (None, Some(Err(error))),
             };
@@ -169,6 +200,9 @@ impl InputFiles {
         };
         if self.is_enveloped {
             open_envelope(&line, &mut message)?;
+            if self.is_topic_given && serde_json::from_slice::<ArchivedMessage<'_>>(&line).is_ok() {
+                message.topic = topic.clone();
+            }
         } else {
             message.value = Some(line.into());
         }
@@ -183,7 +217,7 @@ impl InputFiles {
 }
 
 /// The JSON form of a message in an input file.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct InputEnvelope<'a> {
     topic: Option<String>,
@@ -207,6 +241,43 @@ struct InputEnvelope<'a> {
     _component: Option<IgnoredAny>,
     #[serde(rename = "error")]
     _error: Option<IgnoredAny>,
+}
+
+/// A line of a file that `format = "bytes"` has written. It differs from an envelope in that its
+/// headers are a list. Its key and all its values are Base64.
+#[derive(Deserialize)]
+struct ArchivedMessage<'a> {
+    topic: Option<String>,
+    partition: Option<u32>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    timestamp: Option<&'a RawValue>,
+    key: Option<String>,
+    /// Required even if it is null, so that an archive without values is not taken for tombstones.
+    #[serde(deserialize_with = "Option::deserialize")]
+    value: Option<String>,
+    headers: Vec<ArchivedHeader>,
+}
+
+#[derive(Deserialize)]
+struct ArchivedHeader {
+    name: String,
+    value: Option<String>,
+}
+
+impl<'a> From<ArchivedMessage<'a>> for InputEnvelope<'a> {
+    fn from(archived: ArchivedMessage<'a>) -> Self {
+        let headers = archived.headers.into_iter().map(|header| (header.name, header.value));
+        Self {
+            topic: archived.topic,
+            partition: archived.partition,
+            timestamp: archived.timestamp,
+            key_base64: archived.key,
+            value: Some(RawValue::NULL),
+            value_base64: archived.value,
+            headers_base64: Some(headers.collect()),
+            ..Self::default()
+        }
+    }
 }
 
 /// Deserializes `null` as `Some`, so that it differs from an absent field.
@@ -233,10 +304,13 @@ fn bytes(json: Option<&RawValue>, base64: Option<&str>) -> Result<Option<Bytes>,
     }
 }
 
-/// Fills `message` from an envelope. The message keeps its topic and timestamp if the envelope has
+/// Fills `message` from an envelope, or from a line of an archive. The message keeps its topic and timestamp if the envelope has
 /// none.
 pub(crate) fn open_envelope(line: &[u8], message: &mut OwnedMessage) -> Result<(), String> {
-    let envelope: InputEnvelope<'_> = serde_json::from_slice(line).map_err(|error| {
+    let as_archived =
+        |error| serde_json::from_slice::<ArchivedMessage<'_>>(line).map_err(|_| error);
+    let envelope = serde_json::from_slice(line).or_else(|error| as_archived(error).map(Into::into));
+    let envelope: InputEnvelope<'_> = envelope.map_err(|error| {
         // The caller names the line, so the position that serde_json appends is cut off.
         let why = error.to_string();
         format!("this is not an envelope: {}", why.split(" at line ").next().unwrap_or_default())

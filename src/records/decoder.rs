@@ -12,8 +12,8 @@ use super::Parsed;
 use super::avro::Schema;
 use super::json::{FieldPath, RedactionPaths};
 use crate::base::Result;
-use crate::tuple::Message;
 use crate::tuple::message::OwnedMessage;
+use crate::tuple::{Message, Tuple};
 
 /// Turns the bytes of messages into records, as one `[parse]` section says.
 pub(crate) trait Decoder: Send + Sync {
@@ -121,6 +121,25 @@ pub(crate) trait Headers {
 
     /// Returns the key of the message that has these headers.
     fn message_key(&self) -> Option<&[u8]>;
+
+    /// Returns the whole message with its position. Only the parse bolt has it.
+    fn tuple(&self) -> Option<Tuple<'_, Message>> {
+        None
+    }
+}
+
+impl Headers for Tuple<'_, Message> {
+    fn last(&self, name: &str) -> Option<&[u8]> {
+        self.record().last(name)
+    }
+
+    fn tuple(&self) -> Option<Tuple<'_, Message>> {
+        Some(*self)
+    }
+
+    fn message_key(&self) -> Option<&[u8]> {
+        self.record().key()
+    }
 }
 
 impl Headers for Message {
@@ -143,4 +162,17 @@ impl Headers for OwnedMessage {
     fn message_key(&self) -> Option<&[u8]> {
         self.key.as_deref()
     }
+}
+
+/// A line or a message of an input file, with the number of its first line.
+pub(crate) type NumberedText = (usize, Vec<u8>);
+
+/// The lines or the messages of an input file. An error has the number of its line.
+pub(crate) type NumberedTexts<'a> =
+    Box<dyn Iterator<Item = Result<NumberedText, (usize, String)>> + Send + 'a>;
+
+/// Splits an input file into messages, for a format in which a line is not always one message.
+pub(crate) trait FileSplitter: Send + Sync {
+    /// Returns the values of the messages. `lines` has blank lines too, and no line ends.
+    fn messages<'a>(&self, lines: NumberedTexts<'a>) -> NumberedTexts<'a>;
 }

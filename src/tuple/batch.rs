@@ -237,11 +237,18 @@ impl Batch {
     }
 
     /// Returns whether the batch holds tombstones on their way to a sink. Tombstones are never
-    /// mixed with other tuples, so the first item decides.
+    /// mixed with other tuples, so the first item decides. A record that an archive has made of a
+    /// tombstone does not count.
     pub fn has_tombstones(&self) -> bool {
         self.items
             .first()
             .is_some_and(|item| self.block.messages[item.root as usize].is_tombstone())
+            && self.has_messages()
+    }
+
+    /// Returns whether the records are messages, and not what a bolt has made of them.
+    pub fn has_messages(&self) -> bool {
+        self.records.is::<Vec<Message>>()
     }
 
     /// Returns the records as their real type. Panics if that is not `R`.

@@ -61,7 +61,7 @@ impl Message {
     }
 
     /// Returns the value. Only a tombstone has none, and only sinks that ask for tombstones receive
-    /// them.
+    /// them, unless the topic has `parse.format = "bytes"`.
     #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         (!self.is_tombstone).then(|| &self.data()[self.value_range()])

@@ -3,11 +3,13 @@
 //!
 //! `support` has the harness: start with its `Job`. Each other module covers one feature.
 
+mod archive;
 mod audit;
 mod balance;
 mod cassandra;
 mod cassandra_rows;
 mod completeness;
+mod csv;
 mod dedup;
 mod examples;
 mod files;
@@ -21,8 +23,10 @@ mod kills;
 mod large_state;
 mod listeners;
 mod local;
+mod message_keys;
 mod monitoring;
 mod new_crate;
+mod packed_values;
 mod personal_data;
 mod poison;
 mod protobuf;

@@ -10,6 +10,7 @@ use super::values::{AvroRecords, AvroValues};
 use crate::api::{Bolt, Context, Emitter};
 use crate::base::Result;
 use crate::config::Section;
+use crate::formats::recognize::explain_for;
 use crate::formats::{keys, pipeline};
 use crate::records::avro::Avro;
 use crate::records::decoder::{Decoder, Part, Payload};
@@ -30,18 +31,23 @@ impl CheckAvro {
     pub fn new(settings: Section) -> Result<Self> {
         settings.allow_declared(&keys::of_format(&AvroInput))?;
         settings.choice("format", &[("avro", ())])?;
+        if settings.choice("compression", &[("none", ())]).is_err() {
+            return Err(settings.error("compression", "needs the bolt `Parse` or `ParseInto`"));
+        }
         let values = AvroValues::new(&settings)?;
         pipeline::register(&settings, values.decoders())?;
         Ok(Self(values))
     }
 
     fn read(&mut self, input: Tuple<'_, Message>) -> Result<AvroRecords> {
-        self.0.read(Payload {
-            topic: input.topic(),
-            part: Part::Value,
-            bytes: input.shared_value(),
-            headers: input.record(),
-        })
+        self.0
+            .read(Payload {
+                topic: input.topic(),
+                part: Part::Value,
+                bytes: input.shared_value(),
+                headers: input.record(),
+            })
+            .map_err(|error| explain_for("avro", error, &input))
     }
 }
 

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::decoder::{JsonDecoder, explain_frame};
 use crate::api::{Bolt, Emitter};
 use crate::base::{Error, Result};
+use crate::formats::recognize::explain_for;
 use crate::records::json::{FieldPath, Json, check_text, split_registry_frame};
 use crate::tuple::{Message, Record, Tuple};
 
@@ -37,10 +38,11 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseJson<T> {
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
         let value = input.value().unwrap_or_default();
         let (_, json) = split_registry_frame(value);
-        let text = check_text(json).map_err(|error| explain_frame(value, error))?;
-        let record = serde_json::from_str(text).map_err(|error| {
-            let what = if error.is_data() { "not the expected record" } else { "not valid JSON" };
-            explain_frame(value, Error::reject(format!("the value is {what}: {error}")))
+        let explain = |error| explain_for("json", explain_frame(value, error), &input);
+        let text = check_text(json).map_err(explain)?;
+        let record = serde_json::from_str(text).map_err(|error| match error.is_data() {
+            true => Error::reject(format!("the value is not the expected record: {error}")),
+            false => explain(Error::reject(format!("the value is not valid JSON: {error}"))),
         })?;
         out.emit(record);
         Ok(())
@@ -65,7 +67,8 @@ impl Bolt<Message> for CheckJson {
     type Out = Json;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Json>) -> Result<()> {
-        out.emit(self.0.read(input.shared_value())?);
+        let json = self.0.read(input.shared_value());
+        out.emit(json.map_err(|error| explain_for("json", error, &input))?);
         Ok(())
     }
 }

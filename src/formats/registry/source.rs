@@ -30,7 +30,7 @@ impl SchemaType {
     }
 
     /// Returns the value of `parse.format` that reads data of this type.
-    pub(super) fn format(self) -> &'static str {
+    pub fn format(self) -> &'static str {
         match self {
             Self::Avro => "avro",
             Self::Protobuf => "protobuf",

@@ -105,7 +105,7 @@ fn write_count(kind: &Type, count: i128, out: &mut Vec<u8>) -> Option<()> {
 
 /// Appends a date or a time, rounded down to the unit of `kind`. The error is a phrase to put after
 /// the value.
-pub(super) fn write_time(
+pub(crate) fn write_time(
     kind: &Type,
     text: &str,
     times: TimeReader<'_>,

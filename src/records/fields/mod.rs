@@ -42,7 +42,7 @@ use crate::tuple::Tuple;
 #[derive(Default)]
 pub(crate) struct FieldRules {
     /// The `[times]` section.
-    pub times: Times,
+    pub times: Arc<Times>,
     /// The setting `times.zone`, if given. It is separate from `times`, so that a zone which only
     /// one file sink has set does not rename the folders of another.
     pub folder_zone: Option<TimeZone>,

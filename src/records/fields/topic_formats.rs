@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use super::{FieldRules, KeyDecoder};
-use crate::base::TopicSet;
-use crate::records::decoder::Decoder;
+use crate::base::{Error, Result, TopicSet};
+use crate::records::decoder::{Decoder, FileSplitter};
 use crate::tuple::message::NullTest;
 
 /// How the messages of some topics are encoded, according to one `[parse]` section.
@@ -28,6 +28,10 @@ pub(crate) struct TopicFormat {
     pub null_test: Option<NullTest>,
     /// Whether the records are changes to the rows of a table.
     pub is_change_stream: bool,
+    /// Whether messages are kept whole and not parsed. The bolts then get tombstones too.
+    pub is_archive: bool,
+    /// How an input file is split into messages, unless each line is one.
+    pub file_splitter: Option<Arc<dyn FileSplitter>>,
 }
 
 impl FieldRules {
@@ -56,6 +60,32 @@ impl FieldRules {
     /// Whether any topic may be a change stream.
     pub fn has_change_streams(&self) -> bool {
         self.formats().any(|format| format.is_change_stream)
+    }
+
+    /// Whether a topic's messages are kept whole and not parsed.
+    pub fn is_archived(&self, topic: &str) -> bool {
+        self.format_of(topic).is_some_and(|format| format.is_archive)
+    }
+
+    /// Fails if a topic is archived, and a mask or a drop for it names a field within its values.
+    /// The archive would keep that field. A Rust topology may mask on another branch.
+    pub fn check_masks_of_archive(&self, topic: &str) -> Result<()> {
+        let archive = self.format_of(topic).filter(|format| format.is_archive);
+        let Some(fields) = archive.and_then(|format| format.values.fixed_fields()) else {
+            return Ok(());
+        };
+        let hidden = self.hidden_paths(topic);
+        let hidden = hidden.for_display();
+        let is_absent =
+            |path: &&[String]| fields.schemas.iter().all(|schema| schema.find(path).is_none());
+        match hidden.masked.into_iter().chain(hidden.dropped).find(is_absent) {
+            Some(path) if self.has_only_builtin_steps() => Err(Error::settings(format!(
+                "`[shape]` masks or drops `{}` in the topic `{topic}`, but `format = \"bytes\"` keeps \
+                 that topic's values whole. Give the shape `topics` that leave the topic out",
+                path.join(".")
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Whether `key_format` is `"text"` for a topic.

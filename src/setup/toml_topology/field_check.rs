@@ -69,7 +69,7 @@ pub(super) fn check_paths(
             )));
         }
     }
-    Ok(())
+    listed.iter().try_for_each(|topic| config.root().rules.check_masks_of_archive(topic))
 }
 
 /// Returns why one topic's records lack `path` where `setting` reads it, or `None` if they may have

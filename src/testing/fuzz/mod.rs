@@ -7,6 +7,7 @@
 //! - `framings` has those for Avro's containers and JSON encoding, and for JSON Schema.
 //! - `guided` runs a target under libFuzzer, for `scripts/fuzz`.
 
+mod csv_and_packing;
 mod framings;
 #[cfg(feature = "libfuzzer")]
 mod guided;
@@ -32,6 +33,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
         crate::formats::protobuf::fuzz::TARGETS,
         crate::lake::sink::fuzz::TARGETS,
         framings::TARGETS,
+        csv_and_packing::TARGETS,
     ];
     targets::TARGETS.iter().chain(connectors.into_iter().flatten())
 }

@@ -7,8 +7,10 @@
 //! - `framings` tests the headers and encodings that Avro and JSON come in, as `framings.py` writes them.
 //! - `producers` tests Avro, Protobuf and JSON Schema through a real registry.
 //! - `readers` tests that tables stay readable while their schemas change.
+//! - `csv_and_bytes` tests Parquet from CSV and from raw messages, and keys of another format.
 //! - `faults` tests kills and freezes.
 
+mod csv_and_bytes;
 mod faults;
 mod formats;
 mod framings;

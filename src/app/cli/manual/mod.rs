@@ -142,6 +142,7 @@ fn required_keys(section: &str) -> &'static [&'static str] {
             "format = 'protobuf'\nschema = '../benches/click.proto'",
             "format = 'protobuf'\nregistry = 'http://a'",
             "split = 'items'",
+            "format = 'csv'\ncolumns = ['id']",
         ],
         "dedup" => &["scope = 'global'"],
         "kafka_out" => &["topic = 'out'"],

@@ -93,6 +93,8 @@ pub(super) struct Dispatcher {
     shuffle_cursors: Vec<usize>,
     /// The sinks that delete on tombstones.
     tombstone_sinks: Vec<NodeId>,
+    /// Whether a tombstone has been emitted to the bolts, as those of an archived topic are.
+    has_emitted_tombstones: bool,
     /// The lineage of the spout's messages. Set only if tuples can overtake one another.
     spout_lineage: Option<Arc<Lineage>>,
     sink_order: SinkOrder,
@@ -121,6 +123,7 @@ impl Dispatcher {
             max_message_size,
             shuffle_cursors: vec![handle.id as usize; is_reached.len()],
             tombstone_sinks: (0..is_reached.len()).filter(takes_tombstones).collect(),
+            has_emitted_tombstones: false,
             spout_lineage: topology.can_reorder().then(Arc::default),
             sink_order: SinkOrder::new(topology, spout, topic, &is_reached),
             is_skipped: topology.nodes.iter().map(|node| node.is_skipped_by(topic)).collect(),
@@ -169,7 +172,7 @@ impl Dispatcher {
     }
 
     /// Emits messages as the spout's output. Oversized messages are rejected instead, and tombstones
-    /// go straight to the sinks that delete.
+    /// go straight to the sinks that delete. Only the tombstones of an archived topic are emitted too.
     fn emit_messages(
         &mut self,
         block: &Arc<Block>,
@@ -184,11 +187,11 @@ impl Dispatcher {
         };
         let mut items = Vec::from_iter(roots.map(|root| Item::new(root, root, attempt)));
         let mut skipped = Vec::from_iter(items.extract_if(.., skips_bolts));
-        let batch = self.message_batch(block, 0, items);
+        let mut batch = self.message_batch(block, 0, items);
 
         if !skipped.is_empty() {
             self.reject_oversized(&batch, &mut skipped, cx);
-            self.deliver_tombstones(&batch, skipped, cx);
+            self.deliver_tombstones(&mut batch, skipped, cx);
         }
         self.emit(self.spout_node, vec![(Port::MAIN, batch)], cx);
     }
@@ -298,7 +301,7 @@ impl Dispatcher {
                     let partition = self.handle.clone();
                     tasks[task].send(Work::Tuples { partition, batch, outages, _queued });
                 }
-                None => self.deliver(node, batch, false, cx),
+                None => self.deliver_records(node, batch, cx),
             },
         }
     }

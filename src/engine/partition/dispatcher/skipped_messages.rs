@@ -2,10 +2,12 @@
 //!
 //! The dispatcher takes both kinds out of a block before it emits the spout's output. A tombstone is
 //! a message without a value. The size limit does not apply to the topic of a repartition.
+//! The tombstones of a topic with `format = "bytes"` do not skip the bolts, since an archive keeps them.
 
 use super::filters::retain_replay_routes;
 use super::{DispatchContext, Dispatcher};
 use crate::base::Error;
+use crate::tracking::NodeId;
 use crate::tuple::batch::{Batch, Block, Item};
 
 impl Dispatcher {
@@ -33,21 +35,47 @@ impl Dispatcher {
         }
     }
 
-    /// Counts tombstones as dropped by the spout, and sends them straight to the sinks that delete.
+    /// Sends tombstones straight to the sinks that delete. If their topic is archived, adds them to
+    /// `messages`. Otherwise counts them as dropped by the spout.
     pub(super) fn deliver_tombstones(
         &mut self,
-        messages: &Batch,
+        messages: &mut Batch,
         tombstones: Vec<Item>,
         cx: &mut DispatchContext<'_>,
     ) {
         if tombstones.is_empty() {
             return;
         }
-        cx.tracker.note_dropped(self.spout_node, messages, &tombstones);
+        if cx.worker.topology.rules.is_archived(&messages.block.topic) {
+            self.has_emitted_tombstones = true;
+            messages.items.extend(&tombstones);
+            messages.items.sort_by_key(|item| item.root);
+        } else {
+            cx.tracker.note_dropped(self.spout_node, messages, &tombstones);
+        }
         for sink in self.tombstone_sinks.clone() {
             let mut deletes = messages.select(tombstones.clone());
             retain_replay_routes(self.spout_node, sink, &mut deletes, &cx.worker);
             self.deliver(sink, deletes, true, cx);
         }
+    }
+
+    /// Sends records to a sink or an async bolt. An archived tombstone is left out if the sink has
+    /// been told to delete its key, or if no bolt has made a record of it.
+    pub(super) fn deliver_records(
+        &mut self,
+        sink: NodeId,
+        mut batch: Batch,
+        cx: &mut DispatchContext<'_>,
+    ) {
+        if self.has_emitted_tombstones
+            && (batch.has_messages() || self.tombstone_sinks.contains(&sink))
+        {
+            batch.items.retain(|item| !batch.block.messages[item.root as usize].is_tombstone());
+            if batch.items.is_empty() {
+                return;
+            }
+        }
+        self.deliver(sink, batch, false, cx);
     }
 }

@@ -1,0 +1,273 @@
+//! The CSV format's [`Decoder`]. It turns each row of a message into a record, or into the reason
+//! why the row is bad, and it rewrites a message's rows without their masked values.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use csv::{ByteRecord, QuoteStyle, WriterBuilder};
+
+use super::header::{Layout, delimiter_of_header};
+use super::rows::{RowReader, RowShape, declared_delimiter, delimiter_that_fits};
+use super::settings::{CsvSettings, HeaderLine};
+use crate::base::{Error, Result};
+use crate::config::text;
+use crate::records::Parsed;
+use crate::records::avro::Avro;
+use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::json::time::TimeReader;
+use crate::records::json::{FieldPath, RedactionPaths, Treatment};
+
+/// The most rows in a message.
+const MAX_ROWS: usize = 100_000;
+
+pub(super) struct CsvDecoder {
+    settings: Arc<CsvSettings>,
+    reader: RowReader,
+    /// The layout of rows that have no header line.
+    plain_layout: Layout,
+}
+
+/// A row of a message that is neither blank nor a header line.
+struct DataRow<'a> {
+    /// The text of the whole message, and where the row lies in it.
+    text: &'a [u8],
+    range: Range<usize>,
+    shape: RowShape,
+    fields: &'a ByteRecord,
+    delimiter: u8,
+    layout: &'a Layout,
+    has_header: bool,
+}
+
+impl CsvDecoder {
+    pub fn new(settings: Arc<CsvSettings>) -> Self {
+        let reader = RowReader::new(settings.delimiter);
+        Self { plain_layout: Layout::in_order(settings.columns.len()), reader, settings }
+    }
+
+    /// Calls `visit` with each data row of `text`. Returns the layout of the last header line.
+    fn for_each_row(
+        &mut self,
+        text: &[u8],
+        mut visit: impl FnMut(&CsvSettings, DataRow<'_>),
+    ) -> Result<Option<Layout>> {
+        let (delimiter, mut start) = declared_delimiter(text).unwrap_or_else(|| {
+            (delimiter_of_header(text, &self.settings).unwrap_or(self.settings.delimiter), 0)
+        });
+        self.reader.set_delimiter(delimiter);
+        let mut header = None;
+        let mut rows = 0;
+        while let Some(line_ends) = text[start..].iter().position(|byte| !b"\r\n".contains(byte)) {
+            rows += 1;
+            if rows > MAX_ROWS {
+                return Err(Error::reject(format!("the value has more than {MAX_ROWS} rows")));
+            }
+            start += line_ends;
+            let shape = self.reader.read(&text[start..]).map_err(Error::reject)?;
+            let range = start..start + shape.length;
+            start = range.end;
+            if self.reader.is_blank(&shape) {
+                continue;
+            }
+            let fields = &self.reader.fields;
+            if let Some(layout) = Layout::of_header(fields, &self.settings) {
+                header = Some(layout);
+                continue;
+            }
+            let layout = header.as_ref().unwrap_or(&self.plain_layout);
+            let has_header = header.is_some();
+            let row = DataRow { text, range, shape, fields, delimiter, layout, has_header };
+            visit(&self.settings, row);
+        }
+        Ok(header)
+    }
+
+    /// Checks a header line that has no rows in its message. Later messages cannot be read by it.
+    fn check_lone_header(&self, layout: &Layout) -> Result<()> {
+        if self.settings.header == HeaderLine::Detected && layout.is_misread_without_header() {
+            return Err(Error::fatal(
+                "a message is a header line alone, with the columns in another order than \
+                 `parse.columns`, so the rows of later messages would be misread. Put \
+                 `parse.columns` in that order, or set `parse.header = true` if each message has \
+                 its own header line",
+            ));
+        }
+        layout.unknown_field.map_or(Ok(()), |field| Err(Error::reject(unknown_name(field))))
+    }
+}
+
+impl Decoder for CsvDecoder {
+    fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
+        let text = text_of(&payload.bytes)?;
+        let message_ms = payload.headers.tuple().and_then(|tuple| tuple.message().timestamp());
+        let mut records = Vec::new();
+        let mut rows_without_header = 0;
+        let header = self.for_each_row(&text, |settings, row| {
+            rows_without_header += usize::from(!row.has_header);
+            let times = TimeReader { message_ms, ..settings.times.reader() };
+            records.push(row.record(settings, times).map_err(Error::reject));
+        })?;
+
+        match header {
+            Some(layout) if records.is_empty() => self.check_lone_header(&layout)?,
+            // Such rows are titles or notes.
+            Some(_) => records[..rows_without_header]
+                .fill_with(|| Err(Error::reject("the row comes before the header line"))),
+            None => {}
+        }
+        Ok(Decoded::Elements(records))
+    }
+
+    fn fork(&self, _: &[FieldPath]) -> Box<dyn Decoder> {
+        Box::new(Self::new(self.settings.clone()))
+    }
+
+    fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        let is_removed = |name: &str| {
+            let paths = paths.enter(name);
+            paths.is_hidden() && !matches!(paths.treatment(), Treatment::Keep)
+        };
+        let columns = 0..self.settings.columns.len();
+        let removed =
+            Vec::from_iter(columns.filter(|&index| is_removed(&self.settings.columns[index].name)));
+        if removed.is_empty() {
+            return Some(payload.bytes.to_vec());
+        }
+
+        let text = text_of(&payload.bytes).ok()?;
+        let mut rewritten = Vec::new();
+        // The fields of a malformed row cannot be told apart, so that row is left as it is.
+        let visit = |settings: &CsvSettings, row: DataRow<'_>| {
+            if row.fields.len() == row.layout.width {
+                rewritten.push((row.range.clone(), row.without(&removed, settings)));
+            }
+        };
+        self.for_each_row(&text, visit).ok()?;
+
+        let mut redacted = Vec::new();
+        let mut copied_to = 0;
+        for (range, row) in rewritten {
+            redacted.extend_from_slice(&text[copied_to..range.start]);
+            redacted.extend(row?);
+            copied_to = range.end;
+        }
+        redacted.extend_from_slice(&text[copied_to..]);
+        Some(redacted)
+    }
+
+    fn is_binary(&self) -> bool {
+        false
+    }
+
+    fn fixed_fields(&self) -> Option<FixedFields> {
+        let schemas = vec![self.settings.schema.clone()];
+        Some(FixedFields { schemas, why_absent: "`parse.columns` lacks" })
+    }
+}
+
+/// Returns a message's text without its byte order mark. UTF-16 is converted to UTF-8.
+fn text_of(value: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let text = match encoding_rs::Encoding::for_bom(value) {
+        Some(_) => Cow::Owned(text::decode(value.to_vec()).map_err(Error::reject)?),
+        None => Cow::Borrowed(value),
+    };
+    if text.is_empty() {
+        return Err(Error::reject("the value is empty"));
+    }
+    match memchr::memchr(0, &text) {
+        Some(_) => Err(Error::reject("the value is not CSV, since it has a zero byte")),
+        None => Ok(text),
+    }
+}
+
+fn unknown_name(field: usize) -> String {
+    format!("the header line's name number {} is repeated, or is not in `parse.columns`", field + 1)
+}
+
+impl DataRow<'_> {
+    fn record(&self, settings: &CsvSettings, times: TimeReader<'_>) -> Result<Parsed, String> {
+        self.check_fields(settings)?;
+        let numbers = settings.number_style(self.delimiter);
+        let mut bytes = Vec::with_capacity(self.range.len() + 2 * settings.columns.len());
+        for (column, field) in settings.columns.iter().zip(&self.layout.field_of_column) {
+            column
+                .write(field.map(|index| &self.fields[index]), numbers, times, &mut bytes)
+                .map_err(|why| format!("the row's `{}` {why}", column.name))?;
+        }
+        Ok(Avro { schema: settings.schema.clone(), bytes: bytes.into() }.into())
+    }
+
+    /// Fails unless it is clear which field holds which column.
+    fn check_fields(&self, settings: &CsvSettings) -> Result<(), String> {
+        let width = self.layout.width;
+        if let Some(fault) = self.shape.fault() {
+            return Err(format!("the row {fault}{}", self.other_delimiter().unwrap_or_default()));
+        }
+        if self.fields.len() != width {
+            let source = if self.has_header { "its header line" } else { "`parse.columns`" };
+            let plural = if self.fields.len() == 1 { "" } else { "s" };
+            return Err(format!(
+                "the row has {} field{plural}, but {source} has {width}{}",
+                self.fields.len(),
+                self.other_delimiter().unwrap_or_else(|| self.cause_of_extra_fields().to_owned())
+            ));
+        }
+        if let Some(field) = self.layout.unknown_field {
+            return Err(unknown_name(field));
+        }
+        if settings.header == HeaderLine::Required && !self.has_header {
+            return Err("the row follows no header line that has the names of `parse.columns`, \
+                        though `parse.header` is true"
+                .to_owned());
+        }
+        match self.layout.unnamed_fields.iter().find(|&&index| !self.fields[index].is_empty()) {
+            Some(index) => {
+                Err(format!("the row's field number {} has no name in the header line", index + 1))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the end of an error, if the row would fit with another delimiter.
+    fn other_delimiter(&self) -> Option<String> {
+        let delimiter = delimiter_that_fits(&self.text[self.range.clone()], self.layout.width)?;
+        Some(format!("; it fits with `parse.delimiter = \"{delimiter}\"`"))
+    }
+
+    /// Returns the end of an error, if the row has too many fields.
+    fn cause_of_extra_fields(&self) -> &'static str {
+        let mut extra_fields = self.fields.iter().skip(self.layout.width).peekable();
+        match extra_fields.peek() {
+            None => "",
+            Some(_) => match extra_fields.all(<[u8]>::is_empty) {
+                true => "; it ends with a delimiter",
+                false => "; a field that contains the delimiter needs quotes around it",
+            },
+        }
+    }
+
+    /// Returns the row's text with a placeholder for each value of the `removed` columns.
+    fn without(&self, removed: &[usize], settings: &CsvSettings) -> Option<Vec<u8>> {
+        let mut fields = Vec::from_iter(self.fields);
+        for &index in removed {
+            let column = &settings.columns[index];
+            let Some(field) = self.layout.field_of_column[index] else { continue };
+            if !column.is_null(&String::from_utf8_lossy(fields[field])) {
+                fields[field] = column.placeholder().as_bytes();
+            }
+        }
+        // Quotes keep the spaces at the ends of a field.
+        let is_padded = |field: &&[u8]| field.trim_ascii().len() < field.len();
+        let needs_quotes = fields.iter().any(is_padded);
+        let mut writer = WriterBuilder::new()
+            .delimiter(self.delimiter)
+            .quote_style(if needs_quotes { QuoteStyle::Always } else { QuoteStyle::Necessary })
+            .from_writer(Vec::new());
+        writer.write_record(fields).ok()?;
+        let mut row = writer.into_inner().ok()?;
+        // The message's own line end follows the row.
+        row.pop();
+        Some(row)
+    }
+}
