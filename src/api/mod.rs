@@ -6,7 +6,8 @@
 //! - `spout`: [`Spout`] and [`QueueSpout`], for a source of the user's own.
 //! - `bolt`: [`Bolt`] and [`AsyncBolt`], which send records to an [`Emitter`] (`emitter`).
 //! - `manual`: [`ManualBolt`], which anchors and acks tuples itself.
-//! - `sink`: [`Sink`]. Sinks and manual bolts hold tuples as [`Unacked`] (`unacked`).
+//! - `sink`: [`Sink`]. Sinks and manual bolts hold tuples as [`Unacked`] (`unacked`). The
+//!   built-in sinks with a table for each topic also use `topic_tables`.
 //! - `context`: the [`Context`] that a component is opened with. It leads to `metrics` and
 //!   `notebook`, and for built-in components to `run_mode` and `replay_hooks`.
 
@@ -20,6 +21,7 @@ pub(crate) mod replay_hooks;
 mod run_mode;
 mod sink;
 mod spout;
+mod topic_tables;
 mod unacked;
 
 pub use bolt::{AsyncBolt, Bolt};
@@ -34,4 +36,5 @@ pub(crate) use sink::{DeliveryOrder, OnOldRecord, write_each};
 pub use sink::{Sink, SinkOptions};
 pub(crate) use spout::Placement;
 pub use spout::{QueueSpout, Spout, SpoutOptions};
+pub(crate) use topic_tables::{TopicTables, fill_in_topic};
 pub use unacked::Unacked;

@@ -7,12 +7,13 @@
 //! a failure or a crash, so a sink should ack only what is durable.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::future::join;
 use futures::stream::FuturesUnordered;
 
-use super::{Context, Unacked};
+use super::{Context, TopicTables, Unacked};
 use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result, call_tracker};
 use crate::tuple::{Message, Record, Tuple};
@@ -115,6 +116,8 @@ pub struct SinkOptions {
     pub(crate) on_old_record: OnOldRecord,
     pub(crate) destinations: Vec<String>,
     pub(crate) server: Option<String>,
+    /// Set if the sink must learn of all its topics, even those that other workers read.
+    pub(crate) tables: Option<Arc<TopicTables>>,
     own_server_watch: bool,
 }
 
@@ -157,6 +160,7 @@ impl Default for SinkOptions {
             on_old_record: OnOldRecord::Handles,
             destinations: Vec::new(),
             server: None,
+            tables: None,
             own_server_watch: false,
         }
     }
@@ -236,6 +240,10 @@ impl SinkOptions {
             format!("{what} at {}", host.to_lowercase().replace("localhost", "127.0.0.1"))
         };
         hosts.into_iter().map(name_at).fold(self, Self::destination)
+    }
+
+    pub(crate) fn tables(self, tables: Option<Arc<TopicTables>>) -> Self {
+        Self { tables, ..self }
     }
 
     pub(crate) fn ordered(self, order: DeliveryOrder, on_old_record: OnOldRecord) -> Self {

@@ -7,6 +7,8 @@
 //! The engine calls `write_batch`. Without servers, as in local mode, nothing is sent, and each
 //! record goes to `local_output`.
 
+use std::collections::BTreeSet;
+
 use futures::future::BoxFuture;
 use regex::Regex;
 use serde::Serialize;
@@ -26,11 +28,14 @@ pub(super) trait BatchWriter: Send + Sync + 'static {
     fn options(&self) -> SinkOptions;
     /// The pattern of the source topics that this sink writes. `None` means all topics.
     fn topics(&self) -> Option<&Regex>;
+    /// Learns how the worker runs, when the sink is opened.
+    fn set_context(&mut self, _context: &Context) {}
     /// Prepares what `row` and `send` need, such as a table's columns. It checks that the server can
     /// be reached, if that has no effect there.
     fn connect(&self, context: &Context) -> impl Future<Output = Result<()>> + Send;
-    /// Picks up changes on the server. Called before the rows of a `write_batch` call are made.
-    fn refresh(&self) -> impl Future<Output = Result<()>> + Send {
+    /// Picks up changes on the server. Called before the rows of a `write_batch` call are made, for
+    /// each topic of the call.
+    fn refresh(&self, _topic: &str) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
@@ -111,6 +116,7 @@ impl<T: Serialize + Record, W: BatchWriter> Sink<T> for Batched<W> {
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {
+        self.writer.set_context(context);
         self.local_output = SentRecords::open(context)?;
         Sink::<T>::check(self, context).await
     }
@@ -126,8 +132,12 @@ impl<T: Serialize + Record, W: BatchWriter> Sink<T> for Batched<W> {
         if self.local_output.is_some() {
             return crate::api::write_each(self, tuples).await;
         }
-        if let Err(error) = self.writer.refresh().await {
-            return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone()));
+        // Only behind a repartition does a call have several topics.
+        let topics = BTreeSet::from_iter(tuples.iter().map(|tuple| tuple.tuple().topic()));
+        for topic in Vec::from_iter(topics.into_iter().map(str::to_owned)) {
+            if let Err(error) = self.writer.refresh(&topic).await {
+                return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone()));
+            }
         }
         let mut rows = Vec::new();
         let mut batches = Vec::<Vec<Unacked<T>>>::new();

@@ -12,6 +12,7 @@
 //!
 //! - `catalog` lists the connectors, and `toml_sink` is what a sink's entry there returns.
 //! - `batched` is the batching logic of the SQL and REST sinks.
+//! - `changes` is what a change stream does to a Cassandra or SQL table, with `change_keys`.
 //! - `local_output` records what a sink would have sent in local mode.
 //! - `envelope` converts between a message and a line of JSON.
 
@@ -19,6 +20,8 @@ mod batched;
 #[cfg(feature = "cassandra")]
 pub(crate) mod cassandra;
 pub(crate) mod catalog;
+mod change_keys;
+mod changes;
 pub(crate) mod custom_spout;
 pub(crate) mod envelope;
 pub(crate) mod file_spouts;

@@ -122,7 +122,10 @@ impl Topology {
     /// Checks each listed topic, and that no sink's `topics` setting excludes all of its input.
     fn check_topics(&self) -> Result<(), String> {
         for (spout, (_, spec)) in self.spouts.iter().enumerate() {
-            spec.connector.topics().iter().try_for_each(|topic| self.check_taken(spout, topic))?;
+            for topic in spec.connector.topics() {
+                self.check_taken(spout, topic)?;
+                self.tables_taking(spout, topic).for_each(|(_, tables)| tables.set_listed(topic));
+            }
         }
         for (id, node) in self.nodes.iter().enumerate() {
             let spouts = self.spouts.iter().filter(|&&(spout, _)| {
@@ -146,6 +149,7 @@ impl Topology {
     ///
     /// - No other spout may read it, because a topic has only one commit log and one changelog.
     /// - A sink may not exclude it if a bolt before that sink mixes records of several topics.
+    /// - Its name may not give the same table as another topic's name.
     /// - If the spout feeds any sinks, one of them must take it, or its offsets would be committed
     ///   with nothing written.
     pub(crate) fn check_taken(&self, spout: SpoutId, topic: &str) -> Result<(), String> {
@@ -160,6 +164,7 @@ impl Topology {
         if self.repartition_into(spout).is_some() {
             return Ok(());
         }
+        self.add_topic_to_tables(spout, topic)?;
         let downstream = (0..self.nodes.len()).filter(|&id| self.is_fed_by(id, spout_node));
         for sink in downstream.clone().filter(|&id| !self.nodes[id].takes_topic(topic)) {
             let mixes_topics = |&id: &NodeId| {

@@ -8,6 +8,7 @@
 //!   `two_phase` describe the nodes that the engine handles specially.
 //! - The operators: `operator` for basic bolts, `asynchronous`, `manual`, `stateful` and `gather`.
 //!   `restartable_bolt` opens a bolt, and builds it again after a panic.
+//! - `tables`: tells the sinks with a table for each topic which topics there are.
 //! - `tap`: shows records as JSON.
 
 mod asynchronous;
@@ -25,6 +26,7 @@ mod repartitions;
 pub(crate) mod restartable_bolt;
 pub(crate) mod stateful;
 mod stream;
+mod tables;
 mod tap;
 mod topic_steps;
 mod two_phase;

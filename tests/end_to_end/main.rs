@@ -45,6 +45,7 @@ mod stored_formats;
 mod support;
 mod surface;
 mod topic_steps;
+mod tables;
 mod trace;
 mod upgrade;
 mod values;

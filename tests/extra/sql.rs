@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::services;
 use crate::support::kafka::{Topic, header, read_dead_letters};
 use crate::support::outages::{WITH_STATUS, await_outages, no_answer};
 use crate::support::stalling_proxy::StallingProxy;
 use crate::support::{Job, certificates, wait_until};
+use crate::{MYSQL, POSTGRES, services};
 
 /// Checks validation, types, bad rows and an outage. `types` declares the columns whose syntax
 /// differs between the servers, and `select` reads those columns as text.
@@ -204,6 +204,7 @@ fn check_row_over_the_packet_limit() {
 
 #[test]
 fn postgres_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
+    let _server = POSTGRES.lock();
     let select =
         r#"flag::int, "a""`; b", to_char(at, 'YYYY-MM-DD HH24:MI:SS.US'), doc, encode(raw, 'hex')"#;
     check_upserts_and_outage(
@@ -223,6 +224,7 @@ fn postgres_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
 
 #[test]
 fn mysql_takes_upserts_through_an_outage_and_rejects_only_bad_rows() {
+    let _server = MYSQL.lock();
     check_upserts_and_outage(
         "mysql",
         13306,

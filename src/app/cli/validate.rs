@@ -130,7 +130,7 @@ pub(super) async fn validate_except_stored(
     let context = topology.context(mode, clock);
     let spout_checks =
         join_all((0..topology.spouts.len()).map(|spout| check_spout(setup, spout, &context)));
-    let (spouts, sink_errors) =
+    let (spouts, mut sink_errors) =
         tokio::join!(spout_checks, check_sinks_and_bolts(topology, &context));
 
     let internal_topics = internal_topics(setup, &spouts);
@@ -146,6 +146,10 @@ pub(super) async fn validate_except_stored(
         if topology.repartition_into(spout).is_none() {
             topics.extend(checked.topics);
         }
+    }
+    // The tables for a pattern's topics are known only now.
+    if sink_errors.is_empty() && topology.has_topic_tables() {
+        sink_errors = check_sinks_and_bolts(topology, &context).await;
     }
     errors.extend(sink_errors);
     errors.extend(

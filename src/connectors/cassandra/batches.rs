@@ -3,7 +3,8 @@
 //! server applies as a single write. Each row keeps its own timestamp, so the result equals that of
 //! separate writes. A row is never delayed to fill a batch.
 //!
-//! Counter updates are not batched, and the deletes for tombstones do not pass through here.
+//! Counter updates and a change stream's deletes are not batched. The deletes for tombstones do not
+//! pass through here.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -20,9 +21,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::bound::BoundValues;
 use super::live_table::PreparedTable;
+use super::row::Row;
 use super::server::RequestPermit;
 use crate::api::Unacked;
-use crate::base::{call_tracker, catch_panic};
+use crate::base::{Result, call_tracker, catch_panic};
 use crate::tuple::Record;
 
 /// The size limit of a batch, which is below the size at which servers refuse a batch by default.
@@ -39,6 +41,7 @@ struct PendingRow<T> {
     /// The hash of the partition key, which is meaningless for counter tables. A collision only
     /// puts rows of different partitions into one batch, which is slower but still correct.
     partition: u64,
+    is_delete: bool,
 }
 
 /// The rows of one call, sorted by Cassandra partition.
@@ -80,9 +83,10 @@ impl<T: Serialize + Record> PendingRows<T> {
             call_tracker::begin_call(tuple.root_offset());
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
-            // `false` is `is_delete`. In a replay, `rewritten` returns `None` for a row that must not
-            // be sent, whose tuple is then acked.
-            let row = row.flatten().map(|row| mapping.rewritten(tuple, row, false));
+            // In a replay, `rewritten` returns `None` for a row that must not be sent, whose tuple is
+            // then acked.
+            let row = row.flatten().map(|row| mapping.rewritten(tuple, row));
+            let is_delete = matches!(row, Ok(Some(Row { is_delete: true, .. })));
             match row.and_then(|row| {
                 row.map(|row| prepared.statements.bind(row, &mut values)).transpose()
             }) {
@@ -93,6 +97,7 @@ impl<T: Serialize + Record> PendingRows<T> {
                         tuple: unacked,
                         bytes_range: start..values.len(),
                         partition,
+                        is_delete,
                     });
                 }
                 Err(error) => unacked.fail(error),
@@ -136,7 +141,8 @@ impl<T: Serialize + Record> PendingRows<T> {
         while let Some(write) = unsent.pop_front_if(|next| {
             bytes += next.bytes_range.len();
             batch.first().is_none_or(|first| {
-                first.partition == next.partition && bytes < self.max_batch_bytes
+                let are_writes = !first.is_delete && !next.is_delete;
+                are_writes && first.partition == next.partition && bytes < self.max_batch_bytes
             })
         }) {
             // The tuple's source partition may have been revoked while the row waited.
@@ -160,7 +166,7 @@ impl<T: Serialize + Record> PendingRows<T> {
         loop {
             let result = match &batch[..] {
                 [] => return,
-                [only] => Some(server.write(statements, self.bound(only)).await),
+                [only] => Some(self.send_one(only).await),
                 several => {
                     let rows = several.iter().map(|write| self.bound(write)).collect();
                     Box::pin(server.write_together(statements, rows)).await
@@ -178,9 +184,16 @@ impl<T: Serialize + Record> PendingRows<T> {
     }
 
     async fn send_alone(&self, write: PendingRow<T>) {
-        let PreparedTable { server, statements, .. } = &*self.prepared;
-        let _permit = server.request_permit().await;
-        let result = server.write(statements, self.bound(&write)).await;
+        let _permit = self.prepared.server.request_permit().await;
+        let result = self.send_one(&write).await;
         write.tuple.ack_or_fail(result);
+    }
+
+    async fn send_one(&self, write: &PendingRow<T>) -> Result<()> {
+        let PreparedTable { server, statements, .. } = &*self.prepared;
+        match write.is_delete {
+            true => server.delete(statements, self.bound(write)).await,
+            false => server.write(statements, self.bound(write)).await,
+        }
     }
 }

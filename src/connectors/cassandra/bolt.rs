@@ -1,23 +1,17 @@
-//! The public [`CassandraBolt`], and the sink behind it. On opening, the sink connects and creates a
-//! missing table from the schema file, or in local mode uses an in-memory table. It then passes rows
-//! to `batches` or to `local`, and with `on_tombstone = "delete"` turns tombstones (messages with no
-//! value) into deletes.
+//! The public [`CassandraBolt`], and the sink behind it. On opening, the sink connects through
+//! `cluster_tables`, or in local mode uses `local_tables`. It then passes each table's rows to
+//! `batches`, and with `on_tombstone = "delete"` turns tombstones (messages with no value) into deletes.
 //!
 //! Users add the bolt to a Rust topology, and `toml_sink` adds it to a TOML topology. Rows for a
-//! cluster go through `write_batch` alone, so `write` serves only the in-memory table.
-
-use std::path::PathBuf;
-use std::sync::Arc;
+//! cluster go through `write_batch` alone, so `write` serves only the in-memory tables.
 
 use serde::Serialize;
 
 use super::batches;
-use super::live_table::LiveTable;
-use super::local::LocalTable;
-use super::row::Mapping;
-use super::server::CassandraSession;
+use super::bound::BoundValues;
+use super::cluster_tables::{self, ClusterTables};
+use super::local_tables::LocalTables;
 use super::settings::{Settings, WriteTime};
-use super::table::Table;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, Sink, SinkOptions, Unacked, write_each};
 use crate::base::{Error, Result};
 use crate::config::Section;
@@ -55,11 +49,7 @@ impl<T: Serialize + Record> IntoSink<T, Cassandra> for CassandraBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
         let stream = stream.tappable();
         let sink = |settings| {
-            NodeKind::Sink(erase_sink::<T>(CassandraSink {
-                settings,
-                target: RowTarget::Closed,
-                out: None,
-            }))
+            NodeKind::Sink(erase_sink::<T>(CassandraSink { settings, target: RowTarget::Closed }))
         };
         stream.add::<()>(name, self.0.map(sink));
     }
@@ -69,40 +59,77 @@ impl<T: Serialize + Record> IntoSink<T, Cassandra> for CassandraBolt {
 struct CassandraSink {
     settings: Settings,
     target: RowTarget,
-    /// The output folder of local mode.
-    out: Option<PathBuf>,
 }
 
 /// Where the rows go. The sink is `Closed` until `open` has run.
 enum RowTarget {
     Closed,
-    Cluster(LiveTable),
-    /// The table of local mode. Without a schema file there is no mapping, and rows are not
-    /// checked.
-    Local(Option<Mapping>, Arc<LocalTable>),
+    Cluster(ClusterTables),
+    Local(LocalTables),
 }
 
 impl CassandraSink {
-    fn table_in_schema(&self) -> Result<Option<Table>> {
-        self.settings.schema.as_ref().map(|schema| schema.table(&self.settings.table)).transpose()
+    /// Adds the tables that identify the job: the `table` setting, and those of the listed topics.
+    fn with_destinations(&self, options: SinkOptions) -> SinkOptions {
+        let Settings { tables, hosts, .. } = &self.settings;
+        let listed = tables.listed_keys().into_iter();
+        let listed = listed.filter_map(|key| Some(self.settings.table_of(&key).ok()?.to_string()));
+        let template = tables.is_per_topic().then(|| tables.template().to_owned());
+        template.into_iter().chain(listed).fold(options, |options, table| {
+            options.destination_at(&format!("the table {table}"), hosts.iter().map(String::as_str))
+        })
     }
 
-    fn no_table(&self) -> Error {
-        let fix = match self.settings.schema {
-            Some(_) => "Its `schema` does not create it",
-            None => "Create it, or set `schema` to a CQL file that does",
+    /// Returns how many of the first tuples can be sent together. A truncate goes alone, after all
+    /// earlier rows. Behind a repartition, the tuples of one call may be for different tables.
+    fn run_length<T: Record>(&self, tuples: &[Unacked<T>]) -> usize {
+        let Settings { tables, changes, .. } = &self.settings;
+        let topic = tuples[0].tuple().topic();
+        let fits = |unacked: &&Unacked<T>| {
+            let tuple = unacked.tuple();
+            !changes.is_truncate(tuple) && (!tables.is_per_topic() || tuple.topic() == topic)
         };
-        Error::fatal(format!("Cassandra has no table {}. {fix}", self.settings.table))
+        tuples.iter().take_while(fits).count().max(1)
+    }
+
+    /// Writes the tuples that [`run_length`](Self::run_length) has counted.
+    async fn write_run<T: Serialize + Record>(
+        &self,
+        cluster: &ClusterTables,
+        mut tuples: Vec<Unacked<T>>,
+    ) {
+        let Settings { tables, changes, .. } = &self.settings;
+        let topic = tuples[0].tuple().shared_topic();
+        let prepared = match cluster.of_topic(&topic, &self.settings).await {
+            Ok(prepared) => prepared,
+            Err(error) => return tuples.into_iter().for_each(|tuple| tuple.fail(error.clone())),
+        };
+        let Some(truncate) = tuples.pop_if(|last| changes.is_truncate(last.tuple())) else {
+            return batches::write(&prepared, tuples).await;
+        };
+        match changes.empties_table(&topic, tables) {
+            // The partition was revoked, and its next owner may have written later rows.
+            Ok(true) if !truncate.is_live() => {}
+            Ok(true) => {
+                truncate.ack_or_fail(prepared.server.truncate(&prepared.mapping.name).await)
+            }
+            Ok(false) => truncate.ack(),
+            Err(error) => truncate.fail(error),
+        }
     }
 }
 
 impl<T: Serialize + Record> Sink<T> for CassandraSink {
     fn options(&self) -> SinkOptions {
+        let Settings { tables, changes, .. } = &self.settings;
         let (order, on_old_record) = match self.settings.write_time {
             WriteTime::Now => (DeliveryOrder::Serial, OnOldRecord::Handles),
+            // A truncate removes rows whatever their timestamps are.
+            _ if changes.may_truncate() => {
+                (DeliveryOrder::Serial, OnOldRecord::KeepsHighestTimestamp)
+            }
             _ => (DeliveryOrder::Any, OnOldRecord::KeepsHighestTimestamp),
         };
-        let hosts = self.settings.hosts.iter().map(String::as_str);
         let guarantee = match &self.settings.write_time {
             _ if self.settings.allows_counters => {
                 "at least once: a crash or a retry adds to counters again".into()
@@ -113,10 +140,10 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
             WriteTime::Field(path) => format!("converges: for one key, the latest `{path}` wins"),
             WriteTime::Now => "converges: for one key, the row that is written last wins".into(),
         };
-        SinkOptions::default()
+        self.with_destinations(SinkOptions::default())
+            .tables((tables.is_per_topic() || changes.may_truncate()).then(|| tables.clone()))
             .concurrency(ROWS_AT_ONCE)
             .ordered(order, on_old_record)
-            .destination_at(&format!("the table {}", self.settings.table), hosts)
             .server(self.settings.servers())
             .own_deadlines()
             .tombstones(self.settings.deletes_rows)
@@ -128,89 +155,55 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
     }
 
     async fn check(&self, context: &Context) -> Result<()> {
-        let mut table = self.table_in_schema()?;
-        if context.has_servers() {
-            let found = CassandraSession::connect(&self.settings)
-                .await?
-                .table(&self.settings.table)
-                .await?;
-            table = Some(found.or(table).ok_or_else(|| self.no_table())?);
-        }
-        table.map(|table| Mapping::new(table, &self.settings, context)).transpose().map(drop)
+        cluster_tables::check(&self.settings, context).await
     }
 
     async fn open(&mut self, context: &Context) -> Result<()> {
-        let settings = &self.settings;
-        let name = &self.settings.table;
-        if let Some(backends) = context.local_backends() {
-            self.out = context.local_dir().map(Into::into);
-            let mapping =
-                self.table_in_schema()?.map(|table| Mapping::new(table, settings, context));
-            if mapping.is_none() {
-                context
-                    .warn(format!("rows for {name} are not checked; set `schema` to a CQL file"));
-            }
-            self.target =
-                RowTarget::Local(mapping.transpose()?, backends.get_or_default(&name.to_string()));
-            return Ok(());
-        }
-        let server = CassandraSession::connect(settings).await?;
-        let mut table = server.table(name).await?;
-        if let (None, Some(schema)) = (&table, &settings.schema) {
-            server.apply(schema, &name.keyspace).await?;
-            table = server.table(name).await?;
-        }
-        let table = table.ok_or_else(|| self.no_table())?;
-        self.target = RowTarget::Cluster(LiveTable::new(server, table, settings, context).await?);
+        self.settings.changes = self.settings.changes.in_context(context);
+        self.target = match context.local_backends() {
+            Some(_) => RowTarget::Local(LocalTables::open(&self.settings, context)?),
+            None => RowTarget::Cluster(ClusterTables::open(&self.settings, context).await?),
+        };
         Ok(())
     }
 
     async fn write(&self, tuple: Tuple<'_, T>) -> Result<()> {
-        let mut scratch = Vec::new();
-        let record = super::row::view(tuple.record(), &mut scratch)?;
         match &self.target {
             RowTarget::Cluster(..) => Err(Error::fatal("a server's rows go to `write_batch`")),
-            RowTarget::Local(Some(mapping), local) => {
-                local.write(&mapping.table, &mapping.row(tuple, record)?)
-            }
-            RowTarget::Local(None, local) => local.write_unchecked(record.text.as_bytes()),
+            RowTarget::Local(local) => local.write(tuple, &self.settings),
             RowTarget::Closed => Err(Error::fatal("the component was used before it was opened")),
         }
     }
 
-    async fn write_batch(&self, tuples: Vec<Unacked<T>>) {
-        let RowTarget::Cluster(table) = &self.target else { return write_each(self, tuples).await };
-        match table.current(&self.settings).await {
-            Ok(prepared) => batches::write(&prepared, tuples).await,
-            Err(error) => tuples.into_iter().for_each(|tuple| tuple.fail(error.clone())),
+    async fn write_batch(&self, mut tuples: Vec<Unacked<T>>) {
+        let RowTarget::Cluster(cluster) = &self.target else {
+            return write_each(self, tuples).await;
+        };
+        while !tuples.is_empty() {
+            let later = tuples.split_off(self.run_length(&tuples));
+            self.write_run(cluster, tuples).await;
+            tuples = later;
         }
     }
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
         match &self.target {
-            RowTarget::Cluster(table) => {
-                let prepared = table.current(&self.settings).await?;
+            RowTarget::Cluster(cluster) => {
+                let prepared = cluster.of_topic(tombstone.topic(), &self.settings).await?;
                 let key = prepared.mapping.key(tombstone)?;
-                // `true` is `is_delete`. In a replay, `rewritten` returns `None` for a delete that
-                // must not be sent.
-                let Some(key) = prepared.mapping.rewritten(tombstone, key, true) else {
-                    return Ok(());
-                };
+                // In a replay, `rewritten` returns `None` for a delete that must not be sent.
+                let Some(key) = prepared.mapping.rewritten(tombstone, key) else { return Ok(()) };
+                let mut values = Vec::new();
+                prepared.statements.bind(key, &mut values)?;
                 let _permit = prepared.server.request_permit().await;
-                prepared.server.delete(&prepared.statements, key).await
+                prepared.server.delete(&prepared.statements, BoundValues(&values)).await
             }
-            RowTarget::Local(Some(mapping), local) => {
-                local.delete(&mapping.table, &mapping.key(tombstone)?)
-            }
-            RowTarget::Local(None, _) => Ok(()),
+            RowTarget::Local(local) => local.delete(tombstone, &self.settings),
             RowTarget::Closed => Err(Error::fatal("the component was used before it was opened")),
         }
     }
 
     async fn close(&self) -> Result<()> {
-        match (&self.target, &self.out) {
-            (RowTarget::Local(_, local), Some(out)) => local.save(out, &self.settings.table),
-            _ => Ok(()),
-        }
+        if let RowTarget::Local(local) = &self.target { local.save() } else { Ok(()) }
     }
 }

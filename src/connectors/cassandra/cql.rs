@@ -14,6 +14,7 @@ use regex::Regex;
 use scylla::frame::response::result::{CollectionType, ColumnType, UserDefinedType};
 
 use super::table::{Column, CqlType, NATIVE_TYPES, Role, Table, TableName, is_unfrozen};
+use crate::api::fill_in_topic;
 use crate::base::{Error, Result, counted};
 use crate::config::text;
 
@@ -28,6 +29,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The text of a CQL file that has only `CREATE` and `USE` statements.
+#[derive(Clone)]
 pub(super) struct CqlSchema {
     path: PathBuf,
     text: String,
@@ -52,6 +54,11 @@ impl CqlSchema {
             }
         }
         Ok(schema)
+    }
+
+    /// Returns the file with a topic's name in place of `{topic}` and `{topic:last}`.
+    pub fn for_topic(&self, topic: &str) -> Self {
+        Self { path: self.path.clone(), text: fill_in_topic(&self.text, topic) }
     }
 
     /// Returns the tokens of each statement, without comments.
@@ -79,6 +86,16 @@ impl CqlSchema {
 
     /// Returns the columns of the table `wanted`. Fails if the file does not create that table.
     pub fn table(&self, wanted: &TableName) -> Result<Table> {
+        self.find_table(wanted)?.ok_or_else(|| {
+            Error::settings(format!(
+                "{}: the file has no `CREATE TABLE {wanted}`",
+                self.path.display()
+            ))
+        })
+    }
+
+    /// Returns the columns of the table `wanted`, if the file creates it.
+    pub fn find_table(&self, wanted: &TableName) -> Result<Option<Table>> {
         let mut keyspace = wanted.keyspace.clone();
         let mut types = BTreeMap::new();
         let mut found = None;
@@ -90,12 +107,7 @@ impl CqlSchema {
                 Error::settings(format!("{}: {why}", self.location(at)))
             })?;
         }
-        found.ok_or_else(|| {
-            Error::settings(format!(
-                "{}: the file has no `CREATE TABLE {wanted}`",
-                self.path.display()
-            ))
-        })
+        Ok(found)
     }
 }
 

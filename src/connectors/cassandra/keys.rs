@@ -3,23 +3,30 @@
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SINK, SectionSpec, key};
+use crate::connectors::change_keys::CHANGES;
 use crate::net::keys::CREDENTIALS;
 
 pub(crate) const SECTION: SectionSpec = SectionSpec::sink(
     "cassandra",
     "Writes each record as a [row in Cassandra](../guide/toml.md#cassandra).",
-    &[CASSANDRA, CREDENTIALS, SINK],
+    &[CASSANDRA, CHANGES, CREDENTIALS, SINK],
 );
 
 const CASSANDRA: Keys = &[
     key("hosts", List, "The Cassandra nodes to contact first, each as `host:port`.")
         .with_default("localhost:9042"),
-    key("table", Text, "The table to write to, as `keyspace.table`."),
+    key(
+        "table",
+        Text,
+        "The table to write to, as `keyspace.table`. With `{topic}` or `{topic:last}` in it, \
+         [each topic has its own table](connectors.md#a-table-for-each-topic).",
+    ),
     key(
         "schema",
         Text,
         "The path of a CQL file that is run if the table does not exist. It may contain only \
-         `CREATE` and `USE` statements. Local mode checks rows against it.",
+         `CREATE` and `USE` statements. Local mode checks rows against it. If `table` has \
+         `{topic}` or `{topic:last}`, the file may have them too.",
     ),
     key(
         "columns",
@@ -55,7 +62,8 @@ const CASSANDRA: Keys = &[
         "on_null",
         Choice(&["delete", "skip"]),
         "What a null field does to its cell: `delete` deletes the cell, and `skip` leaves it \
-         unchanged. An absent field always leaves the cell unchanged.",
+         unchanged. An absent field always leaves the cell unchanged. A null in a change stream \
+         always deletes it.",
     )
     .with_default("delete"),
     key(

@@ -1,5 +1,5 @@
 //! Keeps the sink's mapping and prepared statements up to date with the table on the cluster, so that
-//! a column can be added while the worker runs. `bolt` asks for the current version before each batch
+//! a column can be added while the worker runs. `cluster_tables` asks for the current version before each batch
 //! of rows and each delete.
 //!
 //! The cluster is asked at most once in `COLUMNS_AGE`, so a write may still use the older columns.
@@ -16,7 +16,7 @@ use super::row::Mapping;
 use super::server::CassandraSession;
 use super::settings::Settings;
 use super::statements::Statements;
-use super::table::Table;
+use super::table::{Table, TableName};
 use crate::api::Context;
 use crate::base::Result;
 
@@ -34,12 +34,13 @@ pub(super) struct PreparedTable {
 impl PreparedTable {
     async fn new(
         server: Arc<CassandraSession>,
+        name: TableName,
         table: Table,
         settings: &Settings,
         context: &Context,
     ) -> Result<Arc<Self>> {
-        let mapping = Mapping::new(table, settings, context)?;
-        let statements = server.prepare(&mapping.table, settings).await?;
+        let mapping = Mapping::new(name, table, settings, context)?;
+        let statements = server.prepare(&mapping.name, &mapping.table, settings).await?;
         let removed_fields = RemovedFields::prepare(&server, &mapping, settings, context).await?;
         Ok(Arc::new(Self { server, mapping, statements, removed_fields }))
     }
@@ -54,12 +55,13 @@ pub(super) struct LiveTable {
 
 impl LiveTable {
     pub async fn new(
-        server: CassandraSession,
+        server: Arc<CassandraSession>,
+        name: TableName,
         table: Table,
         settings: &Settings,
         context: &Context,
     ) -> Result<Self> {
-        let prepared = PreparedTable::new(server.into(), table, settings, context).await?;
+        let prepared = PreparedTable::new(server, name, table, settings, context).await?;
         Ok(Self { context: context.clone(), prepared: Mutex::new((prepared, Instant::now())) })
     }
 
@@ -87,15 +89,18 @@ impl LiveTable {
         let names = |table: &Table| {
             BTreeSet::from_iter(table.columns.iter().map(|column| column.name.clone()))
         };
+        let name = &known.mapping.name;
         let known_names = names(&known.mapping.table);
-        if known.server.column_names(&settings.table).await? == known_names {
+        if known.server.column_names(name).await? == known_names {
             return Ok(None);
         }
-        let table = known.server.table(&settings.table).await?;
+        let table = known.server.table(name).await?;
         let Some(table) = table.filter(|table| names(table) != known_names) else {
             return Ok(None);
         };
-        tracing::info!("the columns of {} have changed", settings.table);
-        PreparedTable::new(known.server.clone(), table, settings, &self.context).await.map(Some)
+        tracing::info!("the columns of {name} have changed");
+        PreparedTable::new(known.server.clone(), name.clone(), table, settings, &self.context)
+            .await
+            .map(Some)
     }
 }

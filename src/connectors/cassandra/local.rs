@@ -1,10 +1,10 @@
 //! The in-memory table that replaces Cassandra in local mode and in tests. It follows Cassandra's
 //! rule that each cell keeps the write with the highest timestamp. A large table spills to disk.
-//! `bolt` writes to it. The test driver reads its rows, and local mode saves them at the end as JSON
+//! `local_tables` writes to it. The test driver reads its rows, and local mode saves them at the end as JSON
 //! lines in `tables/`.
 //!
 //! Counters are added up, and a TTL is ignored. Without a schema file there is no primary key, so
-//! each record is kept as it arrived, and `bolt` ignores deletes.
+//! each record is kept as it arrived, and tombstones are ignored.
 
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
@@ -153,6 +153,10 @@ impl LocalTable {
         let deletion = LocalRow { deleted: Some(row.timestamp), ..LocalRow::default() };
         content.row(key_of(table, row)).merge_row(table, deletion);
         content.spill_if_full()
+    }
+
+    pub(super) fn truncate(&self) {
+        *self.content.lock() = LocalRows::default();
     }
 
     pub(super) fn write_unchecked(&self, record: &[u8]) -> Result<()> {

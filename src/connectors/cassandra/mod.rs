@@ -8,6 +8,7 @@
 //! - `bolt` is the sink. `settings`, `keys` and `toml_sink` configure it.
 //! - `table` describes a table, and `cql` reads one from a schema file.
 //! - `row` converts a record into a row, with `convert` for each value and `tombstone` for deletes.
+//! - `cluster_tables` and `local_tables` find the table of each topic.
 //! - `server` talks to the cluster, with `statements`, `errors` and `tls`. `live_table` follows
 //!   changes to the columns, and `batches` groups rows, which `bound` holds in serialized form.
 //! - `removed_fields` deletes the old values of dropped fields during a replay.
@@ -16,6 +17,7 @@
 mod batches;
 mod bolt;
 mod bound;
+mod cluster_tables;
 mod convert;
 mod cql;
 mod errors;
@@ -24,6 +26,7 @@ pub(crate) mod fuzz;
 pub(crate) mod keys;
 mod live_table;
 mod local;
+mod local_tables;
 mod removed_fields;
 mod render;
 mod row;

@@ -63,7 +63,7 @@ impl RemovedFields {
         let text = format!(
             "SELECT {} FROM {} WHERE {}",
             Vec::from_iter(times).join(", "),
-            settings.table.quoted(),
+            mapping.name.quoted(),
             key_condition(table.key())
         );
         let mut select = server.prepare_one(&text).await?;
@@ -90,7 +90,7 @@ impl RemovedFields {
         let row = view(tuple.record(), &mut Vec::new())
             .and_then(|record| prepared.mapping.row(tuple, record));
         // A record that cannot be converted is rejected by the write that follows.
-        let Ok(mut row) = row else { return Ok(()) };
+        let Some(mut row) = row.ok().filter(|row| !row.is_delete) else { return Ok(()) };
         let key_length = prepared.mapping.table.key().len();
         let _permit = prepared.server.request_permit().await;
         let times = prepared.server.select_row(&self.select, &row.cells[..key_length]).await?;
@@ -109,10 +109,7 @@ impl RemovedFields {
         for (index, cell) in row.cells.iter_mut().enumerate().skip(key_length) {
             *cell = if stale.contains(&index) { Cell::Set(None) } else { Cell::Unset };
         }
-        let is_delete = false;
-        let Some(row) =
-            prepared.mapping.rewritten(tuple, row, is_delete).filter(|_| !stale.is_empty())
-        else {
+        let Some(row) = prepared.mapping.rewritten(tuple, row).filter(|_| !stale.is_empty()) else {
             return Ok(());
         };
         let mut values = Vec::new();

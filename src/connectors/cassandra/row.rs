@@ -1,10 +1,11 @@
 //! Converts a tuple into a row, and a tombstone into the key of a row. [`Mapping`] chooses the write
 //! timestamp, and makes the checks that Cassandra would make, so that local mode, if it has a schema
-//! file, rejects the same records as a real cluster. `bolt`, `batches` and `removed_fields` call it.
+//! file, rejects the same records as a real cluster. `bolt`, `local_tables`, `batches` and `removed_fields` call it.
 //!
 //! A tombstone is a message with no value. An absent field leaves its cell *unset*, which keeps the
 //! stored value. A null deletes the stored value, unless `on_null` is `skip`. A missing or null key
-//! column rejects the record.
+//! column rejects the record. A change stream's record follows `connectors::changes`, and may be a
+//! delete.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -18,13 +19,15 @@ use serde::Serialize;
 use super::convert::{convert, size};
 use super::render::render;
 use super::settings::{Settings, WriteTime};
-use super::table::{Column, Role, Table};
+use super::table::{Column, Role, Table, TableName};
 use super::tombstone::TombstoneKey;
 use crate::api::Context;
 use crate::api::replay_hooks::{Columns, ReplayHooks};
 use crate::base::{Error, ErrorKind, Result};
+use crate::connectors::changes::{self, ChangeRules, ColumnSource};
 use crate::records::View;
 use crate::records::avro::BytesAs;
+use crate::records::change::{Change, Operation};
 use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::time::TimeReader;
@@ -45,6 +48,7 @@ pub(super) struct Row {
     pub cells: Vec<Cell>,
     /// The write timestamp, in microseconds since the epoch.
     pub timestamp: i64,
+    pub is_delete: bool,
 }
 
 /// Returns the record as JSON, with bytes in hexadecimal.
@@ -58,7 +62,7 @@ pub(super) fn view<'a, T: Serialize + Record>(
 /// Where each column of a table gets its value.
 pub(super) struct Mapping {
     pub table: Table,
-    table_name: String,
+    pub name: TableName,
     /// For each column, the path from the `columns` setting. `None` means the field of the same
     /// name.
     paths: Vec<Option<FieldPath>>,
@@ -66,13 +70,18 @@ pub(super) struct Mapping {
     /// The last timestamp used under `timestamp = "now"`.
     last_now: AtomicI64,
     writes_nulls: bool,
+    changes: ChangeRules,
     replay_hooks: Option<Arc<dyn ReplayHooks>>,
     rules: Arc<FieldRules>,
 }
 
 impl Mapping {
-    pub fn new(table: Table, settings: &Settings, context: &Context) -> Result<Self> {
-        let name = &settings.table;
+    pub fn new(
+        name: TableName,
+        table: Table,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<Self> {
         let mut paths = vec![None; table.columns.len()];
         for (column, path) in &settings.columns {
             let names = || table.columns.iter().map(|column| column.name.as_str());
@@ -100,7 +109,8 @@ impl Mapping {
         }
         Ok(Self {
             table,
-            table_name: name.to_string(),
+            name,
+            changes: settings.changes.in_context(context),
             paths,
             last_now: AtomicI64::new(0),
             write_time: settings.write_time.clone(),
@@ -121,8 +131,14 @@ impl Mapping {
     pub fn row<T: Record>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
         let members = record.whole().members().unwrap_or_default();
         let times = self.rules.time_reader(tuple);
-        let cells = self
-            .cells(&self.table.columns, tuple, times, |index| self.find(index, tuple, &members))?;
+        let change = self.changes.change_of(tuple);
+        if let Some(change) = change {
+            self.check_change(change, tuple)?;
+        }
+        let is_delete = change.is_some_and(|change| change.operation == Operation::Delete);
+        let columns = if is_delete { self.table.key() } else { &self.table.columns[..] };
+        let cells =
+            self.cells(columns, tuple, times, change, |index| self.find(index, tuple, &members))?;
         let timestamp = match &self.write_time {
             WriteTime::Field(path) => {
                 let reject =
@@ -139,7 +155,28 @@ impl Mapping {
             }
             _ => self.time_of(tuple.message()),
         };
-        Ok(Row { cells, timestamp: self.in_replay(tuple, timestamp) })
+        Ok(Row { cells, timestamp: self.in_replay(tuple, timestamp), is_delete })
+    }
+
+    fn source(&self, index: usize) -> ColumnSource<'_> {
+        ColumnSource { name: &self.table.columns[index].name, path: self.paths[index].as_ref() }
+    }
+
+    /// Checks that the table and the settings let changes end as the source's rows.
+    fn check_change<T>(&self, change: &Change, tuple: Tuple<'_, T>) -> Result<()> {
+        let why = if self.table.has_counters() {
+            "its counters would add up the versions of a row"
+        } else if matches!(self.write_time, WriteTime::Field(_)) {
+            "`timestamp` names a field, which a delete lacks, and which two changes of a row may share"
+        } else {
+            let key = (0..self.table.key().len()).map(|index| self.source(index));
+            return self.changes.check_key(change, tuple, key);
+        };
+        Err(Error::fatal(format!(
+            "the changes of `{}` cannot be applied to {}, since {why}",
+            tuple.topic(),
+            self.name
+        )))
     }
 
     /// Returns the key of the row that a tombstone deletes. The message's key is either a JSON or
@@ -153,6 +190,7 @@ impl Mapping {
         Ok(Row {
             cells: cells?,
             timestamp: self.in_replay(tombstone, self.time_of(tombstone.message())),
+            is_delete: true,
         })
     }
 
@@ -163,14 +201,15 @@ impl Mapping {
         let mut fields = (0..columns.len()).filter(|&index| is_field(index));
         let Some(first_field) = fields.next() else {
             let times = self.rules.time_reader(tombstone);
-            return self.cells(columns, tombstone, times, |index| self.find(index, tombstone, &[]));
+            return self
+                .cells(columns, tombstone, times, None, |index| self.find(index, tombstone, &[]));
         };
         let sole_field = fields.next().is_none().then_some(first_field);
         let takes_bytes = sole_field.is_some_and(|index| columns[index].is_blob());
         let key = TombstoneKey::decode(tombstone, &self.rules, takes_bytes)?;
         let members = key.members();
         let times = TimeReader { schema: Some(&key), ..self.rules.time_reader(tombstone) };
-        self.cells(columns, tombstone, times, |index| match &members {
+        self.cells(columns, tombstone, times, None, |index| match &members {
             Some(members) => self.find(index, tombstone, members),
             None if is_field(index) => sole_field.map(|_| key.value()),
             None => self.find(index, tombstone, &[]),
@@ -184,7 +223,7 @@ impl Mapping {
     /// The replay adds a small shift to each timestamp. Records just after the range may have
     /// timestamps within that shift. A dry run notes the cells that those records wrote, and such
     /// cells are left unset here.
-    pub fn rewritten<T>(&self, tuple: Tuple<'_, T>, mut row: Row, is_delete: bool) -> Option<Row> {
+    pub fn rewritten<T>(&self, tuple: Tuple<'_, T>, mut row: Row) -> Option<Row> {
         let Some(rewrite) =
             self.replay_hooks.as_ref().and_then(|replay_hooks| replay_hooks.rewrite())
         else {
@@ -195,22 +234,18 @@ impl Mapping {
             Cell::Set(Some(value)) => render(value),
             _ => String::new(),
         });
-        let name = format!(
-            "{}\0{}\0{}",
-            self.table_name,
-            tuple.partition(),
-            Vec::from_iter(key).join("\0")
-        );
+        let name =
+            format!("{}\0{}\0{}", self.name, tuple.partition(), Vec::from_iter(key).join("\0"));
         let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
         if rewrite.is_dry_run {
             let set = (key_length..row.cells.len())
                 .filter(|&index| matches!(row.cells[index], Cell::Set(_)));
-            let columns: Columns = (!is_delete).then(|| set.collect());
+            let columns: Columns = (!row.is_delete).then(|| set.collect());
             rewrite.note(hash, row.timestamp, columns);
             return None;
         }
         let later_writes = rewrite.writes_within_shift(hash, row.timestamp);
-        if is_delete && !later_writes.is_empty() {
+        if row.is_delete && !later_writes.is_empty() {
             return Some(row);
         }
         for columns in later_writes {
@@ -268,6 +303,7 @@ impl Mapping {
         columns: &[Column],
         tuple: Tuple<'_, T>,
         times: TimeReader<'_>,
+        change: Option<&Change>,
         find: impl Fn(usize) -> Option<JsonValue<'a>>,
     ) -> Result<Vec<Cell>> {
         let partition_keys =
@@ -282,6 +318,7 @@ impl Mapping {
 
             // Find the value. `field` names its origin, for the time formats of single fields.
             let mut scratch = Vec::new();
+            let mut decoded = Vec::new();
             let mut found = find(index);
             let mut field: &dyn Display = &column.name;
             if let Some(path) = &self.paths[index] {
@@ -292,6 +329,13 @@ impl Mapping {
                 };
                 found = self.rules.storable(path, found, tuple, stored_as, &mut scratch)?;
                 field = path;
+            }
+            if let Some(change) = change {
+                if column.is_key() {
+                    changes::check_unmasked(&column.name, found.as_ref(), &self.rules)?;
+                }
+                let source = self.source(index);
+                found = changes::column_value(change, source, column.class(), found, &mut decoded)?;
             }
 
             // Convert the value. A column outside the primary key may do without one.
@@ -307,7 +351,7 @@ impl Mapping {
                 Some(_) if column.is_key() => {
                     return Err(reject("the column is in the primary key, but its value is null"));
                 }
-                Some(_) if self.writes_nulls && !column.is_counter() => {
+                Some(_) if (self.writes_nulls || change.is_some()) && !column.is_counter() => {
                     cells.push(Cell::Set(None));
                     continue;
                 }

@@ -19,7 +19,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::bound::BoundValues;
 use super::cql::CqlSchema;
 use super::errors::{InvalidRequest, is_authentication_failure, server_error};
-use super::row::{Cell, Row};
+use super::row::Cell;
 use super::settings::Settings;
 use super::statements::{Statements, table_has_changed};
 use super::table::{Column, Role, Table, TableName};
@@ -231,13 +231,17 @@ impl CassandraSession {
         Ok(rows.maybe_first_row::<scylla::value::Row>()?.map(|row| row.columns).unwrap_or_default())
     }
 
-    pub async fn delete(&self, statements: &Statements, mut row: Row) -> Result<()> {
-        if statements.counter_key_length.is_none() {
-            row.cells.insert(0, Cell::Set(Some(CqlValue::BigInt(row.timestamp))));
-        }
-        // Boxed, since the driver's large future would otherwise enlarge each tombstone's future.
-        let sent = Box::pin(self.session.execute_unpaged(&statements.delete, &row.cells)).await;
+    pub async fn delete(&self, statements: &Statements, key: BoundValues<'_>) -> Result<()> {
+        // Boxed, since the driver's large future would otherwise enlarge each caller's future.
+        let sent = Box::pin(self.session.execute_unpaged(&statements.delete, key)).await;
         self.check_write(&statements.delete, sent.map(drop)).await
+    }
+
+    /// Removes all rows of a table. Cassandra needs all its nodes for that.
+    pub async fn truncate(&self, name: &TableName) -> Result<()> {
+        let statement = format!("TRUNCATE {}", name.quoted());
+        let sent = Box::pin(self.session.query_unpaged(statement, ())).await;
+        sent.map(drop).map_err(|error| self.explain(&error))
     }
 
     /// Classifies the failure of a statement for a single row.

@@ -3,6 +3,7 @@
 //! checks that need the table's columns are in `row::Mapping::new`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use regex::Regex;
 use scylla::statement::Consistency;
@@ -10,8 +11,10 @@ use scylla::statement::Consistency;
 use super::cql::{CqlSchema, table_name};
 use super::keys;
 use super::table::TableName;
-use crate::base::Result;
+use crate::api::TopicTables;
+use crate::base::{Error, Result};
 use crate::config::{Section, units};
+use crate::connectors::changes::ChangeRules;
 use crate::net::tls::Tls;
 use crate::records::json::FieldPath;
 
@@ -44,7 +47,8 @@ pub(super) struct Settings {
     pub section: Section,
     pub topics: Option<Regex>,
     pub hosts: Vec<String>,
-    pub table: TableName,
+    pub tables: Arc<TopicTables>,
+    pub changes: ChangeRules,
     pub schema: Option<CqlSchema>,
     pub columns: BTreeMap<String, FieldPath>,
     pub consistency: Consistency,
@@ -65,6 +69,16 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    pub fn table_of(&self, topic: &str) -> Result<TableName> {
+        table_name(&self.tables.table_of(topic).map_err(Error::fatal)?).map_err(Error::fatal)
+    }
+
+    /// Returns the schema file as it reads for a topic's table.
+    pub fn schema_of(&self, topic: &str) -> Option<CqlSchema> {
+        let schema = self.schema.as_ref()?;
+        Some(if self.tables.is_per_topic() { schema.for_topic(topic) } else { schema.clone() })
+    }
+
     /// Returns the contact points for the status, each with its port.
     pub fn servers(&self) -> String {
         let with_port = |host: &String| match host.rsplit_once(':') {
@@ -76,8 +90,9 @@ impl Settings {
 
     pub fn from_section(section: Section) -> Result<Self> {
         section.allow_declared(keys::SECTION.tables)?;
-        let table = section.parse("table", table_name)?;
-        let table = table.ok_or_else(|| section.missing("table", "\"shop.clicks\""))?;
+        let identity = |text: &str| table_name(text).map(|name| name.to_string());
+        let tables = section.parse("table", |text| TopicTables::new(text, identity))?;
+        let tables = tables.ok_or_else(|| section.missing("table", "\"shop.clicks\""))?;
         let schema = section.path("schema")?.map(|path| CqlSchema::read(&path)).transpose();
         let schema =
             schema.map_err(|why| section.error("schema", format!("cannot be read: {why}")))?;
@@ -99,7 +114,8 @@ impl Settings {
             hosts: section
                 .list("hosts", units::address)?
                 .unwrap_or_else(|| vec!["localhost:9042".to_owned()]),
-            table,
+            tables: Arc::new(tables),
+            changes: ChangeRules::from_section(&section)?,
             schema,
             columns,
             consistency: section

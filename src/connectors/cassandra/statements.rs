@@ -15,7 +15,7 @@ use scylla::value::CqlValue;
 use super::row::{Cell, Row};
 use super::server::CassandraSession;
 use super::settings::Settings;
-use super::table::{Column, Role, Table, key_condition, quote};
+use super::table::{Column, Role, Table, TableName, key_condition, quote};
 use crate::base::{Error, Result};
 
 /// The prepared statements for one table.
@@ -43,13 +43,17 @@ pub(super) struct ListRemoval {
 
 impl Statements {
     /// Appends a row's serialized values to `values`, in the order that the write statement binds
-    /// them.
+    /// them, or for a delete the delete statement.
     pub fn bind(&self, mut row: Row, values: &mut Vec<u8>) -> Result<()> {
-        match self.counter_key_length {
-            Some(length) => row.cells.rotate_left(length),
-            None => row.cells.push(Cell::Set(Some(CqlValue::BigInt(row.timestamp)))),
+        let timestamp = Cell::Set(Some(CqlValue::BigInt(row.timestamp)));
+        match (row.is_delete, self.counter_key_length) {
+            (false, Some(length)) => row.cells.rotate_left(length),
+            (false, None) => row.cells.push(timestamp),
+            (true, Some(_)) => {}
+            (true, None) => row.cells.insert(0, timestamp),
         }
-        for (cell, column) in row.cells.iter().zip(self.write.get_variable_col_specs().iter()) {
+        let statement = if row.is_delete { &self.delete } else { &self.write };
+        for (cell, column) in row.cells.iter().zip(statement.get_variable_col_specs().iter()) {
             cell.serialize(column.typ(), CellWriter::new(values)).map_err(table_has_changed)?;
         }
         Ok(())
@@ -62,7 +66,12 @@ pub(super) fn table_has_changed(error: impl Display) -> Error {
 
 impl CassandraSession {
     /// Prepares the statements that write and delete the rows of `table`.
-    pub async fn prepare(&self, table: &Table, settings: &Settings) -> Result<Statements> {
+    pub async fn prepare(
+        &self,
+        name: &TableName,
+        table: &Table,
+        settings: &Settings,
+    ) -> Result<Statements> {
         let join = |columns: &[Column], separator, form: fn(String) -> String| {
             columns
                 .iter()
@@ -70,7 +79,7 @@ impl CassandraSession {
                 .collect::<Vec<_>>()
                 .join(separator)
         };
-        let name = settings.table.quoted();
+        let name = name.quoted();
         let key = table.key();
         let row = key_condition(key);
         let (write, delete) = if table.has_counters() {

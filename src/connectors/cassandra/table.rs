@@ -8,6 +8,8 @@ use std::fmt;
 
 use scylla::frame::response::result::{CollectionType, ColumnType, NativeType};
 
+use crate::connectors::changes::ColumnClass;
+
 pub(super) type CqlType = ColumnType<'static>;
 
 /// A table's keyspace and name, without quotes.
@@ -58,6 +60,18 @@ impl Column {
 
     pub fn is_blob(&self) -> bool {
         self.kind == ColumnType::Native(NativeType::Blob)
+    }
+
+    pub fn class(&self) -> ColumnClass {
+        use NativeType::{BigInt, Blob, Decimal, Double, Float, Int, SmallInt, TinyInt, Varint};
+        match self.kind {
+            ColumnType::Native(Blob) => ColumnClass::Bytes,
+            ColumnType::Native(
+                TinyInt | SmallInt | Int | BigInt | Varint | Decimal | Float | Double,
+            ) => ColumnClass::Number,
+            ColumnType::Native(_) => ColumnClass::Other,
+            _ => ColumnClass::Document,
+        }
     }
 
     pub fn is_counter(&self) -> bool {

@@ -3,13 +3,14 @@
 
 use crate::config::keys::ValueKind::*;
 use crate::config::keys::{Keys, SINK, SectionSpec, key};
+use crate::connectors::change_keys::CHANGES;
 use crate::net::keys::CREDENTIALS;
 
 pub(crate) const SECTION: SectionSpec = SectionSpec::sink(
     "sql",
     "Writes each record as a row in [PostgreSQL or \
      MySQL](../guide/connectors.md#postgresql-and-mysql).",
-    &[SQL, CREDENTIALS, SINK],
+    &[SQL, CHANGES, CREDENTIALS, SINK],
 );
 
 const SQL: Keys = &[
@@ -22,7 +23,8 @@ const SQL: Keys = &[
         "table",
         Text,
         "The table to write to, as `TABLE` or `SCHEMA.TABLE`, spelled as in the server's \
-         catalog. The table must exist.",
+         catalog. The table must exist. With `{topic}` or `{topic:last}` in it, [each topic has \
+         its own table](connectors.md#a-table-for-each-topic).",
     ),
     key(
         "columns",

@@ -5,8 +5,10 @@
 //! against each other. With `version_column`, the highest version wins, from whichever partition.
 //!
 //! - This file has [`SqlBolt`] and the connection handling. `connectors::batched` drives it, and
-//!   splits a refused batch until each bad row is alone. A sink has one connection in each worker.
-//! - `row` converts a record into a row, by the columns that the table has.
+//!   splits a refused batch until each bad row is alone. A sink has one connection in each worker,
+//!   for all its tables.
+//! - `row` converts a record into a row, by the columns that the table has, and `statements` groups
+//!   the rows of a batch.
 //! - `postgres` and `mysql` implement [`SqlConnection`].
 //! - `settings` reads the `[sql]` section, and `keys` declares its keys.
 
@@ -17,7 +19,9 @@ mod mysql;
 mod postgres;
 mod row;
 mod settings;
+mod statements;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::time::Instant;
@@ -27,11 +31,11 @@ use regex::Regex;
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use self::row::{Column, Mapping, Row};
+use self::row::{Action, Column, Mapping, Row};
 use self::settings::{Dialect, Settings};
 use super::batched::{BatchWriter, Batched};
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
-use crate::base::{Error, Result};
+use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
 use crate::topology::{IntoSink, Seal, Stream};
 use crate::tuple::{Record, Tuple};
@@ -66,7 +70,7 @@ impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
         let sink = self.0.map(|settings| {
             Batched::new(SqlWriter {
                 settings,
-                mapping: Default::default(),
+                mappings: Default::default(),
                 connection: Mutex::default(),
             })
         });
@@ -87,13 +91,21 @@ trait SqlConnection: Send {
     /// Writes all of `rows` or none. The rows must fill the same columns. Among rows with the same
     /// key, the highest version wins, and then the last row.
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()>;
+    /// Like [`upsert`](Self::upsert), but adds no row. Returns whether all keys had a row.
+    async fn update(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<bool>;
+    /// Removes the rows with these keys.
+    async fn delete(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()>;
+    /// Removes all rows, within the current transaction.
+    async fn delete_all(&mut self, table: &[String]) -> Result<()>;
+    /// Runs a statement that has no parameters and no result.
+    async fn run(&mut self, statement: &'static str) -> Result<()>;
 }
 
 /// The SQL sink's settings and its one connection.
 struct SqlWriter {
     settings: Settings,
-    /// The mapping for the table's columns, and when the columns were read.
-    mapping: parking_lot::Mutex<Option<(Arc<Mapping>, Instant)>>,
+    /// The mapping for each table's columns, and when they were read, by `TopicTables::key_of`.
+    mappings: parking_lot::Mutex<BTreeMap<String, (Arc<Mapping>, Instant)>>,
     connection: Mutex<Option<Box<dyn SqlConnection>>>,
 }
 
@@ -116,17 +128,46 @@ impl SqlWriter {
         }
     }
 
-    fn mapping(&self) -> Result<Arc<Mapping>> {
-        let known = self.mapping.lock().as_ref().map(|(mapping, _)| mapping.clone());
+    fn mapping(&self, topic: &str) -> Result<Arc<Mapping>> {
+        let mappings = self.mappings.lock();
+        let known = mappings.get(self.settings.tables.key_of(topic));
+        let known = known.map(|(mapping, _)| mapping.clone());
         known.ok_or_else(|| Error::fatal("the component was used before it was opened"))
     }
 
-    async fn read_columns(&self, database: &mut dyn SqlConnection) -> Result<()> {
-        let columns = within(REQUEST_TIMEOUT, database.columns(&self.settings.table)).await;
-        let columns = columns.map_err(|error| error.context(&self.settings.server_label))?;
-        let mapping = Mapping::new(columns, &self.settings)?;
-        *self.mapping.lock() = Some((mapping.into(), Instant::now()));
-        Ok(())
+    /// Reads the columns of a topic's table. Returns whether the table exists.
+    async fn read_columns(&self, database: &mut dyn SqlConnection, topic: &str) -> Result<bool> {
+        let Settings { key, server_label, section, tables, .. } = &self.settings;
+        let at_server = |error: Error| error.context(server_label);
+        let table = self.settings.table_of(topic)?;
+        let columns = within(REQUEST_TIMEOUT, database.columns(&table)).await.map_err(at_server)?;
+        if columns.is_empty() {
+            return Ok(false);
+        }
+        let mapping = Mapping::new(table, columns, &self.settings)?;
+        let table = &mapping.table;
+        // Without a unique index on the key, MySQL would insert a new row on every write.
+        if let Some(key) = key
+            && self.mapping(topic).is_err()
+            && !within(REQUEST_TIMEOUT, database.is_unique(table, key)).await.map_err(at_server)?
+        {
+            let why = format!(
+                "must be the columns of a unique index of `{}`; create one",
+                table.join(".")
+            );
+            return Err(section.error("key", why));
+        }
+        let read = (Arc::new(mapping), Instant::now());
+        self.mappings.lock().insert(tables.key_of(topic).to_owned(), read);
+        Ok(true)
+    }
+
+    fn no_table(&self, topic: &str) -> Result<String> {
+        Ok(format!(
+            "{} has no table `{}` that this user can see; create it, and mind the case of its name",
+            self.settings.server_label,
+            self.settings.table_of(topic)?.join(".")
+        ))
     }
 
     /// Takes the connection out of `slot`, or opens a new one. The caller puts it back only if it
@@ -141,16 +182,13 @@ impl SqlWriter {
         }
     }
 
-    async fn upsert(&self, rows: &[Row]) -> Result<()> {
+    async fn write(&self, rows: &[Row]) -> Result<()> {
         let mut slot = self.connection.lock().await;
         let mut database = self.take_connection(&mut slot).await?;
-        let mut result = Ok(());
-        for rows in row::statements(rows) {
-            result = within(REQUEST_TIMEOUT, database.upsert(&rows[0].mapping, &rows)).await;
-            if result.is_err() {
-                break;
-            }
-        }
+        let result = match rows.iter().any(|row| row.is_change) {
+            true => write_in_transaction(&mut *database, rows).await,
+            false => write_rows(&mut *database, rows).await,
+        };
         // A rejected row may close the connection too, as one over MySQL's `max_allowed_packet` does.
         let is_broken = database.is_closed() || result.as_ref().is_err_and(Error::is_unavailable);
         if !is_broken {
@@ -160,11 +198,53 @@ impl SqlWriter {
     }
 }
 
+/// Writes all rows or none. The halves of a refused batch are written again, and an early change
+/// could be refused if later changes of the batch had been kept.
+async fn write_in_transaction(database: &mut dyn SqlConnection, rows: &[Row]) -> Result<()> {
+    within(REQUEST_TIMEOUT, database.run("BEGIN")).await?;
+    match write_rows(database, rows).await {
+        Ok(()) => within(REQUEST_TIMEOUT, database.run("COMMIT")).await,
+        // The connection is dropped after these errors, which ends the transaction.
+        Err(error) if error.is_unavailable() || database.is_closed() => Err(error),
+        Err(error) => within(REQUEST_TIMEOUT, database.run("ROLLBACK")).await.and(Err(error)),
+    }
+}
+
+async fn write_rows(database: &mut dyn SqlConnection, rows: &[Row]) -> Result<()> {
+    for group in statements::group(rows) {
+        within(REQUEST_TIMEOUT, write_group(database, &group)).await?;
+    }
+    Ok(())
+}
+
+async fn write_group(database: &mut dyn SqlConnection, rows: &[&Row]) -> Result<()> {
+    let mapping = &*rows[0].mapping;
+    match rows[0].action {
+        Action::Upsert => database.upsert(mapping, rows).await,
+        Action::Update => match database.update(mapping, rows).await? {
+            true => Ok(()),
+            false => Err(Error::reject(
+                "the update leaves out a large value as unchanged, but the table has no row with \
+                 that value. Unless the source has deleted the row since, snapshot it again",
+            )),
+        },
+        Action::Delete => database.delete(mapping, rows).await,
+        // A refused truncate must not become a dead letter, since later rows would mix with old ones.
+        Action::Truncate => {
+            database.delete_all(&mapping.table).await.map_err(|error| match error.kind() {
+                ErrorKind::Reject => Error::fatal(format!("the table cannot be emptied: {error}")),
+                _ => error,
+            })
+        }
+        Action::Nothing => Ok(()),
+    }
+}
+
 impl BatchWriter for SqlWriter {
     type Row = Row;
 
     fn options(&self) -> SinkOptions {
-        let Settings { version, batch, table, database, host, port, .. } = &self.settings;
+        let Settings { version, batch, tables, changes, database, host, port, .. } = &self.settings;
         let (guarantee, on_old_record) = match version {
             Some(column) => (
                 format!("converges: for one key, the highest `{column}` wins"),
@@ -175,13 +255,21 @@ impl BatchWriter for SqlWriter {
                 OnOldRecord::ReplacesNewer,
             ),
         };
-        SinkOptions::default()
+        // The job is identified by the `table` setting, and by the tables of the listed topics.
+        let listed = tables.listed_keys().into_iter();
+        let listed = listed.filter_map(|key| Some(self.settings.table_of(&key).ok()?.join(".")));
+        let template = tables.is_per_topic().then(|| tables.template().to_owned());
+        let add = |options: SinkOptions, table: String| {
+            let what = format!("the table {database}.{table}");
+            options.destination_at(&what, [&*format!("{host}:{port}")])
+        };
+        template
+            .into_iter()
+            .chain(listed)
+            .fold(SinkOptions::default(), add)
+            .tables((tables.is_per_topic() || changes.may_truncate()).then(|| tables.clone()))
             .concurrency(4 * *batch as u32)
             .ordered(DeliveryOrder::Serial, on_old_record)
-            .destination_at(
-                &format!("the table {database}.{}", table.join(".")),
-                [&*format!("{host}:{port}")],
-            )
             .server(format!("{host}:{port}"))
             .guarantee(guarantee)
     }
@@ -190,29 +278,30 @@ impl BatchWriter for SqlWriter {
         self.settings.topics.as_ref()
     }
 
-    /// Reads the table's columns and checks its key, on a connection that is closed afterwards. The
-    /// connection for writing is opened on first use, by `take_connection`.
+    fn set_context(&mut self, context: &Context) {
+        self.settings.changes = self.settings.changes.in_context(context);
+    }
+
+    /// Reads the columns and checks the key of each known table, on a connection that is closed
+    /// afterwards. The connection for writing is opened on first use, by `take_connection`.
     async fn connect(&self, _: &Context) -> Result<()> {
-        let Settings { table, key, server_label, section, .. } = &self.settings;
-        let at_server = |error: Error| error.context(server_label);
-        let mut database = self.open_connection().await.map_err(at_server)?;
-        self.read_columns(&mut *database).await?;
-        // Without a unique index on the key, MySQL would insert a new row on every write.
-        if let Some(key) = key
-            && !within(REQUEST_TIMEOUT, database.is_unique(table, key)).await.map_err(at_server)?
-        {
-            let why = format!(
-                "must be the columns of a unique index of `{}`; create one",
-                table.join(".")
-            );
-            return Err(section.error("key", why));
+        let connection = self.open_connection().await;
+        let mut database =
+            connection.map_err(|error| error.context(&self.settings.server_label))?;
+        for topic in self.settings.tables.known_keys() {
+            if !self.read_columns(&mut *database, &topic).await? {
+                return Err(Error::fatal(self.no_table(&topic)?));
+            }
         }
         Ok(())
     }
 
-    async fn refresh(&self) -> Result<()> {
+    async fn refresh(&self, topic: &str) -> Result<()> {
+        let tables = &self.settings.tables;
         let is_fresh = || {
-            self.mapping.lock().as_ref().is_some_and(|(_, read_at)| read_at.elapsed() < COLUMNS_AGE)
+            let mappings = self.mappings.lock();
+            let known = mappings.get(tables.key_of(topic));
+            known.is_some_and(|(_, read_at)| read_at.elapsed() < COLUMNS_AGE)
         };
         let mut slot = self.connection.lock().await;
         if is_fresh() {
@@ -221,26 +310,49 @@ impl BatchWriter for SqlWriter {
         let connection = self.take_connection(&mut slot).await;
         let mut database =
             connection.map_err(|error| error.context(&self.settings.server_label))?;
-        self.read_columns(&mut *database).await?;
+        let exists = self.read_columns(&mut *database, topic).await?;
         *slot = Some(database);
-        Ok(())
+        match exists {
+            true => Ok(()),
+            // A new topic's records wait until someone creates its table.
+            false if tables.is_per_topic() => Err(Error::unavailable(self.no_table(topic)?)),
+            false => Err(Error::fatal(self.no_table(topic)?)),
+        }
     }
 
+    /// With a table for each topic, the record is wrapped in an object that names the table.
     fn show<T: Serialize + Record>(&self, tuple: Tuple<'_, T>) -> Result<String> {
-        Ok(row::view(tuple.record(), &mut Vec::new())?.text.to_owned())
+        let Settings { tables, changes, .. } = &self.settings;
+        if changes.is_truncate(tuple) {
+            changes.empties_table(tuple.topic(), tables)?;
+        }
+        let record = row::view(tuple.record(), &mut Vec::new())?.text.to_owned();
+        if !tables.is_per_topic() {
+            return Ok(record);
+        }
+        let table = serde_json::Value::from(self.settings.table_of(tuple.topic())?.join("."));
+        Ok(format!(r#"{{"table":{table},"row":{record}}}"#))
     }
 
     fn row<T: Serialize + Record>(&self, tuple: Tuple<'_, T>, _: &[Row]) -> Result<(Row, usize)> {
-        let row = self.mapping()?.row(tuple, row::view(tuple.record(), &mut Vec::new())?)?;
+        let Settings { tables, changes, .. } = &self.settings;
+        let mapping = self.mapping(tuple.topic())?;
+        let row = if !changes.is_truncate(tuple) {
+            mapping.row(tuple, row::view(tuple.record(), &mut Vec::new())?)?
+        } else if changes.empties_table(tuple.topic(), tables)? {
+            mapping.whole_table(Action::Truncate)
+        } else {
+            mapping.whole_table(Action::Nothing)
+        };
         let size = row.size();
         Ok((row, size))
     }
 
     /// Also keeps a statement within MySQL's limit of 65,535 placeholders.
     fn max_rows(&self) -> usize {
-        self.settings
-            .batch
-            .min(usize::from(u16::MAX) / self.mapping().map_or(1, |mapping| mapping.columns.len()))
+        let mappings = self.mappings.lock();
+        let widest = mappings.values().map(|(mapping, _)| mapping.columns.len()).max();
+        self.settings.batch.min(usize::from(u16::MAX) / widest.unwrap_or(1))
     }
 
     fn keeps_order(&self) -> bool {
@@ -248,7 +360,7 @@ impl BatchWriter for SqlWriter {
     }
 
     async fn send(&self, rows: &[Row]) -> Result<()> {
-        self.upsert(rows).await.map_err(|error| error.context(&self.settings.server_label))
+        self.write(rows).await.map_err(|error| error.context(&self.settings.server_label))
     }
 }
 

@@ -3,7 +3,8 @@
 //! `SqlWriter` in the parent module groups the rows, sets the timeouts and reconnects.
 //!
 //! With a version column, a row never replaces a row of a higher version. The statement names no key,
-//! so a conflict in any unique index updates that row.
+//! so a conflict in any unique index updates that row. A change stream's row is rejected then, since
+//! it would overwrite the row of another key.
 
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
@@ -34,6 +35,7 @@ const BAD_ROW: [u16; 9] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 3819, 3988]
 /// statement, but they are temporary.
 const OVER_QUOTA: [u16; 2] = [1203, 1226];
 const FROM_TRIGGER: u16 = 1644;
+const CANNOT_BE_NULL: u16 = 1048;
 const NEEDS_TLS: u16 = 3159;
 
 pub(super) async fn connect(settings: &Settings) -> Result<Box<dyn SqlConnection>> {
@@ -103,8 +105,71 @@ fn quote(name: &str) -> String {
     super::quote(name, "`")
 }
 
-/// Builds the upsert for `rows` rows, which all fill the columns with the indexes `filled`.
-fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
+fn table_name(table: &[String]) -> String {
+    Vec::from_iter(table.iter().map(|name| quote(name))).join(".")
+}
+
+/// Returns the placeholder for a column's value. Values are sent as text. Without the cast, a `BIT`
+/// column would store the digits' character codes.
+fn placeholder(column: &Column) -> &'static str {
+    if column.sql_type.starts_with("bit") { "CAST(? AS UNSIGNED)" } else { "?" }
+}
+
+fn value(cell: &Cell) -> Value {
+    match cell {
+        Cell::Null => Value::NULL,
+        Cell::Text(text) | Cell::Json(text) => text.into(),
+        Cell::Bytes(bytes) => bytes.into(),
+    }
+}
+
+/// Returns the placeholder for a value to compare a column with. MySQL may compare a number with text
+/// in floating point, where large keys that differ are equal.
+fn operand(column: &Column) -> String {
+    match column.sql_type.split(' ').next() {
+        Some(decimal) if decimal.starts_with("decimal") => format!("CAST(? AS {decimal})"),
+        _ if column.kind == SqlColumnKind::Integer => "CAST(? AS DECIMAL(65))".to_owned(),
+        _ => "?".to_owned(),
+    }
+}
+
+/// Returns the condition for one row, which binds the values of [`Row::key`].
+fn key_condition(mapping: &Mapping) -> String {
+    let key = mapping.columns.iter().filter(|column| column.is_key);
+    let is_equal = |column: &Column| format!("{} = {}", quote(&column.name), operand(column));
+    Vec::from_iter(key.map(is_equal)).join(" AND ")
+}
+
+/// Builds the update of one row, with its values. Returns `None` if the row has only its key.
+fn update_statement(mapping: &Mapping, row: &Row) -> Option<(String, Vec<Value>)> {
+    let cells = mapping.columns.iter().zip(&row.cells).filter(|(column, _)| !column.is_key);
+    let (assignments, mut values): (Vec<_>, Vec<_>) = cells
+        .filter_map(|(column, cell)| {
+            let assignment = format!("{} = {}", quote(&column.name), placeholder(column));
+            Some((assignment, value(cell.as_ref()?)))
+        })
+        .unzip();
+    if assignments.is_empty() {
+        return None;
+    }
+    let mut statement = format!(
+        "UPDATE {} SET {} WHERE {}",
+        table_name(&mapping.table),
+        listed(assignments),
+        key_condition(mapping)
+    );
+    values.extend(row.key.iter().map(value));
+    if let Some(index) = mapping.version {
+        let column = &mapping.columns[index];
+        statement += &format!(" AND ({} > {}) IS NOT TRUE", quote(&column.name), operand(column));
+        values.extend(row.cells[index].iter().map(value));
+    }
+    Some((statement, values))
+}
+
+/// Builds the upsert for rows that all fill the same columns.
+fn statement(mapping: &Mapping, rows: &[&Row]) -> String {
+    let filled = Vec::from_iter(rows[0].filled());
     let name = |index: usize| quote(&mapping.columns[index].name);
     // Each assignment sees the results of the earlier ones, so the version column is assigned last.
     let mut changed =
@@ -116,23 +181,31 @@ fn statement(mapping: &Mapping, filled: &[usize], rows: usize) -> String {
         }
         None => format!("{0} = VALUES({0})", name(index)),
     };
-    // Values are sent as text. Without the cast, a `BIT` column would store the digits' character
-    // codes.
-    let placeholder = |&index: &usize| {
-        if mapping.columns[index].sql_type.starts_with("bit") { "CAST(? AS UNSIGNED)" } else { "?" }
-            .to_owned()
-    };
+    // If the conflict is with the row of another key, this assignment fails with `CANNOT_BE_NULL`.
+    let keep_key = |index| format!("{0} = IF({0} = VALUES({0}), VALUES({0}), NULL)", name(index));
+    let key = filled.iter().copied().filter(|&index| mapping.columns[index].is_key);
+    let guards = key.filter(|_| rows[0].is_change).map(keep_key);
+    let mut changes = Vec::from_iter(guards.chain(changed.into_iter().map(change)));
+    if changes.is_empty() {
+        changes.push(format!("{0} = {0}", name(filled[0])));
+    }
+    let placeholders = filled.iter().map(|&index| placeholder(&mapping.columns[index]).to_owned());
     format!(
         "INSERT INTO {} ({}) VALUES {} ON DUPLICATE KEY UPDATE {}",
-        Vec::from_iter(mapping.table.iter().map(|name| quote(name))).join("."),
+        table_name(&mapping.table),
         listed(filled.iter().copied().map(name)),
-        vec![format!("({})", listed(filled.iter().map(placeholder))); rows].join(","),
-        if changed.is_empty() {
-            format!("{0} = {0}", name(filled[0]))
-        } else {
-            listed(changed.into_iter().map(change))
-        },
+        vec![format!("({})", listed(placeholders)); rows.len()].join(","),
+        listed(changes),
     )
+}
+
+/// Whether an upsert of changes has failed at a key column, which no row leaves null.
+fn is_conflict_with_other_key(error: &mysql_async::Error, mapping: &Mapping) -> bool {
+    let mysql_async::Error::Server(error) = error else { return false };
+    // Only the text of the error names the column.
+    let is_named = |column: &Column| error.message.contains(&format!("'{}'", column.name));
+    error.code == CANNOT_BE_NULL
+        && mapping.columns.iter().any(|column| column.is_key && is_named(column))
 }
 
 #[async_trait]
@@ -179,15 +252,50 @@ impl SqlConnection for Conn {
     }
 
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
-        let value = |cell: &Cell| match cell {
-            Cell::Null => Value::NULL,
-            Cell::Text(text) | Cell::Json(text) => text.into(),
-            Cell::Bytes(bytes) => bytes.into(),
-        };
         let values =
             Vec::from_iter(rows.iter().flat_map(|row| row.cells.iter().flatten()).map(value));
-        self.exec_drop(statement(mapping, &Vec::from_iter(rows[0].filled()), rows.len()), values)
-            .await
-            .map_err(classify)
+        match self.exec_drop(statement(mapping, rows), values).await {
+            Err(error) if is_conflict_with_other_key(&error, mapping) => {
+                Err(Error::reject("a row with another key has the same value in a unique index"))
+            }
+            written => written.map_err(classify),
+        }
+    }
+
+    async fn update(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<bool> {
+        let table = table_name(&mapping.table);
+        let select = format!("SELECT 1 FROM {table} WHERE {} FOR UPDATE", key_condition(mapping));
+        for row in rows {
+            if let Some((statement, values)) = update_statement(mapping, row) {
+                self.exec_drop(statement, values).await.map_err(classify)?;
+                if self.affected_rows() > 0 {
+                    continue;
+                }
+            }
+            // A row that has all the values already does not count as affected.
+            let key = Vec::from_iter(row.key.iter().map(value));
+            let found: Option<mysql_async::Row> =
+                self.exec_first(&select, key).await.map_err(classify)?;
+            if found.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn delete(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
+        let any_key = vec![format!("({})", key_condition(mapping)); rows.len()].join(" OR ");
+        let statement = format!("DELETE FROM {} WHERE {any_key}", table_name(&mapping.table));
+        let keys = Vec::from_iter(rows.iter().flat_map(|row| &row.key).map(value));
+        self.exec_drop(statement, keys).await.map_err(classify)
+    }
+
+    /// `TRUNCATE` would commit the transaction.
+    async fn delete_all(&mut self, table: &[String]) -> Result<()> {
+        self.query_drop(format!("DELETE FROM {}", table_name(table))).await.map_err(classify)
+    }
+
+    async fn run(&mut self, statement: &'static str) -> Result<()> {
+        self.query_drop(statement).await.map_err(classify)
     }
 }

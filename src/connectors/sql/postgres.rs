@@ -5,7 +5,7 @@
 //!
 //! PostgreSQL cannot update a row twice in one statement, so the statement keeps one row for each
 //! key: that with the highest version, and then the last. A stored row with a higher version is not
-//! replaced.
+//! replaced. A change stream's updates and deletes take their rows from such an array too.
 
 use std::fmt::Write;
 
@@ -104,49 +104,124 @@ fn table_name(table: &[String]) -> String {
     Vec::from_iter(table.iter().map(|name| quote(name))).join(".")
 }
 
-/// Builds the upsert for rows that fill the columns with the indexes `filled`. In the JSON, columns
-/// are named by index (`c0`, `c1`), so that no column name can clash with `ordinality`.
-fn statement(mapping: &Mapping, filled: &[usize]) -> String {
-    let name = |index: usize| quote(&mapping.columns[index].name);
-    let each = |indexes: &[usize], write: &dyn Fn(usize) -> String| {
-        listed(indexes.iter().copied().map(write))
-    };
-    let (key, mut rest): (Vec<usize>, Vec<usize>) =
-        filled.iter().partition(|&&index| mapping.columns[index].is_key);
-    rest.retain(|&index| !mapping.columns[index].is_fixed);
-    let value = |index| format!("c{index}");
-    let version = mapping.version;
-    let change = match version.map(name) {
-        _ if rest.is_empty() => "NOTHING".to_owned(),
-        version => format!(
-            "UPDATE SET {}{}",
-            each(&rest, &|index| format!("{0} = excluded.{0}", name(index))),
-            version
-                .map(|name| format!(" WHERE (stored.{name} > excluded.{name}) IS NOT TRUE"))
-                .unwrap_or_default()
-        ),
-    };
-    format!(
-        "INSERT INTO {} AS stored ({}) OVERRIDING SYSTEM VALUE SELECT DISTINCT ON ({keys}) {} \
-         FROM ROWS FROM (json_to_recordset($1::json) AS ({})) WITH ORDINALITY \
-         ORDER BY {keys}, {}ordinality DESC ON CONFLICT ({}) DO {change}",
-        table_name(&mapping.table),
-        each(filled, &name),
-        each(filled, &value),
-        each(filled, &|index| format!("c{index} {}", mapping.columns[index].sql_type)),
-        version.map(|index| format!("c{index} DESC, ")).unwrap_or_default(),
-        each(&key, &name),
-        keys = each(&key, &value),
-    )
+/// The parts of the statements for rows that fill the same columns. In the JSON, columns are named by
+/// index (`c0`, `c1`), so that no column name can clash with `ordinality`.
+struct Statement<'a> {
+    mapping: &'a Mapping,
+    /// The indexes of the filled columns.
+    filled: Vec<usize>,
+    key: Vec<usize>,
+    /// The filled columns that an update sets.
+    changed: Vec<usize>,
 }
 
-/// Returns a row as a JSON object for [`statement`].
+fn each(indexes: &[usize], write: impl Fn(usize) -> String) -> String {
+    listed(indexes.iter().copied().map(write))
+}
+
+impl<'a> Statement<'a> {
+    fn new(mapping: &'a Mapping, row: &Row) -> Self {
+        let filled = Vec::from_iter(row.filled());
+        let (key, mut changed): (Vec<usize>, Vec<usize>) =
+            filled.iter().partition(|&&index| mapping.columns[index].is_key);
+        changed.retain(|&index| !mapping.columns[index].is_fixed);
+        Self { mapping, filled, key, changed }
+    }
+
+    fn name(&self, index: usize) -> String {
+        quote(&self.mapping.columns[index].name)
+    }
+
+    /// Returns a query for the rows of the parameter, with one row for each key.
+    fn given_rows(&self) -> String {
+        // A document is passed as text, since the document `null` would otherwise become `NULL`.
+        let is_document = |index: usize| self.mapping.columns[index].kind == SqlColumnKind::Json;
+        let sql_type = |index: usize| &self.mapping.columns[index].sql_type;
+        let value = |index| match is_document(index) {
+            true => format!("c{index}::{}", sql_type(index)),
+            false => format!("c{index}"),
+        };
+        let declaration = |index| match is_document(index) {
+            true => format!("c{index} text"),
+            false => format!("c{index} {}", sql_type(index)),
+        };
+        let version = self.mapping.version.filter(|index| self.filled.contains(index));
+        format!(
+            "SELECT DISTINCT ON ({keys}) {} \
+             FROM ROWS FROM (json_to_recordset($1::json) AS ({})) WITH ORDINALITY \
+             ORDER BY {keys}, {}ordinality DESC",
+            each(&self.filled, value),
+            each(&self.filled, declaration),
+            version.map(|index| format!("c{index} DESC, ")).unwrap_or_default(),
+            keys = each(&self.key, value),
+        )
+    }
+
+    /// Returns the condition that the row `stored` has the key of the row `given`.
+    fn has_given_key(&self) -> String {
+        let is_equal = |&index: &usize| format!("stored.{} = given.c{index}", self.name(index));
+        Vec::from_iter(self.key.iter().map(is_equal)).join(" AND ")
+    }
+
+    fn upsert(&self) -> String {
+        let change = match self.mapping.version.map(|index| self.name(index)) {
+            _ if self.changed.is_empty() => "NOTHING".to_owned(),
+            version => format!(
+                "UPDATE SET {}{}",
+                each(&self.changed, |index| format!("{0} = excluded.{0}", self.name(index))),
+                version
+                    .map(|name| format!(" WHERE (stored.{name} > excluded.{name}) IS NOT TRUE"))
+                    .unwrap_or_default()
+            ),
+        };
+        format!(
+            "INSERT INTO {} AS stored ({}) OVERRIDING SYSTEM VALUE {} ON CONFLICT ({}) DO {change}",
+            table_name(&self.mapping.table),
+            each(&self.filled, |index| self.name(index)),
+            self.given_rows(),
+            each(&self.key, |index| self.name(index)),
+        )
+    }
+
+    /// Returns an update whose result has a row for each key that the table lacks.
+    fn update(&self) -> String {
+        let table = table_name(&self.mapping.table);
+        let has_key = self.has_given_key();
+        let is_not_older =
+            |index| format!(" AND (stored.{} > given.c{index}) IS NOT TRUE", self.name(index));
+        let given = format!("({}) AS given", self.given_rows());
+        let missing = format!(
+            "SELECT 1 FROM {given} WHERE NOT EXISTS (SELECT FROM {table} AS stored WHERE {has_key})"
+        );
+        if self.changed.is_empty() {
+            return missing;
+        }
+        format!(
+            "WITH rainband_update AS (UPDATE {table} AS stored SET {} FROM {given} WHERE {has_key}{}) {missing}",
+            each(&self.changed, |index| format!("{} = given.c{index}", self.name(index))),
+            self.mapping.version.map(is_not_older).unwrap_or_default(),
+        )
+    }
+
+    fn delete(&self) -> String {
+        format!(
+            "DELETE FROM {} AS stored USING ({}) AS given WHERE {}",
+            table_name(&self.mapping.table),
+            self.given_rows(),
+            self.has_given_key()
+        )
+    }
+}
+
+/// Returns a row as a JSON object for [`Statement::given_rows`].
 fn json(row: &Row) -> String {
     let member = |(index, cell): (usize, &Option<Cell>)| {
         let value = match cell.as_ref()? {
             Cell::Null => return None,
-            Cell::Json(json) => json.clone(),
-            Cell::Text(text) => serde_json::Value::from(&**text).to_string(),
+            Cell::Json(json) if row.mapping.columns[index].kind != SqlColumnKind::Json => {
+                json.clone()
+            }
+            Cell::Text(text) | Cell::Json(text) => serde_json::Value::from(&**text).to_string(),
             Cell::Bytes(bytes) => {
                 bytes.iter().fold(r#""\\x"#.to_owned(), |mut hex, byte| {
                     _ = write!(hex, "{byte:02x}");
@@ -157,6 +232,28 @@ fn json(row: &Row) -> String {
         Some(format!("\"c{index}\":{value}"))
     };
     format!("{{{}}}", listed(row.cells.iter().enumerate().filter_map(member)))
+}
+
+impl Postgres {
+    /// Runs a statement with `rows` as its parameter, and returns the number of rows in its result.
+    async fn run_with(&self, statement: String, rows: &[&Row]) -> Result<usize> {
+        let batch = format!("[{}]", listed(rows.iter().map(|row| json(row))));
+        let run =
+            async |batch: &str| self.client.query_typed(&statement, &[(&batch, Type::TEXT)]).await;
+        let error = match run(&batch).await {
+            Ok(result) => return Ok(result.len()),
+            Err(error) => error,
+        };
+        // If the statement succeeds with no rows, a row caused the error. A transaction that has
+        // failed runs no statement until it is ended.
+        if let Some(cause) = error.as_db_error().filter(|cause| may_blame_a_row(cause))
+            && self.client.batch_execute("ROLLBACK").await.is_ok()
+            && run("[]").await.is_ok()
+        {
+            return Err(Error::reject(cause.message()));
+        }
+        Err(classify(error))
+    }
 }
 
 #[async_trait]
@@ -206,17 +303,24 @@ impl SqlConnection for Postgres {
     }
 
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
-        let statement = statement(mapping, &Vec::from_iter(rows[0].filled()));
-        let batch = format!("[{}]", listed(rows.iter().map(|row| json(row))));
-        let run =
-            async |batch: &str| self.client.query_typed(&statement, &[(&batch, Type::TEXT)]).await;
-        let Err(error) = run(&batch).await else { return Ok(()) };
-        // If the statement succeeds with no rows, a row caused the error.
-        match error.as_db_error() {
-            Some(error) if may_blame_a_row(error) && run("[]").await.is_ok() => {
-                Err(Error::reject(error.message()))
-            }
-            _ => Err(classify(error)),
-        }
+        self.run_with(Statement::new(mapping, rows[0]).upsert(), rows).await.map(drop)
+    }
+
+    async fn update(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<bool> {
+        let missing = self.run_with(Statement::new(mapping, rows[0]).update(), rows).await?;
+        Ok(missing == 0)
+    }
+
+    async fn delete(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {
+        self.run_with(Statement::new(mapping, rows[0]).delete(), rows).await.map(drop)
+    }
+
+    async fn delete_all(&mut self, table: &[String]) -> Result<()> {
+        let statement = format!("DELETE FROM {}", table_name(table));
+        self.client.batch_execute(&statement).await.map_err(classify)
+    }
+
+    async fn run(&mut self, statement: &'static str) -> Result<()> {
+        self.client.batch_execute(statement).await.map_err(classify)
     }
 }

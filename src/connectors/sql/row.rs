@@ -4,10 +4,10 @@
 //!
 //! `SqlWriter` converts each record with a `Mapping`, and groups the rows with `statements`. An
 //! absent field leaves its column out of the statement, while a JSON `null` writes `NULL`. A record
-//! without a value for a key column or the version column is rejected.
+//! without a value for a key column or the version column is rejected. A change stream's record follows
+//! `connectors::changes`, and may be another [`Action`] than an upsert.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -15,8 +15,10 @@ use serde::Serialize;
 
 use super::settings::Settings;
 use crate::base::{Error, Result};
+use crate::connectors::changes::{self, ChangeRules, ColumnClass, ColumnSource};
 use crate::records::View;
 use crate::records::avro::BytesAs;
+use crate::records::change::Operation;
 use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::time::TimeReader;
 use crate::records::json::{FieldPath, JsonField, JsonValue, find_member, time};
@@ -32,6 +34,21 @@ pub(super) struct Column {
     /// Whether the column can be set only on insert, as an identity column that is `GENERATED
     /// ALWAYS`.
     pub is_fixed: bool,
+}
+
+impl Column {
+    fn class(&self) -> ColumnClass {
+        const FRACTIONS: [&str; 6] = ["numeric", "decimal", "real", "double", "float", "money"];
+        match self.kind {
+            SqlColumnKind::Json => ColumnClass::Document,
+            SqlColumnKind::Binary => ColumnClass::Bytes,
+            SqlColumnKind::Integer => ColumnClass::Number,
+            _ if FRACTIONS.iter().any(|name| self.sql_type.starts_with(name)) => {
+                ColumnClass::Number
+            }
+            _ => ColumnClass::Other,
+        }
+    }
 }
 
 /// The groups of column types that need different conversions.
@@ -59,11 +76,28 @@ pub(super) enum Cell {
     Bytes(Vec<u8>),
 }
 
+/// What a row does to its table.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Action {
+    Upsert,
+    /// A change that lacks values which the stored row has. An upsert would be refused if such a
+    /// column is `NOT NULL`, and would create an incomplete row if there is no stored row.
+    Update,
+    /// Only the key's cells are filled.
+    Delete,
+    Truncate,
+    /// A truncate that is skipped.
+    Nothing,
+}
+
 /// A record, converted for the table.
 pub(super) struct Row {
+    pub action: Action,
+    /// Whether the record is from a change stream.
+    pub is_change: bool,
     /// The value of each column, or `None` where the record lacks the field.
     pub cells: Vec<Option<Cell>>,
-    key: Vec<Cell>,
+    pub key: Vec<Cell>,
     /// The columns that the table had when the row was made.
     pub mapping: Arc<Mapping>,
 }
@@ -77,6 +111,7 @@ pub(super) struct Mapping {
     /// For each column, the path from the `columns` setting. `None` means the field of the same
     /// name.
     paths: Vec<Option<FieldPath>>,
+    changes: ChangeRules,
     rules: Arc<FieldRules>,
 }
 
@@ -89,15 +124,9 @@ pub(super) fn view<'a, T: Serialize + Record>(
 }
 
 impl Mapping {
-    pub fn new(mut columns: Vec<Column>, settings: &Settings) -> Result<Self> {
+    pub fn new(name: Vec<String>, mut columns: Vec<Column>, settings: &Settings) -> Result<Self> {
         let section = &settings.section;
-        let table = settings.table.join(".");
-        if columns.is_empty() {
-            return Err(Error::fatal(format!(
-                "{} has no table `{table}` that this user can see; create it, and mind the case of its name",
-                settings.server_label
-            )));
-        }
+        let table = name.join(".");
         let find = |setting, name: &String| {
             let known = || super::listed(columns.iter().map(|column| column.name.clone()));
             columns.iter().position(|column| column.name == *name).ok_or_else(|| {
@@ -118,11 +147,24 @@ impl Mapping {
         let paths =
             columns.iter().map(|column| settings.columns.get(&column.name).cloned()).collect();
         Ok(Self {
-            table: settings.table.clone(),
+            table: name,
+            changes: settings.changes.clone(),
             columns,
             version,
             paths,
             rules: section.rules.clone(),
+        })
+    }
+
+    /// Returns a row without values, for an action on the whole table.
+    pub fn whole_table(self: Arc<Self>, action: Action) -> Row {
+        Row { action, is_change: true, cells: Vec::new(), key: Vec::new(), mapping: self }
+    }
+
+    fn sources(&self) -> impl Iterator<Item = (&Column, ColumnSource<'_>)> + Clone {
+        let columns = self.columns.iter().zip(&self.paths);
+        columns.map(|(column, path)| {
+            (column, ColumnSource { name: &column.name, path: path.as_ref() })
         })
     }
 
@@ -133,20 +175,34 @@ impl Mapping {
             Error::reject("the record is not an object, so it cannot be written as a row")
         })?;
         let times = self.rules.time_reader(tuple);
+        let change = self.changes.change_of(tuple);
+        if let Some(change) = change {
+            let key = self.sources().filter(|(column, _)| column.is_key).map(|(_, source)| source);
+            self.changes.check_key(change, tuple, key)?;
+        }
+        let is_delete = change.is_some_and(|change| change.operation == Operation::Delete);
         let mut row = Row {
+            action: if is_delete { Action::Delete } else { Action::Upsert },
+            is_change: change.is_some(),
             cells: Vec::with_capacity(self.columns.len()),
             key: Vec::new(),
             mapping: self.clone(),
         };
-        for (index, (column, path)) in self.columns.iter().zip(&self.paths).enumerate() {
+        for (index, (column, source)) in self.sources().enumerate() {
+            if is_delete && !column.is_key {
+                row.cells.push(None);
+                continue;
+            }
             let name = &column.name;
+            let path = source.path;
             let mut scratch = Vec::new();
+            let mut decoded = Vec::new();
             let output = if column.kind == SqlColumnKind::Binary {
                 StoredAs::Bytes
             } else {
                 StoredAs::Value(BytesAs::Hexadecimal)
             };
-            let (value, field): (_, &dyn Display) = match path {
+            let (mut value, field): (_, &dyn Display) = match path {
                 Some(path) => (
                     self.rules.storable(
                         path,
@@ -159,6 +215,15 @@ impl Mapping {
                 ),
                 None => (find_member(&members, name).map(JsonValue::Json), name),
             };
+            if let Some(change) = change {
+                if column.is_key {
+                    changes::check_unmasked(name, value.as_ref(), &self.rules)?;
+                }
+                value = changes::column_value(change, source, column.class(), value, &mut decoded)?;
+                if !is_delete && source.is_among(&change.unchanged) {
+                    row.action = Action::Update;
+                }
+            }
             let is_version = self.version == Some(index);
             // An integer version column without a field gets the message's write timestamp.
             let has_default = is_version && path.is_none() && column.kind == SqlColumnKind::Integer;
@@ -271,20 +336,4 @@ impl Row {
     pub fn filled(&self) -> impl Iterator<Item = usize> {
         (0..self.cells.len()).filter(|&index| self.cells[index].is_some())
     }
-}
-
-/// Splits rows into groups that fill the same columns, one for each statement. A row never goes
-/// into an earlier group than the previous row with its key.
-pub(super) fn statements(rows: &[Row]) -> Vec<Vec<&Row>> {
-    let mut groups = Vec::<Vec<&Row>>::new();
-    let mut last_group_of_key = HashMap::new();
-    for row in rows {
-        let earliest = last_group_of_key.entry(&row.key).or_insert(0);
-        *earliest = (*earliest..groups.len())
-            .find(|&group| groups[group][0].filled().eq(row.filled()))
-            .unwrap_or(groups.len());
-        groups.resize_with(groups.len().max(*earliest + 1), Vec::new);
-        groups[*earliest].push(row);
-    }
-    groups
 }

@@ -3,13 +3,15 @@
 //! connects. A URL with credentials or a query is refused.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use regex::Regex;
 
 use super::keys;
-use crate::base::Result;
-use crate::base::needs_feature;
+use crate::api::TopicTables;
+use crate::base::{Error, Result, needs_feature};
 use crate::config::{Section, units};
+use crate::connectors::changes::ChangeRules;
 use crate::net::tls::Tls;
 use crate::records::json::FieldPath;
 
@@ -32,8 +34,8 @@ pub(super) struct Settings {
     pub username: String,
     pub password: Option<String>,
     pub tls: Option<Tls>,
-    /// The table's name, preceded by its schema's name if one is given.
-    pub table: Vec<String>,
+    pub tables: Arc<TopicTables>,
+    pub changes: ChangeRules,
     pub columns: BTreeMap<String, FieldPath>,
     pub key: Option<Vec<String>>,
     /// The name of the version column.
@@ -81,18 +83,31 @@ fn address(text: &str) -> Result<DatabaseUrl, String> {
     })
 }
 
+/// Returns a table's name, preceded by its schema's name if one is given.
+fn table_name(text: &str) -> Result<Vec<String>, &'static str> {
+    let names = Vec::from_iter(text.trim().splitn(2, '.').map(str::to_owned));
+    Some(names)
+        .filter(|names| !names.iter().any(String::is_empty))
+        .ok_or("write TABLE or SCHEMA.TABLE")
+}
+
+/// PostgreSQL silently cuts a name after 63 bytes, and MySQL may be set to ignore its case.
+fn table_identity(text: &str) -> Result<String, &'static str> {
+    let significant = |name: &String| name[..name.floor_char_boundary(63)].to_lowercase();
+    Ok(Vec::from_iter(table_name(text)?.iter().map(significant)).join("."))
+}
+
 impl Settings {
+    /// Returns the name of a topic's table, preceded by its schema's name if one is given.
+    pub fn table_of(&self, topic: &str) -> Result<Vec<String>> {
+        table_name(&self.tables.table_of(topic).map_err(Error::fatal)?).map_err(Error::fatal)
+    }
+
     pub fn from_section(section: Section) -> Result<Self> {
         section.allow_declared(keys::SECTION.tables)?;
         let url = section.parse("url", address)?;
         let DatabaseUrl { dialect, host, port, database } =
             url.ok_or_else(|| section.missing("url", "\"postgres://localhost:5432/shop\""))?;
-        let table = |text: &str| {
-            let names = Vec::from_iter(text.trim().splitn(2, '.').map(str::to_owned));
-            Some(names)
-                .filter(|names| !names.iter().any(String::is_empty))
-                .ok_or("write TABLE or SCHEMA.TABLE")
-        };
         let column = |(name, path): (String, String)| match path.parse() {
             Ok(path) => Ok((name, section.watch("columns", path))),
             Err(why) => Err(section.error("columns", format!("has a bad `{name}`; {why}"))),
@@ -105,8 +120,9 @@ impl Settings {
                 .to_owned(),
             password: section.text("password")?.map(str::to_owned),
             tls: Tls::from_section(&section)?,
-            table: section
-                .parse("table", table)?
+            changes: ChangeRules::from_section(&section)?,
+            tables: section
+                .parse("table", |text| TopicTables::new(text, table_identity).map(Arc::new))?
                 .ok_or_else(|| section.missing("table", "\"clicks\""))?,
             columns: section.table("columns")?.into_iter().map(column).collect::<Result<_>>()?,
             key: section.list("key", str::parse)?,

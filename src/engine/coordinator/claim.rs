@@ -33,6 +33,7 @@ impl TopicCoordinator {
         }
 
         let mut offsets = TopicOffsets::read(self.engine(), self.spout, &self.topic).await?;
+        self.tell_sinks_of_topics(offsets.info.partitions).await?;
         let claimed = self.claim_partitions(committer, &mut offsets).await?;
         if let Some(sink_claim) = claimed.sink {
             let is_topic_shared = self.assigned.len() < offsets.info.partitions as usize;
@@ -72,6 +73,22 @@ impl TopicCoordinator {
             self.outage.clear_cause();
         }
         tracing::info!("reading `{}`, partitions {:?}", self.topic, session.readers.keys());
+        Ok(())
+    }
+
+    /// Tells the sinks that choose a table by topic about all topics of the spout, since another
+    /// worker may be the only reader of a topic that would share this topic's table.
+    async fn tell_sinks_of_topics(&self, partitions: i32) -> Result<()> {
+        let topology = &self.engine().topology;
+        if !topology.has_topic_tables() {
+            return Ok(());
+        }
+        for topic in self.connection().source.topics().await? {
+            topology.add_topic_to_tables(self.spout, &topic).map_err(Error::fatal)?;
+        }
+        for (_, tables) in topology.tables_taking(self.spout, &self.topic) {
+            tables.set_partitions(&self.topic, partitions);
+        }
         Ok(())
     }
 

@@ -53,7 +53,12 @@ impl Cassandra {
     /// Returns the job's rows as the server formats them for `SELECT JSON`. `rest` follows the
     /// table's name in the query.
     pub fn texts(&self, job: &Job, columns: &str, rest: &str) -> Vec<String> {
-        let query = format!("SELECT JSON {columns} FROM tests.{} {rest}", job.name);
+        self.texts_of(&job.name, columns, rest)
+    }
+
+    /// Like [`texts`](Self::texts), for any table of the keyspace `tests`.
+    pub fn texts_of(&self, table: &str, columns: &str, rest: &str) -> Vec<String> {
+        let query = format!("SELECT JSON {columns} FROM tests.{table} {rest}");
         let rows = self
             .runtime
             .block_on(self.session.query_unpaged(query, ()))

@@ -12,6 +12,7 @@
 //! - `webhdfs` downloads a folder from HDFS.
 
 pub mod cassandra;
+pub mod changes;
 mod http;
 pub mod kafka;
 pub mod outages;
