@@ -110,6 +110,9 @@ pub struct SinkOptions {
     pub(crate) concurrency: u32,
     pub(crate) own_deadlines: bool,
     pub(crate) tombstones: bool,
+    /// Whether the sink gets the tombstones that do not directly follow a message with their key. In a
+    /// change stream, such a tombstone is all that compaction has left of a delete.
+    pub(crate) lone_tombstones: bool,
     pub(crate) needs_one_worker: bool,
     pub(crate) guarantee: String,
     pub(crate) order: DeliveryOrder,
@@ -154,6 +157,7 @@ impl Default for SinkOptions {
             concurrency: 512,
             own_deadlines: false,
             tombstones: false,
+            lone_tombstones: false,
             needs_one_worker: false,
             guarantee,
             order: DeliveryOrder::ByMessageKey,
@@ -182,6 +186,10 @@ impl SinkOptions {
     /// Sets whether the sink receives tombstones, through [`Sink::delete`].
     pub fn tombstones(self, wanted: bool) -> Self {
         Self { tombstones: wanted, ..self }
+    }
+
+    pub(crate) fn lone_tombstones(self, wanted: bool) -> Self {
+        Self { lone_tombstones: wanted, ..self }
     }
 
     /// Declares that one instance of the sink must receive all tuples. `submit` then refuses to run

@@ -7,6 +7,8 @@
 //! A change that can never be applied is rejected. A table or a setting that would make every change
 //! of a topic go wrong is a fatal error.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
@@ -17,7 +19,7 @@ use crate::records::change::{Change, Operation};
 use crate::records::fields::FieldRules;
 use crate::records::json::names::is_same_name;
 use crate::records::json::{FieldPath, JsonField, JsonValue, MASK, PathTarget};
-use crate::records::parsed_of;
+use crate::records::{json_of, parsed_of};
 use crate::tuple::{Record, Tuple};
 
 /// The `on_truncate` setting.
@@ -35,6 +37,7 @@ pub(super) struct ChangeRules {
     on_truncate: OnTruncate,
     has_servers: bool,
     is_replay: bool,
+    rules: Arc<FieldRules>,
 }
 
 /// A column of the table, and the path from the `columns` setting that fills it, if any.
@@ -91,6 +94,7 @@ impl ChangeRules {
             on_truncate: section.choice("on_truncate", &on_truncate)?.unwrap_or(OnTruncate::Stop),
             has_servers: true,
             is_replay: false,
+            rules: section.rules.clone(),
         })
     }
 
@@ -101,6 +105,16 @@ impl ChangeRules {
             is_replay: context.replay_hooks.is_some(),
             ..self.clone()
         }
+    }
+
+    /// Whether the sink may get changes to apply, from any topic.
+    pub fn gets_changes(&self) -> bool {
+        self.applies_changes && self.rules.has_change_streams()
+    }
+
+    /// Whether a topic is a change stream that the sink applies.
+    pub fn applies_to(&self, topic: &str) -> bool {
+        self.applies_changes && self.rules.is_change_stream(topic)
     }
 
     /// Whether the sink may empty a table, for which it needs each partition in order.
@@ -200,8 +214,9 @@ pub(super) fn check_unmasked(
 
 /// Returns the value that a change writes to a column, given what was `found` in its record. `None`
 /// leaves the column as it is. The result may borrow from `scratch`.
-pub(super) fn column_value<'a>(
+pub(super) fn column_value<'a, T: Record>(
     change: &Change,
+    tuple: Tuple<'_, T>,
     column: ColumnSource<'_>,
     class: ColumnClass,
     found: Option<JsonValue<'a>>,
@@ -234,8 +249,9 @@ pub(super) fn column_value<'a>(
         *scratch = text.into_owned().into_bytes();
         return Ok(Some(JsonValue::Bytes(scratch)));
     }
-    // Without a schema, bytes and decimals are both Base64, and nothing tells a decimal's scale.
-    let decoded = change.is_untyped.then(|| BASE64_STANDARD.decode(&*text).ok()).flatten();
+    // In JSON without a schema, bytes and decimals are both Base64, and nothing tells a decimal's scale.
+    let has_no_schema = change.is_untyped && json_of(tuple.record()).is_some();
+    let decoded = has_no_schema.then(|| BASE64_STANDARD.decode(&*text).ok()).flatten();
     match decoded {
         None => Ok(found),
         Some(bytes) if class == ColumnClass::Bytes => {

@@ -67,13 +67,13 @@ fn a_job_is_recognized_when_its_table_gets_a_placeholder() {
 #[test]
 fn local_mode_makes_each_topics_table_from_one_statement() {
     let job = Job::new(&format!(
-        "pattern = 'db.*'\n[local]\nenvelope = true\n{HOSTS}table = 'k.{{topic}}'\nschema = 'schema.cql'\n\
+        "pattern = 'db.*'\n{HOSTS}table = 'k.{{topic}}'\nschema = 'schema.cql'\n\
          [sql]\nurl = 'postgres://127.0.0.1:15432/tests'\nusername = 'etl'\ntable = 'copy.{{topic:last}}'"
     ));
     job.write("schema.cql", "CREATE TABLE k.{topic} (id int PRIMARY KEY);");
     let line =
         |topic: &str, id: i64| json!({ "topic": topic, "value": format!(r#"{{"id":{id}}}"#) });
-    job.local("", &[line("db.Orders", 1), line("db.order-lines", 2)]);
+    job.local("--envelope", &[line("db.Orders", 1), line("db.order-lines", 2)]);
     assert_eq!(job.local_lines("tables/k.db_orders.jsonl"), [json!({ "id": 1 })]);
     assert_eq!(job.local_lines("tables/k.db_order_lines.jsonl"), [json!({ "id": 2 })]);
     let sent = job.local_lines("sent/sql.jsonl");
@@ -81,17 +81,17 @@ fn local_mode_makes_each_topics_table_from_one_statement() {
     assert!(sent.contains(&json!({ "table": "copy.order_lines", "row": { "id": 2 } })));
 
     job.write("input.jsonl", &format!("{}\n{}\n", line("db1.orders", 1), line("db2.orders", 2)));
-    job.start("local --input input.jsonl --out out")
+    job.start("local --input input.jsonl --out out --envelope")
         .exits(1, &["in `sql`, the topics `db1.orders` and `db2.orders` would both go"]);
     job.start("validate --offline --set sql.table={topic:first}").exits(2, &["`{topic:last}`"]);
 }
 
 fn change_job(columns: &str, settings: &str) -> Job {
-    job_with_table(columns, &format!("{settings}\n{DEBEZIUM}[local]\nenvelope = true"))
+    job_with_table(columns, &format!("{settings}\n{DEBEZIUM}"))
 }
 
 fn run_locally(job: &Job, flags: &str, events: &[Event]) -> Vec<Value> {
-    job.local(flags, &Vec::from_iter(events.iter().map(Event::line)));
+    job.local(&format!("--envelope {flags}"), &Vec::from_iter(events.iter().map(Event::line)));
     job.local_lines(&format!("tables/tests.{}.jsonl", job.name))
 }
 
@@ -153,7 +153,7 @@ fn a_truncate_stops_the_worker_until_it_can_be_applied() {
     job.report(&format!("run --until-end {apply}"));
     let expected = [json!({ "id": 2 }), json!({ "id": 3 })];
     assert_eq!(CASSANDRA.rows(&job, "id"), expected);
-    assert_eq!(run_locally(&job, &format!("{apply} --partitions 1"), &changes), expected);
+    assert_eq!(run_locally(&job, apply, &changes), expected);
 
     topic.grow(2).send_events(1, &[Event::truncate()]);
     job.start(&format!("run --until-end {apply}")).exits(1, &["Several partitions"]);
@@ -167,12 +167,12 @@ fn a_table_or_a_setting_that_would_lose_changes_stops_with_the_reason() {
     let stops = |columns: &str, settings: &str, reason: &str| {
         let job = change_job(columns, settings);
         job.write("input.jsonl", &format!("{}\n", insert.line()));
-        job.start("local --input input.jsonl --out out").exits(1, &[reason]);
+        job.start("local --input input.jsonl --out out --envelope").exits(1, &[reason]);
     };
     let by_city = "city text, id int, PRIMARY KEY (city, id)";
     stops(by_city, "", "have the key (id), but their table has the key (city, id)");
     stops("city text PRIMARY KEY, id int", "", "their table has the key (city)");
-    stops("id text PRIMARY KEY", "[shape]\nmask = ['id']", "key");
+    stops("id text PRIMARY KEY", "[shape]\nmask = ['id']", "masks the key column");
     stops("id int PRIMARY KEY", "timestamp = 'field:at'", "`timestamp` names a field");
 
     let events = [insert.clone(), Event::delete(1), Event::tombstone(1)];

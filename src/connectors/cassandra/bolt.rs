@@ -147,6 +147,7 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
             .server(self.settings.servers())
             .own_deadlines()
             .tombstones(self.settings.deletes_rows)
+            .lone_tombstones(changes.gets_changes())
             .guarantee(guarantee)
     }
 
@@ -187,6 +188,9 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
     }
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
+        if !self.settings.deletes_rows && !self.settings.changes.applies_to(tombstone.topic()) {
+            return Ok(());
+        }
         match &self.target {
             RowTarget::Cluster(cluster) => {
                 let prepared = cluster.of_topic(tombstone.topic(), &self.settings).await?;

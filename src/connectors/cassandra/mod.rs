@@ -7,7 +7,7 @@
 //!
 //! - `bolt` is the sink. `settings`, `keys` and `toml_sink` configure it.
 //! - `table` describes a table, and `cql` reads one from a schema file.
-//! - `row` converts a record into a row, with `convert` for each value and `tombstone` for deletes.
+//! - `row` converts a record into a row, with `convert` for each value.
 //! - `cluster_tables` and `local_tables` find the table of each topic.
 //! - `server` talks to the cluster, with `statements`, `errors` and `tls`. `live_table` follows
 //!   changes to the columns, and `batches` groups rows, which `bound` holds in serialized form.
@@ -35,7 +35,6 @@ mod settings;
 mod statements;
 mod table;
 mod tls;
-mod tombstone;
 pub(crate) mod toml_sink;
 
 pub use bolt::CassandraBolt;

@@ -20,11 +20,11 @@ use super::convert::{convert, size};
 use super::render::render;
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table, TableName};
-use super::tombstone::TombstoneKey;
 use crate::api::Context;
 use crate::api::replay_hooks::{Columns, ReplayHooks};
 use crate::base::{Error, ErrorKind, Result};
 use crate::connectors::changes::{self, ChangeRules, ColumnSource};
+use crate::connectors::tombstone_key::TombstoneKey;
 use crate::records::View;
 use crate::records::avro::BytesAs;
 use crate::records::change::{Change, Operation};
@@ -208,7 +208,7 @@ impl Mapping {
         let takes_bytes = sole_field.is_some_and(|index| columns[index].is_blob());
         let key = TombstoneKey::decode(tombstone, &self.rules, takes_bytes)?;
         let members = key.members();
-        let times = TimeReader { schema: Some(&key), ..self.rules.time_reader(tombstone) };
+        let times = key.times(tombstone, &self.rules);
         self.cells(columns, tombstone, times, None, |index| match &members {
             Some(members) => self.find(index, tombstone, members),
             None if is_field(index) => sole_field.map(|_| key.value()),
@@ -298,7 +298,7 @@ impl Mapping {
 
     /// Converts and checks the value of each column. `find` returns the value for a column's index.
     /// The loop runs for every cell of every record, so its steps are not separate functions.
-    fn cells<'a, T>(
+    fn cells<'a, T: Record>(
         &self,
         columns: &[Column],
         tuple: Tuple<'_, T>,
@@ -335,7 +335,14 @@ impl Mapping {
                     changes::check_unmasked(&column.name, found.as_ref(), &self.rules)?;
                 }
                 let source = self.source(index);
-                found = changes::column_value(change, source, column.class(), found, &mut decoded)?;
+                found = changes::column_value(
+                    change,
+                    tuple,
+                    source,
+                    column.class(),
+                    found,
+                    &mut decoded,
+                )?;
             }
 
             // Convert the value. A column outside the primary key may do without one.

@@ -38,7 +38,7 @@ use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
 use crate::topology::{IntoSink, Seal, Stream};
-use crate::tuple::{Record, Tuple};
+use crate::tuple::{Message, Record, Tuple};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -255,6 +255,9 @@ impl BatchWriter for SqlWriter {
                 OnOldRecord::ReplacesNewer,
             ),
         };
+        // A deleted row has no version, so an old change would bring it back.
+        let on_old_record =
+            if changes.gets_changes() { OnOldRecord::ReplacesNewer } else { on_old_record };
         // The job is identified by the `table` setting, and by the tables of the listed topics.
         let listed = tables.listed_keys().into_iter();
         let listed = listed.filter_map(|key| Some(self.settings.table_of(&key).ok()?.join(".")));
@@ -268,6 +271,7 @@ impl BatchWriter for SqlWriter {
             .chain(listed)
             .fold(SinkOptions::default(), add)
             .tables((tables.is_per_topic() || changes.may_truncate()).then(|| tables.clone()))
+            .lone_tombstones(changes.gets_changes())
             .concurrency(4 * *batch as u32)
             .ordered(DeliveryOrder::Serial, on_old_record)
             .server(format!("{host}:{port}"))
@@ -357,6 +361,16 @@ impl BatchWriter for SqlWriter {
 
     fn keeps_order(&self) -> bool {
         true
+    }
+
+    async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
+        let topic = tombstone.topic();
+        if !self.settings.changes.applies_to(topic) {
+            return Ok(());
+        }
+        self.refresh(topic).await?;
+        let row = self.mapping(topic)?.row_of_tombstone(tombstone)?;
+        self.send(&[row]).await
     }
 
     async fn send(&self, rows: &[Row]) -> Result<()> {

@@ -16,13 +16,14 @@ use serde::Serialize;
 use super::settings::Settings;
 use crate::base::{Error, Result};
 use crate::connectors::changes::{self, ChangeRules, ColumnClass, ColumnSource};
+use crate::connectors::tombstone_key::TombstoneKey;
 use crate::records::View;
 use crate::records::avro::BytesAs;
 use crate::records::change::Operation;
 use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, JsonField, JsonValue, find_member, time};
-use crate::tuple::{Record, Tuple};
+use crate::records::json::{FieldPath, JsonField, JsonMember, JsonValue, find_member, time};
+use crate::tuple::{Message, Record, Tuple};
 
 /// A column of the table, as the server describes it.
 pub(super) struct Column {
@@ -181,8 +182,35 @@ impl Mapping {
             self.changes.check_key(change, tuple, key)?;
         }
         let is_delete = change.is_some_and(|change| change.operation == Operation::Delete);
+        self.convert(
+            if is_delete { Action::Delete } else { Action::Upsert },
+            tuple,
+            &members,
+            times,
+        )
+    }
+
+    /// Returns the delete of the row that a tombstone's key names.
+    pub fn row_of_tombstone(self: Arc<Self>, tombstone: Tuple<'_, Message>) -> Result<Row> {
+        let key = TombstoneKey::decode(tombstone, &self.rules, false)?;
+        let members = key.members().unwrap_or_default();
+        let times = key.times(tombstone, &self.rules);
+        let row = self.convert(Action::Delete, tombstone, &members, times);
+        row.map_err(|error| error.context("the tombstone's key names no row"))
+    }
+
+    /// Converts the value of each column, or for a delete of each key column.
+    fn convert<'a, T: Record>(
+        self: &Arc<Self>,
+        action: Action,
+        tuple: Tuple<'a, T>,
+        members: &[JsonMember<'a>],
+        times: TimeReader<'_>,
+    ) -> Result<Row> {
+        let change = self.changes.change_of(tuple);
+        let is_delete = action == Action::Delete;
         let mut row = Row {
-            action: if is_delete { Action::Delete } else { Action::Upsert },
+            action,
             is_change: change.is_some(),
             cells: Vec::with_capacity(self.columns.len()),
             key: Vec::new(),
@@ -206,20 +234,27 @@ impl Mapping {
                 Some(path) => (
                     self.rules.storable(
                         path,
-                        path.find_in(tuple, &members),
+                        path.find_in(tuple, members),
                         tuple,
                         output,
                         &mut scratch,
                     )?,
                     path,
                 ),
-                None => (find_member(&members, name).map(JsonValue::Json), name),
+                None => (find_member(members, name).map(JsonValue::Json), name),
             };
             if let Some(change) = change {
                 if column.is_key {
                     changes::check_unmasked(name, value.as_ref(), &self.rules)?;
                 }
-                value = changes::column_value(change, source, column.class(), value, &mut decoded)?;
+                value = changes::column_value(
+                    change,
+                    tuple,
+                    source,
+                    column.class(),
+                    value,
+                    &mut decoded,
+                )?;
                 if !is_delete && source.is_among(&change.unchanged) {
                     row.action = Action::Update;
                 }

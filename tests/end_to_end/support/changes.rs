@@ -46,7 +46,7 @@ impl Event {
         Self::new("t", Value::Null, Value::Null)
     }
 
-    /// Returns the line for local mode with `local.envelope`.
+    /// Returns the line for local mode with `--envelope`.
     pub fn line(&self) -> Value {
         json!({ "key": self.key, "value": self.value })
     }

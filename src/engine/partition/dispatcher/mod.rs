@@ -18,11 +18,13 @@
 //! - `groupings`: bolts that run as several tasks.
 //! - `filters`: nodes that take only some of the tuples.
 //! - `skipped_messages`: oversized messages and tombstones.
+//! - `lone_tombstones`: the tombstones whose delete was compacted away.
 
 mod anchors;
 mod elements;
 mod filters;
 mod groupings;
+mod lone_tombstones;
 mod replays;
 mod skipped_messages;
 
@@ -31,6 +33,7 @@ use std::sync::Arc;
 
 pub(super) use self::filters::reached_nodes;
 use self::filters::retain_replay_routes;
+use self::lone_tombstones::LoneTombstones;
 use self::replays::note_durable_dead_letters;
 use super::anchor_links::AnchorLinks;
 use super::bolts::{PartitionBolt, PartitionBolts};
@@ -95,6 +98,7 @@ pub(super) struct Dispatcher {
     tombstone_sinks: Vec<NodeId>,
     /// Whether a tombstone has been emitted to the bolts, as those of an archived topic are.
     has_emitted_tombstones: bool,
+    lone_tombstones: LoneTombstones,
     /// The lineage of the spout's messages. Set only if tuples can overtake one another.
     spout_lineage: Option<Arc<Lineage>>,
     sink_order: SinkOrder,
@@ -124,6 +128,7 @@ impl Dispatcher {
             shuffle_cursors: vec![handle.id as usize; is_reached.len()],
             tombstone_sinks: (0..is_reached.len()).filter(takes_tombstones).collect(),
             has_emitted_tombstones: false,
+            lone_tombstones: LoneTombstones::new(topology, &is_reached),
             spout_lineage: topology.can_reorder().then(Arc::default),
             sink_order: SinkOrder::new(topology, spout, topic, &is_reached),
             is_skipped: topology.nodes.iter().map(|node| node.is_skipped_by(topic)).collect(),
@@ -145,6 +150,7 @@ impl Dispatcher {
         }
         add(&cx.worker.live.components[self.spout_node].received, block.messages.len());
         self.emit_messages(block, 0..block.messages.len() as u32, 0, cx);
+        self.lone_tombstones.note_end_of(block);
     }
 
     /// Sends a tick to its bolt. `attempt` is 0 unless the tick's tree is replayed. Does nothing

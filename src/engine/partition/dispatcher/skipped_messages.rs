@@ -53,8 +53,10 @@ impl Dispatcher {
         } else {
             cx.tracker.note_dropped(self.spout_node, messages, &tombstones);
         }
-        for sink in self.tombstone_sinks.clone() {
-            let mut deletes = messages.select(tombstones.clone());
+        let all = self.tombstone_sinks.iter().map(|&sink| (sink, tombstones.clone()));
+        let lone = self.lone_tombstones.for_each_sink(&messages.block, &tombstones);
+        for (sink, items) in Vec::from_iter(all.chain(lone)) {
+            let mut deletes = messages.select(items);
             retain_replay_routes(self.spout_node, sink, &mut deletes, &cx.worker);
             self.deliver(sink, deletes, true, cx);
         }

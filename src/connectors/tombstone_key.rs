@@ -1,6 +1,6 @@
-//! Decodes the Kafka key of a tombstone, which is a message with no value. `row` builds from it the
-//! primary key to delete, under `on_tombstone = "delete"`. An ambiguous key is rejected, because a
-//! misread key would silently delete nothing.
+//! Decodes the Kafka key of a tombstone, which is a message with no value. The Cassandra and SQL sinks
+//! build from it the key of the row to delete. An ambiguous key is rejected, because a misread key
+//! would silently delete nothing.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::records::avro::{BytesAs, Schema};
 use crate::records::fields::{
     CONNECT_STRUCT, DecodedKey, FieldRules, MessageKey, TEXT_OR_AVRO, is_connect_struct,
 };
-use crate::records::json::time::{DeclaredUnits, TimeFormat};
+use crate::records::json::time::{DeclaredUnits, TimeFormat, TimeReader};
 use crate::records::json::{Json, JsonField, JsonMember, JsonValue};
 use crate::tuple::{Message, Tuple};
 
@@ -72,6 +72,16 @@ impl<'a> TombstoneKey<'a> {
             MessageKey::Binary(_, why) if !takes_bytes => return Err(Error::reject(why)),
             MessageKey::Text(_) | MessageKey::Binary(..) => Self::Plain(bytes),
         })
+    }
+
+    /// Returns a reader for the times in the key.
+    pub fn times<'t>(
+        &'t self,
+        tombstone: Tuple<'t, Message>,
+        rules: &'t FieldRules,
+    ) -> TimeReader<'t> {
+        let is_from_debezium = rules.is_change_stream(tombstone.topic());
+        TimeReader { schema: Some(self), is_from_debezium, ..rules.time_reader(tombstone) }
     }
 
     pub fn value(&self) -> JsonValue<'_> {
