@@ -237,6 +237,9 @@ pub(super) fn column_value<'a, T: Record>(
         Some(JsonValue::Json(field)) if field.is_string() && class != ColumnClass::Other => {
             field.text()
         }
+        None if column.is_among(&change.nulled) => {
+            return Ok(Some(JsonValue::Json(JsonField("null"))));
+        }
         // A change has the whole row, so a path that finds nothing leads into a null.
         None if column.path.is_some_and(|path| path.member().is_some()) => {
             return Ok(Some(JsonValue::Json(JsonField("null"))));

@@ -56,9 +56,9 @@ pub(crate) struct Change {
     /// The columns whose values the source left out because they did not change. They are null in
     /// the record, and a table must keep the values that it has.
     pub unchanged: Vec<String>,
-    /// Whether this is the delete or the insert that together change a row's primary key. The
-    /// `unchanged` values of such an insert are only in the row with the old key.
-    pub is_key_change: bool,
+    /// The fields for which `shape.add` has computed null. The record lacks them, unless it had them
+    /// before, and a table must clear the values that it has.
+    pub nulled: Vec<String>,
     /// Whether a time may be a number in an unknown unit, as in Protobuf and in JSON without a schema.
     /// In the latter, a decimal may also be Base64 of an unknown scale.
     pub is_untyped: bool,

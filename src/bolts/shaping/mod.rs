@@ -27,6 +27,7 @@ mod rewrite;
 mod schema_cache;
 mod settings;
 mod shape;
+mod shaped_change;
 mod timestamp;
 mod values;
 

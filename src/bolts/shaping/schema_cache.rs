@@ -8,6 +8,9 @@ use crate::base::Result;
 use crate::records::avro::{Avro, AvroResult, Edit, Schema, SchemaMismatch, Type};
 use crate::records::json::FieldChange;
 
+/// The most schemas that a step keeps. Messages in Connect's envelope can bring any number.
+const MAX_SCHEMAS: usize = 1024;
+
 /// The schemas that each step of a shape has produced so far.
 #[derive(Clone, Default)]
 pub(super) struct SchemaCache {
@@ -44,6 +47,9 @@ impl SchemaCache {
             return Ok(own.after.clone());
         }
         let after = make().map_err(SchemaMismatch::reject)?;
+        if known.len() == MAX_SCHEMAS {
+            known.remove(0);
+        }
         known.push(CachedSchema {
             fingerprint: before.fingerprint,
             added: added.cloned(),

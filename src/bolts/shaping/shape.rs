@@ -14,6 +14,7 @@ use super::condition::Condition;
 use super::expression::Expression;
 use super::schema_cache::SchemaCache;
 use super::settings::ShapeSteps;
+use super::shaped_change::{Added, ShapedChange};
 use crate::api::{Bolt, Emitter};
 use crate::base::{Error, Result, TopicSet};
 use crate::config::Section;
@@ -157,15 +158,23 @@ fn change_json(text: &mut Vec<u8>, path: &[String], change: &FieldChange) -> Res
 }
 
 impl Shape {
-    fn shape_json(&self, input: Tuple<'_, Json>) -> Result<Json> {
+    fn shape_json(
+        &self,
+        input: Tuple<'_, Json>,
+        row_change: &mut ShapedChange<'_>,
+    ) -> Result<Json> {
         let mut text = input.as_bytes().to_vec();
         for (path, change) in &self.steps.changes {
             let has_matched = change_json(&mut text, path.names(), change)?;
             record_match(path, has_matched, input)?;
         }
         for addition in &self.steps.additions {
-            let Some(value) = addition.json_value(input)? else { continue };
+            let added = row_change.add(addition, || addition.json_value(input))?;
+            if matches!(added, Added::Nothing) {
+                continue;
+            }
             change_json(&mut text, std::slice::from_ref(&addition.name), &FieldChange::Replace)?;
+            let Added::Value(value) = added else { continue };
             // Remove the closing brace, append the member, and close the object again.
             text.pop();
             write_name(&addition.name, &mut text);
@@ -179,7 +188,11 @@ impl Shape {
         Json::parse(text)
     }
 
-    fn shape_avro(&mut self, input: Tuple<'_, Avro>) -> Result<Avro> {
+    fn shape_avro(
+        &mut self,
+        input: Tuple<'_, Avro>,
+        row_change: &mut ShapedChange<'_>,
+    ) -> Result<Avro> {
         let mut record = input.record().clone();
         // Steps are numbered across all three loops, for the schema cache.
         let mut numbers = 0..;
@@ -190,7 +203,10 @@ impl Shape {
         for (addition @ Addition { name, .. }, step) in
             self.steps.additions.iter().zip(&mut numbers)
         {
-            let Some((kind, value)) = addition.avro_value(input)? else { continue };
+            let added = row_change.add(addition, || addition.avro_value(input))?;
+            if matches!(added, Added::Nothing) {
+                continue;
+            }
             if record.schema.fields().iter().any(|field| is_same_name(&field.name, name)) {
                 self.schemas.change(
                     step,
@@ -199,6 +215,7 @@ impl Shape {
                     &FieldChange::Replace,
                 )?;
             }
+            let Added::Value((kind, value)) = added else { continue };
             let widen = || {
                 record
                     .schema
@@ -220,7 +237,7 @@ impl Bolt<Json> for Shape {
     type Out = Json;
 
     fn process(&mut self, input: Tuple<'_, Json>, out: &mut Emitter<Json>) -> Result<()> {
-        out.emit(self.shape_json(input)?);
+        out.emit(self.shape_json(input, &mut ShapedChange::default())?);
         Ok(())
     }
 }
@@ -229,7 +246,7 @@ impl Bolt<Avro> for Shape {
     type Out = Avro;
 
     fn process(&mut self, input: Tuple<'_, Avro>, out: &mut Emitter<Avro>) -> Result<()> {
-        out.emit(self.shape_avro(input)?);
+        out.emit(self.shape_avro(input, &mut ShapedChange::default())?);
         Ok(())
     }
 }
@@ -238,11 +255,12 @@ impl Bolt<Parsed> for Shape {
     type Out = Parsed;
 
     fn process(&mut self, input: Tuple<'_, Parsed>, out: &mut Emitter<Parsed>) -> Result<()> {
+        let mut change = ShapedChange::new(input.record().change.as_deref(), &self.steps.changes);
         let body = match &input.record().body {
-            Body::Json(json) => Body::Json(self.shape_json(input.with_record(json))?),
-            Body::Avro(avro) => Body::Avro(self.shape_avro(input.with_record(avro))?),
+            Body::Json(json) => Body::Json(self.shape_json(input.with_record(json), &mut change)?),
+            Body::Avro(avro) => Body::Avro(self.shape_avro(input.with_record(avro), &mut change)?),
         };
-        out.emit(input.with_body(body));
+        out.emit(Parsed { change: change.finish(), ..input.with_body(body) });
         Ok(())
     }
 }

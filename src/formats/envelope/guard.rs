@@ -49,8 +49,9 @@ impl Decoder for EnvelopeGuard {
         }
         // The paths may have been written for any of the three settings that the error offers.
         let mut bytes = connect::redact_once(&payload.bytes, paths)?;
-        bytes =
-            super::debezium::in_both_images(paths, |paths| connect::redact_once(&bytes, paths))?;
+        bytes = super::debezium::in_both_images(paths, true, |paths| {
+            connect::redact_once(&bytes, paths)
+        })?;
         self.inner.redact(payload.with_bytes(bytes), paths)
     }
 

@@ -18,7 +18,7 @@ use crate::records::json::{JsonField, JsonMember};
 const POSITIONS: [&[(&str, usize)]; 4] = [
     // MySQL and MariaDB.
     &[("file", 0), ("pos", 12), ("row", 6)],
-    // SQL Server, Db2 and Informix.
+    // SQL Server and Db2.
     &[("commit_lsn", 0), ("change_lsn", 0), ("event_serial_no", 6)],
     // Oracle.
     &[("scn", 20), ("rs_id", 0), ("ssn", 6)],
@@ -32,13 +32,12 @@ pub(super) struct MessageFacts<'a> {
     key_bytes: Option<&'a [u8]>,
     /// The key's columns. Empty if the key is absent, or is not an object.
     key: Vec<JsonMember<'a>>,
-    is_key_change: bool,
 }
 
 impl<'a> MessageFacts<'a> {
-    pub fn new(value: &Payload<'a>, key_json: Option<&'a str>, is_key_change: bool) -> Self {
+    pub fn new(value: &Payload<'a>, key_json: Option<&'a str>) -> Self {
         let key = key_json.and_then(|json| JsonField(json).members()).unwrap_or_default();
-        Self { topic: value.topic, key_bytes: value.headers.message_key(), key, is_key_change }
+        Self { topic: value.topic, key_bytes: value.headers.message_key(), key }
     }
 
     pub fn key(&self) -> &[JsonMember<'a>] {
@@ -165,7 +164,7 @@ impl<'a> Event<'a> {
             operation: self.operation,
             key,
             unchanged,
-            is_key_change: message.is_key_change,
+            nulled: Vec::new(),
             is_untyped,
             identity: self.identity(message, record),
         })

@@ -22,11 +22,8 @@ use crate::records::avro::{Avro, BytesAs, FromJson, OnUnknown};
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Part, Payload};
 use crate::records::fields::KeyDecoder;
 use crate::records::json::time::Times;
-use crate::records::json::{FieldPath, RedactionPaths};
+use crate::records::json::{FieldPath, JsonField, RedactionPaths};
 use crate::records::{Body, Parsed};
-
-/// The headers of the delete and of the insert that together change a primary key.
-const KEY_CHANGE_HEADERS: [&str; 2] = ["__debezium.newkey", "__debezium.oldkey"];
 
 /// Turns the events that an inner decoder reads into rows.
 pub(super) struct DebeziumDecoder {
@@ -52,6 +49,15 @@ impl DebeziumDecoder {
             Err(error) if error.kind() == ErrorKind::Reject => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Returns the `op` of a payload that is one change event, even if the event cannot be used.
+    fn op_of(&mut self, payload: Payload<'_>) -> Option<String> {
+        let Decoded::One(event) = self.events.decode(payload).ok()? else { return None };
+        let json = serde_json::to_string(&event).ok()?;
+        let event = JsonField(&json);
+        event.get("after").or(event.get("before"))?;
+        Some(event.get("op")?.text()?.into_owned())
     }
 
     /// Returns the record of an event, or `None` if the event is not about a row.
@@ -82,9 +88,7 @@ impl Decoder for DebeziumDecoder {
     fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
         let decoded = self.events.decode(payload.clone())?;
         let key_json = self.key_json(&payload)?;
-        let is_key_change =
-            KEY_CHANGE_HEADERS.iter().any(|name| payload.headers.last(name).is_some());
-        let message = MessageFacts::new(&payload, key_json.as_deref(), is_key_change);
+        let message = MessageFacts::new(&payload, key_json.as_deref());
         Ok(match decoded {
             Decoded::One(event) => match self.row_of(&event, &message)? {
                 Some(row) => Decoded::One(row),
@@ -104,12 +108,16 @@ impl Decoder for DebeziumDecoder {
     }
 
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        let op = self.op_of(payload.clone());
         // A message that is not a change event may be a row that the connector has unwrapped.
-        let bytes = match self.decode(payload.clone()) {
-            Ok(_) => payload.bytes.clone(),
-            Err(_) => self.events.redact(payload.clone(), paths)?.into(),
+        let bytes = match op {
+            Some(_) => payload.bytes.clone(),
+            None => self.events.redact(payload.clone(), paths)?.into(),
         };
-        in_both_images(paths, |paths| self.events.redact(payload.with_bytes(bytes), paths))
+        let reads_before = !matches!(op.as_deref(), Some("r" | "c" | "u"));
+        in_both_images(paths, reads_before, |paths| {
+            self.events.redact(payload.with_bytes(bytes), paths)
+        })
     }
 
     fn is_binary(&self) -> bool {
@@ -132,19 +140,24 @@ impl Decoder for DebeziumDecoder {
     }
 }
 
-/// Calls `redact` with the paths of a row as paths of its event, within both `before` and `after`.
+/// Calls `redact` with the paths of a row as paths of its event, within both `before` and `after`. A
+/// hidden value that a replay needs stays in `after`, and with `reads_before` in `before` too.
 pub(super) fn in_both_images<T>(
     paths: &RedactionPaths<'_>,
+    reads_before: bool,
     redact: impl FnOnce(&RedactionPaths<'_>) -> T,
 ) -> T {
-    let in_images = |paths: &Vec<&[String]>| {
-        let in_image = |image: &str, path: &[String]| [&[image.to_owned()], path].concat();
-        let both =
-            paths.iter().flat_map(|path| [in_image("before", path), in_image("after", path)]);
-        Vec::from_iter(both)
+    let within = |(images, paths): (&[&str], &Vec<&[String]>)| {
+        let mut prefixed = Vec::new();
+        for image in images {
+            prefixed.extend(paths.iter().map(|path| [&[(*image).to_owned()], *path].concat()));
+        }
+        prefixed
     };
+    let both = &["before", "after"][..];
+    let read = if reads_before { both } else { &["after"] };
     let RedactionPaths { masked, dropped, kept, tested } = paths;
-    let owned = [masked, dropped, kept, tested].map(in_images);
+    let owned = [(both, masked), (both, dropped), (read, kept), (read, tested)].map(within);
     let [masked, dropped, kept, tested] =
         owned.each_ref().map(|paths| Vec::from_iter(paths.iter().map(Vec::as_slice)));
     redact(&RedactionPaths { masked, dropped, kept, tested })

@@ -1,0 +1,83 @@
+//! Keeps the [`Change`] of a change stream's record true while `shape` edits the record. A table sink
+//! finds the key and the unchanged columns by name, and must get every delete.
+
+use std::sync::Arc;
+
+use super::addition::Addition;
+use crate::base::{ErrorKind, Result};
+use crate::records::change::{Change, Operation};
+use crate::records::json::names::is_same_name;
+use crate::records::json::{FieldChange, FieldPath};
+
+/// What an addition does to one record.
+pub(super) enum Added<V> {
+    Value(V),
+    /// The result is null, which leaves the record as it is.
+    Nothing,
+    /// The record lacks what the result depends on. A field of the same name is removed, since the
+    /// addition may be there to replace a value that must not be stored.
+    Unknown,
+}
+
+/// The change of the record that a shape is editing. It does nothing for a record that has none.
+#[derive(Default)]
+pub(super) struct ShapedChange<'a>(Option<ChangeVersions<'a>>);
+
+/// A change in the names of the shape's input, and in those of its output.
+struct ChangeVersions<'a> {
+    input: &'a Change,
+    output: Change,
+}
+
+impl<'a> ShapedChange<'a> {
+    /// Applies the renames among `steps` to the names in a change.
+    pub fn new(change: Option<&'a Change>, steps: &[(FieldPath, FieldChange)]) -> Self {
+        let Some(input) = change else { return Self(None) };
+        let mut output = input.clone();
+        for (path, step) in steps {
+            let ([old], FieldChange::Rename(new)) = (path.names(), step) else { continue };
+            let names =
+                output.key.iter_mut().chain(&mut output.unchanged).chain(&mut output.nulled);
+            names.filter(|name| is_same_name(name, old)).for_each(|name| name.clone_from(new));
+        }
+        Self(Some(ChangeVersions { input, output }))
+    }
+
+    /// Returns what an addition does. `evaluate` computes its value, which is `None` for null.
+    pub fn add<V>(
+        &mut self,
+        addition: &Addition,
+        evaluate: impl FnOnce() -> Result<Option<V>>,
+    ) -> Result<Added<V>> {
+        let Some(ChangeVersions { input, output }) = &mut self.0 else {
+            return Ok(evaluate()?.map_or(Added::Nothing, Added::Value));
+        };
+        let name = &addition.name;
+        let reads = |column: &String| {
+            let mut paths = addition.expression.reads().map(|read| read.path);
+            paths.any(|path| path.first().is_none_or(|first| is_same_name(first, column)))
+        };
+        if input.unchanged.iter().any(reads) {
+            output.unchanged.push(name.clone());
+            return Ok(Added::Unknown);
+        }
+        let lacks_columns = matches!(input.operation, Operation::Delete | Operation::Truncate);
+        match evaluate() {
+            Ok(Some(value)) => {
+                output.unchanged.retain(|column| !is_same_name(column, name));
+                Ok(Added::Value(value))
+            }
+            Ok(None) => {
+                output.nulled.push(name.clone());
+                Ok(Added::Nothing)
+            }
+            Err(error) if lacks_columns && error.kind() == ErrorKind::Reject => Ok(Added::Unknown),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns the change of the shape's output.
+    pub fn finish(self) -> Option<Arc<Change>> {
+        self.0.map(|versions| Arc::new(versions.output))
+    }
+}
