@@ -148,6 +148,14 @@ impl JsonToAvroWriter<'_> {
                     SchemaMismatch::new(format!("is {}, which {why}", JsonValue::Json(json)))
                 });
             }
+            // Text is a usual way to store a decimal with all its digits.
+            Type::String
+                if json.0.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                    && self.times.at(path).is_decimal() =>
+            {
+                write_bytes(json.0.as_bytes(), self.out);
+                return Ok(());
+            }
             scalar => return write_scalar(scalar, json, self.out).ok_or_else(mismatch),
         }
         // A count of zero ends the array or the map.
@@ -185,6 +193,9 @@ impl JsonToAvroWriter<'_> {
                 // A branch is skipped if the union has a better branch for this value.
                 let is_second_best = match self.schema[branch] {
                     Type::Float => has(Type::Double),
+                    Type::String => {
+                        !json.is_string() && branches.len() > 1 + usize::from(has(Type::Null))
+                    }
                     Type::Bytes | Type::Fixed(_) => json.is_string() && has(Type::String),
                     // Digits in a string are more likely an id than a time.
                     ref time if time.time_unit().is_some() => {

@@ -83,6 +83,11 @@ impl DeclaredUnits for Schema {
     fn unit_of(&self, path: &[String]) -> Option<TimeFormat> {
         self.value_types(self.find(path)?).into_iter().find_map(Type::time_unit)
     }
+
+    fn is_decimal(&self, path: &[String]) -> bool {
+        let types = self.find(path).map(|id| self.value_types(id)).unwrap_or_default();
+        types.iter().any(|kind| matches!(kind, Type::Decimal { .. } | Type::BigDecimal))
+    }
 }
 
 impl Type {

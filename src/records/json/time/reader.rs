@@ -15,6 +15,11 @@ use crate::records::json::names::is_index;
 /// A schema that may declare the unit in which a field counts time.
 pub(crate) trait DeclaredUnits {
     fn unit_of(&self, path: &[String]) -> Option<TimeFormat>;
+
+    /// Whether the field is a decimal.
+    fn is_decimal(&self, _path: &[String]) -> bool {
+        false
+    }
 }
 
 /// Parses the times of one field of one record. Each error is a phrase to put after the value, such
@@ -40,6 +45,11 @@ impl<'a> TimeReader<'a> {
     /// Returns a reader for the field at this dotted path.
     pub fn at(self, field: &'a dyn Display) -> Self {
         Self { field, ..self }
+    }
+
+    /// Whether the record's schema declares the field to be a decimal.
+    pub fn is_decimal(&self) -> bool {
+        self.schema.is_some_and(|schema| schema.is_decimal(&self.path()))
     }
 
     /// Returns nanoseconds since 1970 in UTC. A time without an offset is in the topology's zone.
