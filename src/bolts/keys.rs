@@ -81,7 +81,8 @@ const DEDUP: Keys = &[
         "key",
         List,
         "The field paths that together identify a record. A record in which one of these fields \
-         is absent or null becomes a dead letter.",
+         is absent or null becomes a dead letter. If this is not set, a [change \
+         stream](../guide/change-streams.md#resent-changes) has only its resent events dropped.",
     )
     .with_default("id"),
     key(

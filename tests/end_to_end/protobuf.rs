@@ -307,7 +307,7 @@ fn change_events_are_read_as_connects_converter_declares_them() {
     assert_eq!(
         rows,
         [
-            r#"{"id":7,"email":"***","price":19.99,"born":-1000,"_op":"c""#,
+            r#"{"id":7,"email":"***","price":19.99,"born":"1967-04-07","_op":"c""#,
             r#"{"id":7,"email":null,"price":null,"born":null,"_op":"u""#,
             r#"{"id":7,"email":null,"price":null,"born":null,"_op":"d""#,
         ]

@@ -8,6 +8,7 @@
 //! - `guided` runs a target under libFuzzer, for `scripts/fuzz`.
 
 mod csv_and_packing;
+mod envelopes;
 mod framings;
 #[cfg(feature = "libfuzzer")]
 mod guided;
@@ -32,6 +33,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
         crate::connectors::cassandra::fuzz::TARGETS,
         crate::formats::protobuf::fuzz::TARGETS,
         crate::lake::sink::fuzz::TARGETS,
+        envelopes::TARGETS,
         framings::TARGETS,
         csv_and_packing::TARGETS,
     ];
