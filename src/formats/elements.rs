@@ -1,4 +1,4 @@
-//! Emits what a decoder has found in a message, for the bolts in `bolt`. If that is several records,
+//! Emits what a decoder has found in a message, for the parse bolts. If that is several records,
 //! each is emitted as an element, which can be rejected and replayed alone.
 //!
 //! In a replay of dead letters, only the elements that are missing somewhere are emitted.

@@ -23,24 +23,30 @@ fn the_json_bolts_skip_a_registrys_frame() {
     run.finish();
     assert_eq!(run.stream::<User>("typed"), [User { id: 1 }]);
     assert_eq!(run.lines("files"), [r#"{"id":1}"#]);
-    let error = &run.dead_letters()[0].error;
+    let dead_letters = run.dead_letters();
+    let error = dead_letters[0].error();
     assert!(error.contains("with the id 7, but is not JSON behind it"), "{error}");
 }
 
 #[test]
-fn the_avro_bolts_emit_each_record_of_a_container() {
+fn the_avro_bolts_emit_each_record_of_a_container_and_a_bad_one_costs_only_itself() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Unsigned {
+        id: u64,
+    }
+
     let schema = r#"{"type":"record","name":"User","fields":[{"name":"id","type":"long"}]}"#;
     let schema = apache_avro::Schema::parse_str(schema).unwrap();
     let mut writer =
         apache_avro::Writer::with_codec(&schema, Vec::new(), apache_avro::Codec::Null).unwrap();
-    let users = [User { id: 1 }, User { id: 2 }];
+    let users = [User { id: 1 }, User { id: -2 }, User { id: 3 }];
     for user in &users {
         writer.append_ser(user).unwrap();
     }
 
     let mut run = topology(|t| {
         let parse = || Config::parse("parse.format = 'avro'").unwrap().section("parse").unwrap();
-        let typed = ParseAvro::<User>::new(parse()).unwrap();
+        let typed = ParseAvro::<Unsigned>::new(parse()).unwrap();
         let checked = CheckAvro::new(parse()).unwrap();
         let messages = t.spout("kafka", KafkaSpout::new(section("kafka")));
         messages.bolt("typed", move || typed.clone()).sink("sink", AcceptAll);
@@ -49,6 +55,7 @@ fn the_avro_bolts_emit_each_record_of_a_container() {
     .start();
     run.send(0, NewMessage::new(writer.into_inner().unwrap()));
     run.finish();
-    assert_eq!(run.stream::<User>("typed"), users);
+    assert_eq!(run.stream::<Unsigned>("typed"), [Unsigned { id: 1 }, Unsigned { id: 3 }]);
+    assert_eq!(run.dead_letters().len(), 1);
     assert_eq!(run.records::<User>("files"), users);
 }

@@ -6,14 +6,15 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 
 use super::AvroInput;
-use super::values::{AvroRecords, AvroValues};
+use super::values::AvroValues;
 use crate::api::{Bolt, Context, Emitter};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::formats::recognize::explain_for;
-use crate::formats::{keys, pipeline};
+use crate::formats::{elements, keys, pipeline};
 use crate::records::avro::Avro;
-use crate::records::decoder::{Decoder, Part, Payload};
+use crate::records::decoder::{Decoded, Decoder, Part, Payload};
+use crate::records::{Body, Parsed};
 use crate::tuple::{Message, Record, Tuple};
 
 /// Checks that each message is Avro, and keeps it as an [`Avro`]. A message whose schema is not in
@@ -24,7 +25,11 @@ use crate::tuple::{Message, Record, Tuple};
 /// Sinks and expressions that are built from the same settings file use its schemas to decode Avro
 /// keys.
 #[derive(Clone)]
-pub struct CheckAvro(AvroValues);
+pub struct CheckAvro {
+    values: AvroValues,
+    /// The bolt's context, if it was opened by the `replay` command.
+    replay: Option<Context>,
+}
 
 impl CheckAvro {
     /// Creates the bolt from a `[parse]` section. Only containers need no `registry` or `schema`.
@@ -36,18 +41,17 @@ impl CheckAvro {
         }
         let values = AvroValues::new(&settings)?;
         pipeline::register(&settings, values.decoders())?;
-        Ok(Self(values))
+        Ok(Self { values, replay: None })
     }
 
-    fn read(&mut self, input: Tuple<'_, Message>) -> Result<AvroRecords> {
-        self.0
-            .read(Payload {
-                topic: input.topic(),
-                part: Part::Value,
-                bytes: input.shared_value(),
-                headers: input.record(),
-            })
-            .map_err(|error| explain_for("avro", error, &input))
+    fn decode(&mut self, input: Tuple<'_, Message>) -> Result<Decoded> {
+        let value = Payload {
+            topic: input.topic(),
+            part: Part::Value,
+            bytes: input.shared_value(),
+            headers: input.record(),
+        };
+        self.values.decode(value).map_err(|error| explain_for("avro", error, &input))
     }
 }
 
@@ -55,21 +59,20 @@ impl Bolt<Message> for CheckAvro {
     type Out = Avro;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Avro>) -> Result<()> {
-        match self.read(input)? {
-            AvroRecords::One(record) => out.emit(record),
-            AvroRecords::Container(container) => {
-                container.records.into_iter().for_each(|record| out.emit(record));
-            }
-        }
-        Ok(())
+        let body = |record: Parsed| match record.body {
+            Body::Avro(avro) => Ok(avro),
+            Body::Json(_) => Err(Error::fatal("the Avro format has produced a JSON record")),
+        };
+        elements::emit(self.decode(input), input, self.replay.as_ref(), body, out)
     }
 
     fn check(&self, context: &Context) -> Result<()> {
-        if context.has_servers() { self.0.check() } else { Ok(()) }
+        if context.has_servers() { self.values.check() } else { Ok(()) }
     }
 
     fn open(&mut self, context: &Context) -> Result<()> {
-        self.0.set_has_servers(context.has_servers());
+        self.replay = context.replay_hooks.is_some().then(|| context.clone());
+        self.values.set_has_servers(context.has_servers());
         Ok(())
     }
 }
@@ -113,15 +116,13 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseAvro<T> {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
-        match self.0.read(input)? {
-            AvroRecords::One(record) => out.emit(record.read()?),
-            AvroRecords::Container(container) => {
-                // A message that is rejected must not have emitted some of its records.
-                let records: Result<Vec<T>> = container.records.iter().map(Avro::read).collect();
-                records?.into_iter().for_each(|record| out.emit(record));
-            }
-        }
-        Ok(())
+        elements::emit(
+            self.0.decode(input),
+            input,
+            self.0.replay.as_ref(),
+            |record| record.read(),
+            out,
+        )
     }
 
     fn check(&self, context: &Context) -> Result<()> {

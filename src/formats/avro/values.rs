@@ -21,7 +21,7 @@ pub(super) struct AvroValues {
 }
 
 /// The records of one value.
-pub(super) enum AvroRecords {
+enum AvroRecords {
     One(Avro),
     Container(Container),
 }
@@ -40,7 +40,7 @@ impl AvroValues {
     }
 
     #[inline]
-    pub fn read(&mut self, payload: Payload<'_>) -> Result<AvroRecords> {
+    fn read(&mut self, payload: Payload<'_>) -> Result<AvroRecords> {
         let one = |_: &WriterSchema, record| AvroRecords::One(record);
         if !(payload.bytes.starts_with(container::MAGIC) && self.decoder.reads_containers()) {
             return self.decoder.read(payload, one);
