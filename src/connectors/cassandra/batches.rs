@@ -20,6 +20,7 @@ use tokio::task::coop::unconstrained;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::bound::BoundValues;
+use super::elements::{self, ElementRow};
 use super::live_table::PreparedTable;
 use super::row::Row;
 use super::server::RequestPermit;
@@ -36,12 +37,21 @@ const MAX_SENDERS: usize = 256;
 /// A row that waits to be sent, and its tuple.
 struct PendingRow<T> {
     tuple: Unacked<T>,
+    /// The tuples of earlier elements of the same message, whose rows are merged into this one.
+    earlier: Vec<Unacked<T>>,
     /// The row's bytes in [`PendingRows::values`].
     bytes_range: Range<usize>,
     /// The hash of the partition key, which is meaningless for counter tables. A collision only
     /// puts rows of different partitions into one batch, which is slower but still correct.
     partition: u64,
     is_delete: bool,
+}
+
+impl<T: Record> PendingRow<T> {
+    fn ack_or_fail(self, result: Result<()>) {
+        self.earlier.into_iter().for_each(|tuple| tuple.ack_or_fail(result.clone()));
+        self.tuple.ack_or_fail(result);
+    }
 }
 
 /// The rows of one call, sorted by Cassandra partition.
@@ -76,34 +86,48 @@ impl<T: Serialize + Record> PendingRows<T> {
         let key_length = mapping.table.partition_key().len();
         let mut writes = Vec::with_capacity(tuples.len());
         let mut values = Vec::new();
+        let mut add = |ElementRow { row, tuple, earlier }: ElementRow<Unacked<T>>| {
+            let start = values.len();
+            let is_delete = row.is_delete;
+            let bound = prepared.statements.bind(row, &mut values);
+            let bytes_range = start..values.len();
+            let mut write = PendingRow { tuple, earlier, bytes_range, partition: 0, is_delete };
+            if bound.is_err() {
+                return write.ack_or_fail(bound);
+            }
+            write.partition = xxh3_64(BoundValues(&values[start..]).first(key_length));
+            writes.push(write);
+        };
+
+        // The rows of one message's elements. Counter updates add up, and so are not merged.
+        let mut siblings: Vec<(Row, Unacked<T>)> = Vec::new();
         let mut scratch = Vec::new();
         for unacked in tuples {
             let tuple = unacked.tuple();
-            let start = values.len();
+            let is_of_other_message = |(_, sibling): &(Row, Unacked<T>)| {
+                !std::ptr::eq(sibling.tuple().message(), tuple.message())
+            };
+            if siblings.last().is_some_and(is_of_other_message) {
+                let merged = elements::merge(&mapping.table, std::mem::take(&mut siblings));
+                merged.into_iter().for_each(&mut add);
+            }
+            let is_merged = tuple.element().is_some() && !mapping.table.has_counters();
+
             call_tracker::begin_call(tuple.root_offset());
             let row =
                 catch_panic(|| mapping.row(tuple, super::row::view(tuple.record(), &mut scratch)?));
             // In a replay, `rewritten` returns `None` for a row that must not be sent, whose tuple is
             // then acked.
-            let row = row.flatten().map(|row| mapping.rewritten(tuple, row));
-            let is_delete = matches!(row, Ok(Some(Row { is_delete: true, .. })));
-            match row.and_then(|row| {
-                row.map(|row| prepared.statements.bind(row, &mut values)).transpose()
-            }) {
+            match row.flatten().map(|row| mapping.rewritten(tuple, row)) {
                 Ok(None) => unacked.ack(),
-                Ok(Some(())) => {
-                    let partition = xxh3_64(BoundValues(&values[start..]).first(key_length));
-                    writes.push(PendingRow {
-                        tuple: unacked,
-                        bytes_range: start..values.len(),
-                        partition,
-                        is_delete,
-                    });
-                }
+                Ok(Some(row)) if is_merged => siblings.push((row, unacked)),
+                Ok(Some(row)) => add(ElementRow { row, tuple: unacked, earlier: Vec::new() }),
                 Err(error) => unacked.fail(error),
             }
         }
         call_tracker::begin_call(None);
+        elements::merge(&mapping.table, siblings).into_iter().for_each(add);
+
         // Counter updates are not batched: the rows of a refused batch are sent again, and could be
         // added twice.
         let max_batch_bytes = if mapping.table.has_counters() { 0 } else { MAX_BATCH_BYTES };
@@ -173,7 +197,7 @@ impl<T: Serialize + Record> PendingRows<T> {
                 }
             };
             if let Some(result) = result {
-                batch.drain(..).for_each(|write| write.tuple.ack_or_fail(result.clone()));
+                batch.drain(..).for_each(|write| write.ack_or_fail(result.clone()));
             } else {
                 drop(request_permit);
                 join_all(batch.drain(..).map(|write| self.send_alone(write))).await;
@@ -186,7 +210,7 @@ impl<T: Serialize + Record> PendingRows<T> {
     async fn send_alone(&self, write: PendingRow<T>) {
         let _permit = self.prepared.server.request_permit().await;
         let result = self.send_one(&write).await;
-        write.tuple.ack_or_fail(result);
+        write.ack_or_fail(result);
     }
 
     async fn send_one(&self, write: &PendingRow<T>) -> Result<()> {

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::render::{object, order, render};
 use super::row::{Cell, Row};
 use super::table::{Role, Table, TableName};
+use crate::api::replay_hooks::ElementNumber;
 use crate::base::spill::{RUN_BYTES, Spill};
 use crate::base::{Error, Result};
 
@@ -67,13 +68,17 @@ impl LocalRows {
     }
 }
 
+/// A write timestamp, and the number of the record among its message's elements. The later of two
+/// elements wins, as it does in a cluster, for which `elements` merges their rows.
+type WriteOrder = (i64, ElementNumber);
+
 /// One row, with the timestamps of its latest write and its latest delete.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct LocalRow {
-    written: Option<i64>,
-    deleted: Option<i64>,
+    written: Option<WriteOrder>,
+    deleted: Option<WriteOrder>,
     /// By column index, the cell's write timestamp and its JSON, which is `None` for null.
-    cells: BTreeMap<usize, (i64, Option<String>)>,
+    cells: BTreeMap<usize, (WriteOrder, Option<String>)>,
 }
 
 impl LocalRow {
@@ -83,7 +88,7 @@ impl LocalRow {
         json.as_deref().filter(|_| Some(*time) > self.deleted)
     }
 
-    fn put(&mut self, table: &Table, index: usize, mut new: (i64, Option<String>)) {
+    fn put(&mut self, table: &Table, index: usize, mut new: (WriteOrder, Option<String>)) {
         let is_counter = table.columns[index].is_counter();
         if is_counter {
             let number =
@@ -92,7 +97,7 @@ impl LocalRow {
                 Some(number(self.cell(index)).wrapping_add(number(new.1.as_deref())).to_string());
         }
         // At equal timestamps a null wins, and then the greater value, as in Cassandra.
-        let rank = |(time, json): &(i64, Option<String>)| {
+        let rank = |(time, json): &(WriteOrder, Option<String>)| {
             (*time, json.is_none(), json.as_deref().map(order))
         };
         if is_counter || self.cells.get(&index).is_none_or(|old| rank(&new) > rank(old)) {
@@ -124,10 +129,11 @@ fn key_of(table: &Table, row: &Row) -> SortableKey {
 }
 
 impl LocalTable {
-    pub(super) fn write(&self, table: &Table, row: &Row) -> Result<()> {
+    pub(super) fn write(&self, table: &Table, row: &Row, element: ElementNumber) -> Result<()> {
+        let time = (row.timestamp, element);
         self.table.get_or_init(|| table.clone());
         let key = key_of(table, row);
-        let mut regular = LocalRow { written: Some(row.timestamp), ..LocalRow::default() };
+        let mut regular = LocalRow { written: Some(time), ..LocalRow::default() };
         let mut statics = LocalRow::default();
         let mut content = self.content.lock();
         for (index, cell) in row.cells.iter().enumerate().skip(key.len()) {
@@ -139,7 +145,7 @@ impl LocalTable {
             let json = value.as_ref().map(render).filter(|json| !is_empty(json));
             content.bytes += OVERHEAD + json.as_ref().map_or(0, String::len);
             let part = if column.role == Role::Static { &mut statics } else { &mut regular };
-            part.cells.insert(index, (row.timestamp, json));
+            part.cells.insert(index, (time, json));
         }
         if !statics.cells.is_empty() {
             content.row(key[..table.partition_key().len()].to_vec()).merge_row(table, statics);
@@ -148,9 +154,9 @@ impl LocalTable {
         content.spill_if_full()
     }
 
-    pub(super) fn delete(&self, table: &Table, row: &Row) -> Result<()> {
+    pub(super) fn delete(&self, table: &Table, row: &Row, element: ElementNumber) -> Result<()> {
         let mut content = self.content.lock();
-        let deletion = LocalRow { deleted: Some(row.timestamp), ..LocalRow::default() };
+        let deletion = LocalRow { deleted: Some((row.timestamp, element)), ..LocalRow::default() };
         content.row(key_of(table, row)).merge_row(table, deletion);
         content.spill_if_full()
     }

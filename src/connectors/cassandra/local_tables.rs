@@ -81,15 +81,15 @@ impl LocalTables {
         };
         let row = mapping.row(tuple, record)?;
         match row.is_delete {
-            true => table.rows.delete(&mapping.table, &row),
-            false => table.rows.write(&mapping.table, &row),
+            true => table.rows.delete(&mapping.table, &row, tuple.element()),
+            false => table.rows.write(&mapping.table, &row, tuple.element()),
         }
     }
 
     pub fn delete(&self, tombstone: Tuple<'_, Message>, settings: &Settings) -> Result<()> {
         let table = self.of_topic(tombstone.topic(), settings)?;
         let Some(mapping) = &table.mapping else { return Ok(()) };
-        table.rows.delete(&mapping.table, &mapping.key(tombstone)?)
+        table.rows.delete(&mapping.table, &mapping.key(tombstone)?, None)
     }
 
     /// Writes each table to local mode's output folder, if there is one.

@@ -11,6 +11,7 @@
 //! - `cluster_tables` and `local_tables` find the table of each topic.
 //! - `server` talks to the cluster, with `statements`, `errors` and `tls`. `live_table` follows
 //!   changes to the columns, and `batches` groups rows, which `bound` holds in serialized form.
+//! - `elements` merges the rows that elements of one message have for the same key.
 //! - `removed_fields` deletes the old values of dropped fields during a replay.
 //! - `local` is the in-memory table of local mode, and `render` prints its values.
 
@@ -20,6 +21,7 @@ mod bound;
 mod cluster_tables;
 mod convert;
 mod cql;
+mod elements;
 mod errors;
 #[cfg(test)]
 pub(crate) mod fuzz;

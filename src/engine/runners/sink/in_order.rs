@@ -44,7 +44,7 @@ pub(super) async fn serve(runner: &SinkRunner<'_>, mut mailbox: Mailbox<Delivery
                 let task_id = delivery.partition.id;
                 let has_round_out = waiting.contains_key(&task_id);
                 let queue = waiting.entry(task_id).or_default();
-                for items in delivery.batch.items.chunks(runner.call_size) {
+                for items in runner.split_into_calls(&delivery.batch.items) {
                     let items = items.to_vec();
                     queue.push_back(PlannedCall { delivery: delivery.clone(), items });
                 }
@@ -87,7 +87,7 @@ fn next_round(waiting: &mut VecDeque<PlannedCall>, runner: &SinkRunner<'_>) -> V
 /// Tries a round until no tuple meets an outage, or until its partition task is closed.
 async fn write_round(runner: &SinkRunner<'_>, mut round: Vec<PlannedCall>) {
     let tuples: usize = round.iter().map(|planned| planned.items.len()).sum();
-    let _permits = runner.permits.acquire_many(tuples as u32).await;
+    let _permits = runner.permits_for(tuples).await;
     let mut failures = 0u32;
     while !round[0].delivery.partition.is_closed() {
         // Only the test driver sets `is_down`. A real outage shows as an error of the round.

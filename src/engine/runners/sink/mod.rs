@@ -19,11 +19,11 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::watched_call::watch_call;
 use super::DROPPED_WITHOUT_ACK;
-use crate::api::{DeliveryOrder, SinkOptions};
+use crate::api::{DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::scheduler::{Mailbox, Outage, OutageSubject};
 use crate::base::server_watch::{ClientId, ServerWatch};
 use crate::base::{Error, Result, call_tracker, panic_error};
@@ -118,6 +118,29 @@ impl<'a> SinkRunner<'a> {
         } else if working.is_none() {
             *working = self.engine.live.work(self.node);
         }
+    }
+
+    /// Returns the tuples for each call. A sink that goes by write timestamps gets all elements of a
+    /// message in one call, because they have the same timestamp and only the sink can order them.
+    fn split_into_calls<'i>(
+        &self,
+        mut items: &'i [Item],
+    ) -> impl Iterator<Item = &'i [Item]> + use<'i> {
+        let call_size = self.call_size;
+        let keeps_siblings = self.options.on_old_record == OnOldRecord::KeepsHighestTimestamp;
+        std::iter::from_fn(move || {
+            let size = call_size.min(items.len());
+            let last = *items[..size].last()?;
+            let is_kept = |item: &&Item| keeps_siblings && item.is_sibling_of(last);
+            let end = size + items[size..].iter().take_while(is_kept).count();
+            items.split_off(..end)
+        })
+    }
+
+    /// Waits until the sink may have so many more tuples. The elements of one message may be more than
+    /// it should have at a time, and then take all permits.
+    async fn permits_for(&self, tuples: usize) -> Option<SemaphorePermit<'_>> {
+        self.permits.acquire_many(self.options.concurrency.min(tuples as u32)).await.ok()
     }
 
     /// Prepares a call with some tuples of a delivery.

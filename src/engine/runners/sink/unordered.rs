@@ -16,7 +16,6 @@ use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 
 use super::{Delivery, SinkRunner, unacked_error};
-use crate::api::OnOldRecord;
 use crate::base::scheduler::{Mailbox, backoff};
 use crate::base::{ErrorKind, Result};
 use crate::tuple::batch::Item;
@@ -56,7 +55,7 @@ pub(super) async fn serve(runner: &SinkRunner<'_>, mailbox: &mut Mailbox<Deliver
             Some(()) = calls.next() => {}
             delivery = next_delivery => {
                 let delivery = Arc::new(delivery);
-                for items in split_into_calls(&delivery.batch.items, runner) {
+                for items in runner.split_into_calls(&delivery.batch.items) {
                     calls.push(write_with_permits(runner, delivery.clone(), items.to_vec()));
                 }
             }
@@ -64,28 +63,9 @@ pub(super) async fn serve(runner: &SinkRunner<'_>, mailbox: &mut Mailbox<Deliver
     }
 }
 
-/// Returns the tuples for each call. A sink that goes by write timestamps gets all elements of a
-/// message in one call, because they have the same timestamp and only the sink can order them.
-fn split_into_calls<'a>(
-    mut items: &'a [Item],
-    runner: &SinkRunner<'_>,
-) -> impl Iterator<Item = &'a [Item]> + use<'a> {
-    let call_size = runner.call_size;
-    let keeps_siblings = runner.options.on_old_record == OnOldRecord::KeepsHighestTimestamp;
-    std::iter::from_fn(move || {
-        let size = call_size.min(items.len());
-        let last = *items[..size].last()?;
-        let siblings =
-            items[size..].iter().take_while(|item| keeps_siblings && item.is_sibling_of(last));
-        let end = size + siblings.count();
-        items.split_off(..end)
-    })
-}
-
 async fn write_with_permits(runner: &SinkRunner<'_>, delivery: Arc<Delivery>, items: Vec<Item>) {
     // The permits are kept through an outage, so that a server that is down is not flooded.
-    let count = runner.options.concurrency.min(items.len() as u32);
-    let _permits = runner.permits.acquire_many(count).await;
+    let _permits = runner.permits_for(items.len()).await;
     write_through_outages(runner, &delivery, items).await;
 }
 
