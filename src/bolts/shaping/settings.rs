@@ -41,6 +41,10 @@ impl ShapeSteps {
         let mut changes =
             Vec::from_iter(more_masks.iter().map(|path| (path.clone(), FieldChange::Mask)));
         changes.extend(parse_masks_and_drops(settings)?);
+        for (path, change) in changes.clone() {
+            let in_parents = settings.rules.paths_in_parents(path.names()).into_iter();
+            changes.extend(in_parents.map(|names| (FieldPath::of_names(names), change.clone())));
+        }
         let renames = parse_renames(settings)?;
         let mut additions = parse_additions(settings)?;
         share_time_formats(settings, &renames, &additions)?;

@@ -80,6 +80,9 @@ pub(super) fn wrap(
         }
         (Some(Split::Field(path)), _) => path,
     };
+    if let Some(name) = parent_field {
+        parse.rules.register_parent_field(name);
+    }
     let splitter = FieldSplitter::new(path, parent_field, inner);
     splitter
         .check_fixed_fields()

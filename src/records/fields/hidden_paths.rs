@@ -66,6 +66,8 @@ pub(super) struct HiddenFields {
     builtin_steps: Option<Vec<StepFields>>,
     /// The node of a TOML topology's last `Shape` bolt.
     last_shape_node: Option<usize>,
+    /// The fields into which `parse.split` moves the other fields of a message.
+    parent_fields: BTreeSet<String>,
 }
 
 fn slices(paths: &Paths) -> Vec<&[String]> {
@@ -154,6 +156,22 @@ impl FieldRules {
         hidden.paths.dropped.extend(dropped);
         // A user's own bolt may read any field, so the whole record counts as read.
         hidden.paths.read.insert(Vec::new());
+    }
+
+    /// Declares a field into which `parse.split` moves the other fields of a message.
+    pub fn register_parent_field(&self, name: &str) {
+        self.hidden.write().parent_fields.insert(name.to_owned());
+    }
+
+    /// Returns where else the field at `path` of a message may be once that message is split. A mask
+    /// or a drop covers those paths too, so that it holds whether or not a topic is split.
+    pub fn paths_in_parents(&self, path: &[String]) -> Vec<Vec<String>> {
+        let hidden = self.hidden.read();
+        let parents = hidden.parent_fields.iter().map(std::slice::from_ref);
+        parents
+            .filter(|parent| !is_within(path, parent))
+            .map(|parent| [parent, path].concat())
+            .collect()
     }
 
     /// Declares that the topology has only these built-in steps. `last_shape_node` is the node of the
