@@ -42,6 +42,7 @@ mod security;
 mod seek;
 mod settings;
 mod shaping;
+mod split;
 mod stopped_partitions;
 mod stored_formats;
 mod support;

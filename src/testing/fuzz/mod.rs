@@ -5,6 +5,7 @@
 //! - `targets` has most of the targets. The Cassandra sink and the file sink keep theirs in their
 //!   own folders.
 //! - `framings` has those for Avro's containers and JSON encoding, and for JSON Schema.
+//! - `split` has those for `parse.split`.
 //! - `guided` runs a target under libFuzzer, for `scripts/fuzz`.
 
 mod csv_and_packing;
@@ -12,6 +13,7 @@ mod envelopes;
 mod framings;
 #[cfg(feature = "libfuzzer")]
 mod guided;
+mod split;
 mod targets;
 
 use crate::base::scheduler::seeded::seeds;
@@ -36,6 +38,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
         envelopes::TARGETS,
         framings::TARGETS,
         csv_and_packing::TARGETS,
+        split::TARGETS,
     ];
     targets::TARGETS.iter().chain(connectors.into_iter().flatten())
 }

@@ -10,7 +10,7 @@
 //! The other modules are tests:
 //!
 //! - `faults` checks the guarantees under random faults, against the model in `job`.
-//! - `completeness`, `dedup`, `order`, `repartitions`, `replays` and `resuming` do so for one
+//! - `completeness`, `dedup`, `elements`, `order`, `repartitions`, `replays` and `resuming` do so for one
 //!   feature each.
 //! - `acks`, `audits`, `lag`, `recovery`, `seeks` and `topics` script single situations.
 
@@ -18,6 +18,7 @@ mod acks;
 mod audits;
 mod completeness;
 mod dedup;
+mod elements;
 mod faults;
 mod job;
 mod lag;

@@ -141,51 +141,56 @@ impl ReplayScenario {
         lines
     }
 
-    /// Starts a command five times, sometimes twice at once, and kills it at random steps. Then
-    /// runs it to its end without faults, and returns that report.
     async fn run_with_faults(
         &self,
         command: impl Fn(BoxedReopen) -> BoxFuture<'static, Result<ReplayReport>>,
     ) -> ReplayReport {
-        let world = &self.world;
-        let random = &self.world.scheduler;
-        let start = || {
-            let job = self.clone();
-            let process = SimulatedProcess::new(random);
-            let scheduler = process.scheduler();
-            let task = process.scheduler().spawn(command(Box::new(move || {
-                Ok(job.world.admin_in(job.topology(), &scheduler, &job.world.network))
-            })));
-            (KillOnDrop(process), task)
-        };
-        let live = world.start(self.topology(), &[0, 1]).await;
-        for _ in 0..5 {
-            world.network.set_faulty(random.below(2) == 0);
-            let runs = Vec::from_iter((0..=random.below(2)).map(|_| start()));
-            runs.iter().for_each(|(process, _)| process.kill_after(random.below(1500)));
-            world.sleep(60.0).await;
-        }
-        world.network.set_faulty(false);
-        random.sleep(2 * Network::LONGEST_DELAY).await;
-        let (_process, last) = start();
-        let replayed = last.await.unwrap();
-        assert_eq!(live.stop().await.unwrap().read, 0, "the live topology was disturbed");
-        let faults = world.audit(self.topology()).await.faults;
-        assert!(
-            faults.is_empty() && replayed.refused.is_empty(),
-            "{faults:?} {:?}",
-            replayed.refused
-        );
-        assert!(
-            !world.store.files().keys().any(|name| name.contains("_staging")),
-            "staged files are left"
-        );
-        replayed
+        let job = self.clone();
+        run_with_faults(&self.world, move || job.topology(), command).await
     }
 }
 
+/// Starts a command five times, sometimes twice at once, and kills it at random steps. Then
+/// runs it to its end without faults, and returns that report.
+pub(super) async fn run_with_faults(
+    world: &SimWorld,
+    topology: impl Fn() -> Topology + Clone + Send + Sync + 'static,
+    command: impl Fn(BoxedReopen) -> BoxFuture<'static, Result<ReplayReport>>,
+) -> ReplayReport {
+    let random = &world.scheduler;
+    let start = || {
+        let world = world.clone();
+        let topology = topology.clone();
+        let process = SimulatedProcess::new(random);
+        let scheduler = process.scheduler();
+        let task = process.scheduler().spawn(command(Box::new(move || {
+            Ok(world.admin_in(topology(), &scheduler, &world.network))
+        })));
+        (KillOnDrop(process), task)
+    };
+    let live = world.start(topology(), &[0, 1]).await;
+    for _ in 0..5 {
+        world.network.set_faulty(random.below(2) == 0);
+        let runs = Vec::from_iter((0..=random.below(2)).map(|_| start()));
+        runs.iter().for_each(|(process, _)| process.kill_after(random.below(1500)));
+        world.sleep(60.0).await;
+    }
+    world.network.set_faulty(false);
+    random.sleep(2 * Network::LONGEST_DELAY).await;
+    let (_process, last) = start();
+    let replayed = last.await.unwrap();
+    assert_eq!(live.stop().await.unwrap().read, 0, "the live topology was disturbed");
+    let faults = world.audit(topology()).await.faults;
+    assert!(faults.is_empty() && replayed.refused.is_empty(), "{faults:?} {:?}", replayed.refused);
+    assert!(
+        !world.store.files().keys().any(|name| name.contains("_staging")),
+        "staged files are left"
+    );
+    replayed
+}
+
 /// Builds the context for a command, in that command's simulated process.
-type BoxedReopen = Box<dyn Fn() -> Result<AdminContext> + Send + Sync>;
+pub(super) type BoxedReopen = Box<dyn Fn() -> Result<AdminContext> + Send + Sync>;
 
 #[test]
 fn a_range_comes_out_as_it_did_the_first_time() {
