@@ -50,9 +50,24 @@ pub(crate) fn split(bundle: &str) -> (&str, BTreeMap<&str, &str>) {
     (own, files.filter_map(|file| file.split_once('\n')).collect())
 }
 
+/// Whether a schema file is a `.proto` file. The content decides, because `submit` stores the file
+/// under a name without an extension.
+pub(crate) fn is_proto(path: &Path) -> bool {
+    let has_extension =
+        |wanted: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
+    match text::read(path) {
+        Ok(text) if !has_extension("avsc") => !is_json(&text),
+        _ => has_extension("proto"),
+    }
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"'])
+}
+
 /// Returns the import paths of a `.proto` file. Any other text has none.
 fn imports_of(text: &str) -> Vec<String> {
-    if text.trim_start().starts_with(['{', '[', '"']) {
+    if is_json(text) {
         return Vec::new();
     }
     let file = protox::file::File::from_source("", text);

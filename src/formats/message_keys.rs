@@ -9,7 +9,7 @@ use super::registry::keys::{CREDENTIALS, REGISTRY, TOKEN};
 use super::registry::{FoundId, Registry, SchemaId, SchemaType, missing_id_error};
 use super::{avro, protobuf};
 use crate::base::{Error, ErrorKind, Result};
-use crate::config::Section;
+use crate::config::{Section, schema_file};
 use crate::records::decoder::{Part, Payload};
 use crate::records::fields::{DecodedKey, KeyDecoder};
 use crate::records::json::JsonField;
@@ -43,11 +43,10 @@ impl KeyFormat {
 
 /// Returns the type of the keys' schemas, if `key_format` or a schema file for keys tells it.
 fn declared_type(parse: &Section) -> Result<Option<SchemaType>> {
-    let is_proto = |path: &str| path.to_lowercase().ends_with(".proto");
-    Ok(match (KeyFormat::from_section(parse)?, parse.text("key_schema")?) {
+    Ok(match (KeyFormat::from_section(parse)?, parse.path("key_schema")?) {
         (KeyFormat::WithSchema(declared), _) => Some(declared),
         _ if parse.has("key_message") => Some(SchemaType::Protobuf),
-        (_, Some(path)) if is_proto(path) => Some(SchemaType::Protobuf),
+        (_, Some(path)) if schema_file::is_proto(&path) => Some(SchemaType::Protobuf),
         (_, Some(_)) => Some(SchemaType::Avro),
         (_, None) => None,
     })

@@ -83,6 +83,13 @@ fn selected_format(parse: &Section) -> Result<&'static dyn InputFormat> {
 fn refuse_keys_of_other_formats(parse: &Section, selected: &dyn InputFormat) -> Result<()> {
     let is_known =
         |name: &str| selected.keys().iter().copied().flatten().any(|key| key.name == name);
+    if selected.name() != "protobuf"
+        && parse
+            .path("schema")?
+            .is_some_and(|path| path.extension().is_some_and(|own| own == "proto"))
+    {
+        return Err(parse.error("schema", "is a `.proto` file; set `format = \"protobuf\"`"));
+    }
     for other in FORMATS {
         for key in other.identifying_keys() {
             if parse.has(key) && !is_known(key) {

@@ -350,12 +350,14 @@ fn mistakes_in_the_schema_are_named_at_the_start() {
         job.write("input.jsonl", "");
         job.start("local --input input.jsonl --out out").exits(2, &[cause]);
     }
+    let advice = "is a `.proto` file; set `format = \"protobuf\"`";
+    job("", "").start("validate --set parse.format=json").exits(2, &[advice]);
 }
 
 #[test]
 fn imports_are_found_in_the_tree_and_are_submitted_with_the_schema() {
     let job = Job::new(&format!(
-        "[parse]\nformat = 'protobuf'\nschema = 'protos/shop/order.proto'\n{FILES}roll_age = '1s'\n{SHORT_SESSION}"
+        "[parse]\nformat = 'protobuf'\nschema = 'protos/shop/order.proto'\nkey_schema = 'protos/common/money.proto'\n{FILES}roll_age = '1s'\n{SHORT_SESSION}"
     ));
     for folder in ["protos/shop", "protos/common"] {
         fs::create_dir_all(job.path(folder)).unwrap();
