@@ -97,6 +97,25 @@ fn a_bad_row_is_a_dead_letter_that_names_its_cause() {
 }
 
 #[test]
+fn a_bad_row_costs_only_itself_and_is_replayed_alone() {
+    let job = Job::new(&format!("{PARSE}delimiter = ','\n{FILES}"));
+    let topic = Topic::create(&job.name, 1);
+    topic.send(0, ["1,a,1\n2,b,\"2,50\"\n3,c,3", "id;name;unit_price\n4;d;4\n5;e;5"]);
+    assert_eq!(job.run_to_end()["dead_letters"], 2);
+    let ids = || FileTree::read(&job.path("data")).ids();
+    assert_eq!(ids(), [1, 3]);
+
+    // Without `delimiter`, the header line shows its own.
+    job.write(
+        "job.toml",
+        &fs::read_to_string(job.path("job.toml")).unwrap().replace("delimiter", "decimal_mark"),
+    );
+    job.report("replay --dead-letters");
+    assert_eq!(ids(), [1, 2, 3, 4, 5]);
+    job.report("audit");
+}
+
+#[test]
 fn typed_columns_read_local_spellings_and_keep_every_digit() {
     let job = Job::new(&format!(
         "[parse]\nformat = 'csv'\ndelimiter = ';'\ndecimal_mark = ','\n\

@@ -94,6 +94,17 @@ fn strings_are_replaced_by_their_json_and_nan_by_null_or_a_string() {
 }
 
 #[test]
+fn a_value_is_unpacked_before_it_is_split() {
+    let job = Job::new(&format!(
+        "[parse]\ncompression = 'gzip'\nembedded_json = 'body'\nnan = 'null'\nsplit = '$lines'\n\
+         [shape]\nmask = 'body.pin'\n{FILES}"
+    ));
+    let value = gzip(b"{\"body\":\"{\\\"pin\\\":\\n\\\"4711\\\"}\"}\r\n{\"open\n{\"v\":NaN}\n");
+    assert_eq!(run(&job, "", &[&value]), [r#"{"body":{"pin":"***"}}"#, r#"{"v":null}"#]);
+    assert_errors(&job, &["not valid JSON"]);
+}
+
+#[test]
 fn a_masked_value_does_not_reach_a_dead_letter_through_any_packing() {
     let job = Job::new(&format!(
         "[parse]\ncompression = 'gzip'\nembedded_json = ['$value', 'user']\nnan = 'null'\n\

@@ -116,6 +116,11 @@ impl Decoder for CsvDecoder {
                 .fill_with(|| Err(Error::reject("the row comes before the header line"))),
             None => {}
         }
+        // If no row is good, the settings may be wrong, and a header line may have counted as a row.
+        // One dead letter for the whole message can be replayed even if that count changes.
+        if records.iter().all(Result::is_err) {
+            records.truncate(1);
+        }
         Ok(Decoded::Elements(records))
     }
 

@@ -86,7 +86,7 @@ fn keeps_records_without_secrets(topic: &str, input: &[u8]) -> bool {
     let redacted = decoder.redact(Payload::copied(topic, Part::Value, input, &headers), &paths);
     let Some(redacted) = redacted else { return false };
     let after = records(topic, &redacted).expect("it can be replayed");
-    assert_eq!(after.len(), before.len());
+    assert!(after.len() == before.len() || before == [None]);
     for (_, after) in before.iter().zip(&after).filter(|(before, _)| before.is_some()) {
         let secret = JsonField(after.as_ref().expect("it is still good")).get("secret");
         assert!(secret.is_none_or(|secret| !secret.is_string() || secret.0 == "\"***\""));
