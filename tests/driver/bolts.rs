@@ -334,3 +334,27 @@ fn a_typed_row_ends_at_the_highest_offset_behind_parallel_tasks_and_a_late_repla
     let compared = test.check_crashes(5, (0..20).map(|n| (0, n.to_string())));
     assert!(compared.contains(&"the table `shop.rows`".to_owned()));
 }
+
+#[test]
+fn each_topic_of_a_pattern_fills_its_own_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let schema = "CREATE TABLE shop.{topic:last} (id int PRIMARY KEY);";
+    std::fs::write(folder.path().join("schema.cql"), schema).unwrap();
+    let settings = folder.path().join("topology.toml");
+    let sink = "[cassandra]\ntable = 'shop.{topic:last}'\nschema = 'schema.cql'";
+    std::fs::write(&settings, format!("[kafka]\npattern = 'db.*'\n{sink}")).unwrap();
+    let define = |config: &Config| {
+        let t = Topology::builder("test");
+        let messages = t.spout("kafka", KafkaSpout::new(config.section("kafka")?));
+        let records = messages.bolt("parse", ParseJson::<Value>::new);
+        records.sink("cassandra", CassandraBolt::new(config.section("cassandra")?));
+        t.build()
+    };
+    let mut run = rainband::test::Test::new(define).settings_file(settings).start();
+    run.send(("db.orders", 0), r#"{"id":1}"#);
+    run.send(("db.users", 0), r#"{"id":2}"#);
+    run.restart();
+    run.finish();
+    assert_eq!(run.table::<Value>("shop.orders"), [json!({ "id": 1 })]);
+    assert_eq!(run.table::<Value>("shop.users"), [json!({ "id": 2 })]);
+}
