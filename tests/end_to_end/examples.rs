@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::support::cassandra::{CASSANDRA, job_with_table};
 use crate::support::kafka::Topic;
 use crate::support::{
-    Job, Process, TOPOLOGY, curl, example, free_port, json, under_load, wait_until,
+    FileTree, Job, Process, TOPOLOGY, curl, example, free_port, json, repository, under_load,
+    wait_until,
 };
 
 #[test]
@@ -36,13 +37,48 @@ fn each_example_runs_to_the_end_of_its_sample() {
     );
 }
 
+/// Runs a TOML topology of `topologies/` on its sample, and returns the report.
+fn run_sample(job: &Job, name: &str) -> Value {
+    let mut command = Command::new(TOPOLOGY);
+    command.arg("local").arg(repository("topologies").join(name));
+    job.start_program(command.args(["--out", "out", "--json"])).report()
+}
+
+#[test]
+fn the_mixed_example_writes_a_table_for_each_of_its_formats() {
+    let job = Job::new("");
+    let report = run_sample(&job, "company.toml");
+    assert_eq!([&report["written"]["files"], &report["duplicates"]], [10, 2]);
+    assert_eq!(job.local_errors(), ["the row has 3 fields, but `parse.columns` has 4"]);
+
+    let files = FileTree::read(&job.path("out/files"));
+    let tables = Vec::from_iter(files.data().map(|(path, _)| path.split('/').next().unwrap()));
+    assert_eq!(tables, ["clicks", "invoices", "orders", "products", "sensor-batches"]);
+}
+
+#[test]
+fn the_change_stream_example_ends_with_the_current_rows() {
+    let job = Job::new("");
+    run_sample(&job, "changes.toml");
+    assert_eq!(
+        job.local_lines("tables/copy.customers.jsonl"),
+        [
+            json!({ "id": 1, "plan": "pro", "coupon": null, "notes": "a long text" }),
+            json!({ "id": 3, "plan": "team", "coupon": null, "notes": null }),
+        ]
+    );
+    let log = FileTree::read(&job.path("out/files"));
+    let operations = log.lines().into_iter().map(|line| json(line)["_op"].clone());
+    assert_eq!(Vec::from_iter(operations), ["r", "r", "c", "u", "d"]);
+}
+
 #[test]
 fn local_mode_closes_a_window_that_has_no_idle_time() {
     let job = Job::new("");
     job.write("job.toml", "logs.logs = 'words'\nfiles.url = 'file:///data'\n[by_time]");
     job.write("words", "a\nb\n");
     job.start_example("stored", "local --out out --json").report();
-    assert_eq!(crate::support::FileTree::read(&job.path("out/files")).lines(), ["\"ab\""]);
+    assert_eq!(FileTree::read(&job.path("out/files")).lines(), ["\"ab\""]);
 }
 
 #[test]
