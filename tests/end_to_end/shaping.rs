@@ -87,7 +87,6 @@ fn mistakes_in_shaping_and_formats_are_named_and_no_secret_is() {
         ("shape.mask=tags.0", "leave out the number"),
         ("shape.rename.a=b.c", "with no dot"),
         ("shape.masks=a", "did you mean `mask`"),
-        ("files.format=parquet", "`topology schema` proposes one"),
         ("files.schema=bad.avsc", "set `format`"),
         (
             "files.format=parquet --set files.schema=bad.avsc",
@@ -157,13 +156,16 @@ fn a_proposed_schema_fits_its_sample_and_makes_a_table() {
         job.report("local --set files.schema=given.avsc --set files.on_unknown_field=reject");
     assert_eq!((&report["written"]["files"], &report["dead_letters"]), (&json!(3), &json!(1)));
     assert_eq!(
-        job.text("schema --ddl hive --table lake.clicks"),
+        job.text("schema --ddl hive --table lake.clicks --set files.schema=given.avsc"),
         "CREATE EXTERNAL TABLE `lake`.`clicks` (\n  `id` BIGINT,\n  `at` TIMESTAMP,\n  `total` DOUBLE,\n  `country_string` STRING,\n  \
          `user` STRUCT<`tags`: ARRAY<STRING>>,\n  `o``dd\"` BOOLEAN,\n  `on` DATE,\n  \
          `any` STRUCT<`member0`: STRING, `member1`: BIGINT>,\n  `labels` MAP<STRING, STRING>,\n  `_extra` STRING\n)\n\
          PARTITIONED BY (`year` STRING, `day` STRING, `country` STRING)\nSTORED AS PARQUET\n\
          LOCATION 's3a://lake/data/NAME';\nMSCK REPAIR TABLE `lake`.`clicks`;\n"
     );
+    let inferred = job.text("schema --ddl hive");
+    let columns = "`user` STRUCT<`tags`: ARRAY<STRING>>,\n  `o_dd_` BOOLEAN,\n  `on` DATE,\n  `any` DOUBLE,\n  `any_string` STRING\n)";
+    assert!(inferred.contains(columns), "{inferred}");
     let trino = job.text("schema --ddl trino --set files.schema=given.avsc --set files.provenance=true --set local.input=absent");
     let parts = [
         "\"user\" ROW(\"tags\" ARRAY(VARCHAR)),\n  \"o`dd\"\"\" BOOLEAN",
@@ -176,8 +178,32 @@ fn a_proposed_schema_fits_its_sample_and_makes_a_table() {
             .contains("'ADD', false);")
     );
     job.start("schema --ddl hive --set files.path={time:%F}").exits(2, &["each have a name"]);
-    job.start("schema --ddl hive --set files.types=declared --set files.path=on={time:%F}")
+    job.start("schema --ddl hive --set files.types=declared --set files.path=on={time:%F} --set files.schema=given.avsc")
         .exits(2, &["would hide the field `on`"]);
+}
+
+#[test]
+fn a_record_with_none_of_its_schemas_fields_is_a_dead_letter_that_names_the_fix() {
+    let job = Job::new(&format!("{FILES}format = 'parquet'\nschema = 'x.avsc'"));
+    let field = |name| json!({ "name": name, "type": ["null", "long"], "default": null });
+    let schema = json!({ "type": "record", "name": "R", "fields": [field("id"), field("total")] });
+    job.write("x.avsc", &schema.to_string());
+    let input = [
+        json!({ "ID": null, "other": 1 }),
+        json!({ "schema": {}, "payload": { "id": 1 } }),
+        json!({ "before": null, "after": { "id": 1 }, "op": "c" }),
+        json!({ "meta": {}, "data": { "total": 1 } }),
+        json!({}),
+    ];
+    assert_eq!(job.local("", &input)["written"]["files"], 1);
+    let advice = [
+        "; it looks like Kafka Connect's envelope, so set `parse.envelope = \"connect\"`",
+        "; it looks like a change event, so set `parse.envelope = \"debezium\"`",
+        "; to use those inside an object, set `shape.lift = \"data\"`",
+        "",
+    ];
+    let errors = advice.map(|advice| format!("the record has none of its schema's fields{advice}"));
+    assert_eq!(job.local_errors(), errors);
 }
 
 #[test]

@@ -75,6 +75,10 @@ pub(super) async fn describe(
             None => Spool::fill(run::open_input(&setup, &request.input)?.iter())?,
         };
         let rejected = run_sample(setup, messages).await?;
+        if request.ddl.is_some() && request.newest.is_some() {
+            let admin = open_admin_context(define()?)?;
+            table.read_stored_columns(topic.as_deref(), &admin.open).await?;
+        }
         if rejected > 0 {
             tracing::warn!(
                 "the schema leaves out {} of the sample",

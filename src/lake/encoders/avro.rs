@@ -134,8 +134,8 @@ impl AvroFile {
 }
 
 impl FileEncoder for AvroFile {
-    fn admit(&mut self, schema: &RowSchema) -> bool {
-        self.schema.admit(schema)
+    fn admit(&mut self, schema: &RowSchema, line: &[u8]) -> bool {
+        self.schema.admit(schema, line)
     }
 
     fn encode(&mut self, rows: Vec<u8>) -> Result<Bytes> {

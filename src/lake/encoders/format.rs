@@ -79,7 +79,7 @@ impl FileFormat {
 }
 
 /// The schema of a row. The writer only passes it on, from the sink's record encoder to
-/// [`FileEncoder::admit`], which downcasts it to an Avro schema.
+/// [`FileEncoder::admit`], which downcasts it to an Avro schema or to the shape of a JSON record.
 pub(crate) type RowSchema = Arc<dyn Any + Send + Sync>;
 
 /// The files that a topic's ledger has published, which may since have been moved away.
@@ -99,7 +99,8 @@ pub(crate) trait PastFiles: Sync {
 /// schema. By now the engine has finished with the record, so it cannot be rejected any more.
 pub(crate) trait FileEncoder: Send {
     /// Returns whether this file can take rows of `schema` from now on. A new file takes any schema.
-    fn admit(&mut self, _schema: &RowSchema) -> bool {
+    /// `line` is one such row.
+    fn admit(&mut self, _schema: &RowSchema, _line: &[u8]) -> bool {
         true
     }
 

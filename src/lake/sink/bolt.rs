@@ -3,7 +3,6 @@
 //! the topology of a settings file both add the sink this way. This file writes no output:
 //! `lake::writer` does that.
 
-use std::any::TypeId;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,8 +23,7 @@ use crate::lake::node::FileSinkNode;
 use crate::lake::spec::FileSpec;
 use crate::lake::table::SinkTable;
 use crate::lake::writer::encode_operator::encode_operator;
-use crate::records::Parsed;
-use crate::records::avro::{Avro, FromJson, OnUnknown, Schema};
+use crate::records::avro::{FromJson, OnUnknown, Schema};
 use crate::records::json::FieldPath;
 use crate::records::json::names::{is_likely_typo, nearest};
 use crate::stores::StoreAccess;
@@ -34,13 +32,10 @@ use crate::topology::{IntoSink, NodeKind, Seal, Stream, TwoPhaseNode};
 use crate::tuple::Record;
 
 /// Writes records exactly once, into files of JSON lines, Parquet or Avro that are merged across
-/// partitions. The sink takes any record that is `Serialize`. Parquet and Avro files need the
-/// setting `schema`, unless the records are [`Avro`] records, which have their own.
-pub struct FileBolt(FileBoltSettings);
-
-/// A `[files]` section, and the result of reading it.
-struct FileBoltSettings {
-    section: Section,
+/// partitions. The sink takes any record that is `Serialize`. Parquet and Avro files take their
+/// columns from the setting `schema`, or else from an [`Avro`](crate::Avro) record's own schema. For
+/// other records, the columns are inferred.
+pub struct FileBolt {
     /// An error is reported when the topology is built.
     parsed: Result<(FileSpec, RecordEncoder)>,
 }
@@ -49,13 +44,12 @@ impl FileBolt {
     /// Creates the sink from a `[files]` section. An error in that section is returned later, by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        let parsed = read(&settings);
-        Self(FileBoltSettings { section: settings, parsed })
+        Self { parsed: read(&settings) }
     }
 
     /// Returns the fields that choose folders, for [`CheckJson::new`](crate::CheckJson::new).
     pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
-        self.0.parsed.iter().flat_map(|(_, encoder)| encoder.folders.fields())
+        self.parsed.iter().flat_map(|(_, encoder)| encoder.folders.fields())
     }
 }
 
@@ -155,11 +149,11 @@ fn read_row_encoder(
         let text = text::read(&path).map_err(|error| error.to_string())?;
         let in_file = |why| format!("{}: {why}", path.display());
         let schema = Schema::parse(&text).map_err(in_file)?;
-        let from_json = FromJson::new(schema.into(), on_unknown);
+        let from_json = FromJson::new(schema.into(), on_unknown).needing_a_field();
         RowEncoder::for_json(files.clone(), provenance, from_json).map_err(in_file)
     };
 
-    let mut rows = RowEncoder::for_avro(files.clone(), provenance);
+    let mut rows = RowEncoder::without_schema(files.clone(), provenance);
     match settings.path("schema")?.map(with_schema) {
         Some(Ok(with_schema)) => rows = with_schema,
         Some(Err(why)) => {
@@ -175,21 +169,16 @@ pub enum FileSinkMarker {}
 
 impl<T: Serialize + Record> IntoSink<T, FileSinkMarker> for FileBolt {
     fn attach(self, name: &str, stream: Stream<'_, T>, _: Seal) {
-        let FileBoltSettings { section, parsed } = self.0;
         let stream = stream.tappable();
         let node = |(spec, encoder): (FileSpec, RecordEncoder)| {
-            let lacks_schema = encoder.rows.as_ref().is_some_and(|rows| rows.from_json.is_none())
-                && ![TypeId::of::<Avro>(), TypeId::of::<Parsed>()].contains(&TypeId::of::<T>());
-            let missing =
-                "is missing; only Avro records bring their own. `topology schema` proposes one";
             let schema_error = encoder.rows.as_ref().and_then(|rows| rows.schema_error.clone());
             let table = SinkTable::new::<T>(&spec, &encoder);
             NodeKind::TwoPhaseSink(Box::new(TwoPhaseNode {
-                flaw: schema_error.or(lacks_schema.then(|| section.error("schema", missing))),
+                flaw: schema_error,
                 encoder: encode_operator::<T, _>(move || encoder.clone()),
                 spec: Box::new(FileSinkNode { spec, table }),
             }))
         };
-        stream.add::<()>(name, parsed.map(node));
+        stream.add::<()>(name, self.parsed.map(node));
     }
 }

@@ -1,5 +1,5 @@
 //! Encodes each record for the file sink: chooses its folder, and writes it as a line of JSON or as a
-//! framed Avro row. `writer::encode_operator` calls this while the record can still be retried or
+//! framed row. `writer::encode_operator` calls this while the record can still be retried or
 //! rejected, so a bad record becomes a dead letter here and cannot fail a whole file. The writer later
 //! passes the lines or rows to a file encoder.
 
@@ -13,13 +13,14 @@ use super::folders::FolderTemplate;
 use crate::base::{Error, Result};
 use crate::lake::encoders::format::RowSchema;
 use crate::lake::encoders::rows::columns::{CellCounter, TypeMapping};
+use crate::lake::encoders::rows::inferred::ShapeReader;
 use crate::lake::encoders::rows::{RowFiles, framing};
 use crate::lake::writer::encoded_lines::{Encode, LinePlacement};
 use crate::records::avro::{
     AvroResult, BytesAs, FromJson, Schema, SchemaMismatch, Type, write_bytes, write_long,
 };
 use crate::records::fields::FieldRules;
-use crate::records::{View, avro_of};
+use crate::records::{View, avro_of, json_of, parsed_of};
 use crate::tuple::{Record, Tuple};
 
 /// The columns that `provenance = true` adds to each record.
@@ -81,10 +82,17 @@ impl<T: Serialize + Record> Encode<T> for RecordEncoder {
         let time_ms = if is_dated { time.as_millisecond() } else { tuple.message().record_time() };
 
         let schema = match &mut self.rows {
-            Some(rows) => {
-                Some(rows.write(tuple, record, &self.rules, line).map_err(SchemaMismatch::reject)?)
+            Some(rows) => Some(match rows.from_json.is_some() || stays_avro {
+                true => {
+                    rows.write(tuple, record, &self.rules, line).map_err(SchemaMismatch::reject)?
+                }
+                false => rows.write_json(tuple, record, line)?,
+            }),
+            None if self.provenance => {
+                write_with_provenance(tuple, record, line)?;
+                line.push(b'\n');
+                None
             }
-            None if self.provenance => write_with_provenance(tuple, record, line).map(|()| None)?,
             None => {
                 match record.is_one_line {
                     true => line.extend_from_slice(record.text.as_bytes()),
@@ -98,7 +106,7 @@ impl<T: Serialize + Record> Encode<T> for RecordEncoder {
     }
 }
 
-/// Appends a line with the JSON object `record`, to which the provenance fields are added.
+/// Appends the JSON object `record` without its line breaks, to which the provenance fields are added.
 fn write_with_provenance<T>(
     tuple: Tuple<'_, T>,
     record: View<'_>,
@@ -119,7 +127,7 @@ fn write_with_provenance<T>(
     serde_json::to_writer(&mut *line, tuple.topic())?;
     let partition = tuple.partition();
     let offset = tuple.message().offset();
-    Ok(writeln!(line, ",\"_partition\":{partition},\"_offset\":{offset}}}")?)
+    Ok(write!(line, ",\"_partition\":{partition},\"_offset\":{offset}}}")?)
 }
 
 /// Copies JSON without its line breaks. In valid JSON, a line break can only be white space.
@@ -135,7 +143,8 @@ fn copy_without_line_breaks(mut text: &[u8], out: &mut Vec<u8>) {
 #[derive(Clone)]
 pub(crate) struct RowEncoder {
     pub files: Arc<RowFiles>,
-    /// Converts JSON to the sink's `schema`. If `None`, each record is Avro and has its own schema.
+    /// Converts JSON to the sink's `schema`. If `None`, an Avro record has its own schema, and the
+    /// columns of any other record are inferred.
     pub from_json: Option<FromJson>,
     /// Why the sink's `schema` could not be used. The error is kept for later, because `topology schema`
     /// may be about to write that file.
@@ -143,6 +152,7 @@ pub(crate) struct RowEncoder {
     provenance: bool,
     /// Cached by the fingerprint of a record's schema, and whether the record has unknown fields.
     layouts: BTreeMap<(u64, bool), RowLayout>,
+    shapes: ShapeReader,
 }
 
 /// The schema of a row, which is the record's schema plus the sink's own columns.
@@ -155,9 +165,16 @@ struct RowLayout {
 }
 
 impl RowEncoder {
-    /// Returns an encoder for Avro records, which have their own schemas.
-    pub fn for_avro(files: Arc<RowFiles>, provenance: bool) -> Self {
-        Self { files, from_json: None, schema_error: None, provenance, layouts: BTreeMap::new() }
+    /// Returns an encoder for a sink that has no `schema`.
+    pub fn without_schema(files: Arc<RowFiles>, provenance: bool) -> Self {
+        Self {
+            files,
+            from_json: None,
+            schema_error: None,
+            provenance,
+            layouts: BTreeMap::new(),
+            shapes: ShapeReader::default(),
+        }
     }
 
     /// Returns an encoder that converts records to the sink's `schema`. Fails if the format cannot
@@ -172,7 +189,7 @@ impl RowEncoder {
                 "`{name}` differs from another field only in letter case, and readers would take one for the other; rename it"
             ));
         }
-        let rows = Self::for_avro(files, provenance);
+        let rows = Self::without_schema(files, provenance);
         rows.row_schema(&from_json.schema, from_json.keeps_unknown())
             .map_err(|why| why.to_string())?;
         Ok(Self { from_json: Some(from_json), ..rows })
@@ -195,7 +212,31 @@ impl RowEncoder {
         Ok(schema)
     }
 
-    /// Appends the record to `line` as a framed row, and returns the row's schema.
+    /// Appends a record whose columns are inferred, as a framed row of JSON text. Returns its shape.
+    pub fn write_json<T: Record>(
+        &mut self,
+        tuple: Tuple<'_, T>,
+        record: View<'_>,
+        line: &mut Vec<u8>,
+    ) -> Result<&RowSchema> {
+        let start = framing::begin_row(line);
+        let row = if self.provenance {
+            write_with_provenance(tuple, record, line)?;
+            View::of_text(&line[start + framing::HEADER_SIZE..])?
+        } else {
+            line.extend_from_slice(record.text.as_bytes());
+            record
+        };
+        let declared = parsed_of(tuple.record()).and_then(|parsed| parsed.json_schema.as_ref());
+        let is_typed = json_of(tuple.record()).is_none();
+        let shape = self.shapes.shape_of(row.whole(), declared, is_typed).ok_or_else(|| {
+            Error::reject("the record is not an object, so it cannot be written as a row")
+        })?;
+        framing::end_row(&mut line[start..], framing::JSON_ROW).map_err(SchemaMismatch::reject)?;
+        Ok(shape)
+    }
+
+    /// Appends the record to `line` as a framed Avro row, and returns the row's schema.
     fn write<T: Record>(
         &mut self,
         tuple: Tuple<'_, T>,

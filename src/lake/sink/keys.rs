@@ -47,8 +47,9 @@ const FILES: Keys = &[
     key(
         "schema",
         Text,
-        "The path of an Avro schema (`.avsc`). Required to write [Parquet or Avro files from \
-         JSON records](../guide/formats.md#files-from-json-and-typed-records).",
+        "The path of an Avro schema (`.avsc`). It fixes the columns of [Parquet or Avro \
+         files](../guide/formats.md#files-from-json-and-typed-records). By default they come from each \
+         record's own schema, or are inferred from its JSON.",
     ),
     key(
         "types",

@@ -12,7 +12,7 @@ use super::merge_all;
 use crate::base::{Error, Result};
 use crate::lake::encoders::rows::RowFiles;
 use crate::lake::encoders::rows::columns::{MAX_DECIMAL_DIGITS, TypeMapping, columns};
-use crate::lake::encoders::rows::names::{ColumnNames, partition_columns};
+use crate::lake::encoders::rows::names::partition_columns;
 use crate::lake::sink::folders::escape;
 use crate::lake::spec::FileSpec;
 use crate::records::avro::{Edit, Schema, Type};
@@ -126,7 +126,7 @@ impl TableDefinition<'_> {
     /// Returns the statements for the files that the sink writes for `topic`.
     pub fn statements(&self, spec: &FileSpec, topic: Option<&str>) -> Result<String> {
         let (location, partitions) = locate(spec, topic)?;
-        let (fields, avro_schema) = self.columns(spec, &partitions)?;
+        let (fields, avro_schema) = self.columns(spec, topic.unwrap_or_default(), &partitions)?;
         let column =
             |name: &str, kind: &DataType| format!("{} {}", self.quote(name), self.sql_type(kind));
         let parts = StatementParts {
@@ -154,16 +154,17 @@ impl TableDefinition<'_> {
     fn columns(
         &self,
         spec: &FileSpec,
+        topic: &str,
         partitions: &[String],
     ) -> Result<(Fields, Option<Arc<Schema>>)> {
         let format = self.files.format;
         let types = if format.is_read_with_avro_schema() {
             TypeMapping::OfAvroFile
         } else {
-            self.files.registry.types("")
+            self.files.registry.types(topic)
         };
         if types == TypeMapping::Portable {
-            let mut names = ColumnNames::default();
+            let mut names = self.files.registry.names(topic);
             let mut all = Field::new_struct("", Fields::empty(), true);
             for schema in self.schemas {
                 let fields = columns(schema, types).map_err(Error::fatal)?;

@@ -5,20 +5,27 @@
 
 pub(crate) mod ddl;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use self::ddl::DdlDialect;
-use super::sink::encoder::RecordEncoder;
+use super::encoders::rows::framing::HEADER_SIZE;
+use super::encoders::rows::inferred::{RowShape, Sample};
+use super::sink::encoder::{RecordEncoder, RowEncoder};
 use crate::api::Sink;
 use crate::base::{Error, Result};
 use crate::lake::spec::FileSpec;
 use crate::records::avro::{Absent, Schema, SchemaInference, SchemaMismatch};
 use crate::records::{View, avro_of};
 use crate::spi::{AnySink, erase_sink};
+use crate::stores::OpenStore;
 use crate::tuple::{Record, Tuple};
+
+const NO_RECORD: &str =
+    "no record of the sample reaches the sink; run `local` to see what happens to the records";
 
 /// The table that a file sink writes: its settings, and a sample of its records.
 pub(crate) struct SinkTable {
@@ -33,6 +40,8 @@ pub(crate) struct SinkTable {
 #[derive(Clone)]
 struct SamplingSink {
     topics: Option<regex::Regex>,
+    /// The sink's encoder, if it infers the columns of JSON records.
+    inferring: Option<RowEncoder>,
     seen: Arc<Mutex<TableSample>>,
 }
 
@@ -42,10 +51,12 @@ struct TableSample {
     records: u64,
     /// The topic of the first record.
     topic: Option<String>,
-    /// The schema inferred from the records that are not Avro.
+    /// The schema to propose for the records that are not Avro.
     guess: SchemaInference,
-    /// The distinct schemas of the sampled Avro records, in the order in which they came.
-    schemas: Vec<Arc<Schema>>,
+    /// For each topic, what the sink infers the columns of those records from.
+    json: BTreeMap<String, Sample>,
+    /// The distinct topics and schemas of the sampled Avro records, in the order in which they came.
+    schemas: Vec<(String, Arc<Schema>)>,
 }
 
 impl<T: Serialize + Record> Sink<T> for SamplingSink {
@@ -53,12 +64,26 @@ impl<T: Serialize + Record> Sink<T> for SamplingSink {
         let seen = &mut *self.seen.lock();
         match avro_of(tuple.record()) {
             Some(avro) => {
-                let fingerprint = avro.schema.fingerprint;
-                if !seen.schemas.iter().any(|known| known.fingerprint == fingerprint) {
-                    seen.schemas.push(avro.schema.clone());
+                let is_known = |(topic, schema): &(String, Arc<Schema>)| {
+                    topic == tuple.topic() && schema.fingerprint == avro.schema.fingerprint
+                };
+                if !seen.schemas.iter().any(is_known) {
+                    seen.schemas.push((tuple.topic().to_owned(), avro.schema.clone()));
                 }
             }
-            None => seen.guess.see(View::of(tuple.record(), &mut Vec::new())?.whole()),
+            None => {
+                let mut scratch = Vec::new();
+                let record = View::of(tuple.record(), &mut scratch)?;
+                seen.guess.see(record.whole());
+                if let Some(mut rows) = self.inferring.clone() {
+                    let mut frame = Vec::new();
+                    let shape = rows.write_json(tuple, record, &mut frame)?;
+                    let row = View::of_text(&frame[HEADER_SIZE..])?.whole();
+                    if let Some(shape) = shape.downcast_ref::<RowShape>() {
+                        seen.json.entry(tuple.topic().to_owned()).or_default().add(row, shape);
+                    }
+                }
+            }
         }
         seen.topic.get_or_insert_with(|| tuple.topic().to_owned());
         seen.records += 1;
@@ -72,7 +97,8 @@ impl<T: Serialize + Record> Sink<T> for SamplingSink {
 
 impl SinkTable {
     pub(crate) fn new<T: Serialize + Record>(spec: &FileSpec, encoder: &RecordEncoder) -> Self {
-        let sample = SamplingSink { topics: spec.topics.clone(), seen: Arc::default() };
+        let inferring = encoder.rows.clone().filter(|rows| rows.from_json.is_none());
+        let sample = SamplingSink { topics: spec.topics.clone(), inferring, seen: Arc::default() };
         Self { spec: spec.clone(), encoder: encoder.clone(), sample, erase: erase_sink::<T> }
     }
 
@@ -94,17 +120,59 @@ impl SinkTable {
     /// Returns a schema that fits all sampled records. An inferred schema is called `name`.
     pub fn proposal(&self, name: &str) -> Result<Arc<Schema>> {
         let seen = self.sample.seen.lock();
-        if !seen.schemas.is_empty() {
-            let absent =
-                self.encoder.rows.as_ref().map_or(Absent::Null, |rows| rows.files.format.absent());
-            return merge_all(&seen.schemas, absent);
+        let declared = seen.schemas.iter().map(|(_, schema)| schema.clone());
+        let schemas = Vec::from_iter(declared.chain(seen.guess.schema(name).map(Arc::new)));
+        if schemas.is_empty() {
+            return Err(Error::fatal(match seen.records {
+                0 => NO_RECORD,
+                _ => {
+                    "the sink's records are not all objects with fields, so they cannot form a table"
+                }
+            }));
         }
-        seen.guess.schema(name).map(Arc::new).ok_or_else(|| {
-            Error::fatal(match seen.records {
-                0 => "no record of the sample reaches the sink; run `local` to see what happens to the records",
-                _ => "the sink's records are not all objects with fields, so they cannot form a table",
-            })
-        })
+        let absent =
+            self.encoder.rows.as_ref().map_or(Absent::Null, |rows| rows.files.format.absent());
+        merge_all(&schemas, absent)
+    }
+
+    /// Reads the columns that the table of `topic` has stored, so that its DDL agrees with its files.
+    /// Does nothing unless the sample has records whose columns are inferred.
+    pub async fn read_stored_columns(&self, topic: Option<&str>, open: &OpenStore) -> Result<()> {
+        let has_json = !self.sample.seen.lock().json.is_empty();
+        match (&self.encoder.rows, self.topic_or_first(topic)) {
+            (Some(rows), Some(topic)) if has_json => rows.files.peek_columns(&topic, open).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn topic_or_first(&self, topic: Option<&str>) -> Option<String> {
+        topic.map(str::to_owned).or(self.sample.seen.lock().topic.clone())
+    }
+
+    /// Returns the schemas of the rows in the table of `topic`.
+    fn row_schemas(&self, rows: &RowEncoder, topic: &str) -> Result<Vec<Arc<Schema>>> {
+        let row_schema =
+            |schema, has_extra| rows.row_schema(schema, has_extra).map_err(Error::fatal);
+        if let Some(from_json) = &rows.from_json {
+            // Files lack the column for unknown fields until they need it.
+            let variants = [from_json.keeps_unknown(), false].into_iter();
+            return variants.map(|has_extra| row_schema(&from_json.schema, has_extra)).collect();
+        }
+
+        let seen = self.sample.seen.lock();
+        let registry = &rows.files.registry;
+        let mut schemas = Vec::new();
+        for (_, schema) in seen.schemas.iter().filter(|(own, _)| registry.is_same_table(own, topic))
+        {
+            schemas.push(row_schema(schema, false)?);
+        }
+        let samples = seen.json.iter().filter(|(own, _)| registry.is_same_table(own, topic));
+        let grown = Vec::from_iter(samples.map(|(_, sample)| registry.infer(topic, sample)));
+        schemas.extend(grown.last().map(|columns| columns.schema()));
+        if schemas.is_empty() {
+            return Err(Error::fatal(NO_RECORD));
+        }
+        Ok(schemas)
     }
 
     /// Returns why the sink would refuse `schema`, if it would.
@@ -123,20 +191,8 @@ impl SinkTable {
             return Err(error.clone());
         }
 
-        let sampled = self.sample.seen.lock().schemas.clone();
-        let (record_schemas, has_extra) = match &rows.from_json {
-            Some(from_json) => (vec![from_json.schema.clone()], from_json.keeps_unknown()),
-            None if sampled.is_empty() => (vec![self.proposal(name)?], true),
-            None => (sampled, false),
-        };
-        let mut schemas = Vec::new();
-        for record_schema in &record_schemas {
-            // Files lack the column for unknown fields until they need it.
-            for has_extra in [has_extra, false] {
-                schemas.push(rows.row_schema(record_schema, has_extra).map_err(Error::fatal)?);
-            }
-        }
-        let topic = topic.map(str::to_owned).or(self.sample.seen.lock().topic.clone());
+        let topic = self.topic_or_first(topic);
+        let schemas = self.row_schemas(rows, topic.as_deref().unwrap_or_default())?;
         let table = ddl::TableDefinition { name, schemas: &schemas, files: &rows.files, dialect };
         table.statements(&self.spec, topic.as_deref())
     }
@@ -151,7 +207,7 @@ fn merge_all(schemas: &[Arc<Schema>], absent: Absent) -> Result<Arc<Schema>> {
             merged.merge(schema, absent).or_else(|| merged.merge(&schema.named(name), absent));
         let clash = || {
             Error::fatal(
-                "the records give a field different types, so no one schema fits them; rename it in `[shape]`",
+                "the records give a field different types, so no one schema fits them; rename it in `[shape]`, or choose one topic with --topic",
             )
         };
         merged = wider.ok_or_else(clash)?.into();

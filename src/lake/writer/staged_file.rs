@@ -116,9 +116,9 @@ impl StagedFile {
         self.record.times = Some((own_low.min(low), own_high.max(high)));
     }
 
-    /// Prepares the file for rows of this schema. Returns `false` if it cannot hold them.
-    pub fn accept_schema(&mut self, schema: Option<&RowSchema>) -> bool {
-        schema.is_none_or(|schema| self.encoder.admit(schema))
+    /// Prepares the file for rows of this schema, such as `line`. Returns `false` if it cannot hold them.
+    pub fn accept_schema(&mut self, schema: Option<&RowSchema>, line: &[u8]) -> bool {
+        schema.is_none_or(|schema| self.encoder.admit(schema, line))
     }
 
     /// Whether the file should take more lines. `announced` is how many bytes the sink must still write

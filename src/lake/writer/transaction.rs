@@ -18,7 +18,6 @@ use super::ledger_writer::WriterIdentity;
 use super::staged_file::StagedFile;
 use super::upload::CHUNK_SIZE;
 use crate::base::{Error, Result};
-use crate::lake::encoders::format::RowSchema;
 use crate::lake::file_sinks::FileSinkInfo;
 use crate::lake::ledger::{FileRecord, OffsetRun};
 use crate::spi::two_phase::{CommitTimer, Committable, SinkTransaction};
@@ -153,7 +152,7 @@ impl FileTransaction {
         announced: &mut u64,
     ) -> Result<bool> {
         let Some((target, text)) = EncodedLines::whole(batch) else { return Ok(false) };
-        let Some(index) = self.open_file(sink.node, &target.folder, None) else { return Ok(false) };
+        let Some(index) = self.open_file(sink.node, target, &text) else { return Ok(false) };
         let file = &mut self.files[index];
         let length = text.len() as u64;
         if !file.takes_whole(text.len()) || file.size() + length >= sink.spec.roll_size {
@@ -193,7 +192,7 @@ impl FileTransaction {
             };
             let open_file = match previous_file {
                 Some(index) => Some(index),
-                None => self.open_file(sink.node, &target.folder, target.schema.as_ref()),
+                None => self.open_file(sink.node, target, line),
             };
             let partition = batch.block.partition;
             let offset = batch.block.offset_of(item.root).unwrap_or(OffsetRun::TICKS);
@@ -205,7 +204,7 @@ impl FileTransaction {
                 Some(index) if is_element && self.files[index].ends_with(partition, offset) => {
                     index
                 }
-                _ => self.begin_file(sink, target, lines.time_ms(item.record), timer)?,
+                _ => self.begin_file(sink, target, line, lines.time_ms(item.record), timer)?,
             };
             previous = Some((target, index));
 
@@ -226,15 +225,10 @@ impl FileTransaction {
         Ok(())
     }
 
-    /// Returns the index of the newest file of a sink and folder that accepts rows of `schema`.
-    fn open_file(
-        &mut self,
-        sink: NodeId,
-        folder: &str,
-        schema: Option<&RowSchema>,
-    ) -> Option<usize> {
-        let mut indexes = self.by_folder.get(&sink)?.get(folder)?.iter().copied();
-        indexes.rfind(|&index| self.files[index].accept_schema(schema))
+    /// Returns the index of the newest file of a sink and folder that accepts `line`.
+    fn open_file(&mut self, sink: NodeId, target: &LineTarget, line: &[u8]) -> Option<usize> {
+        let mut indexes = self.by_folder.get(&sink)?.get(&*target.folder)?.iter().copied();
+        indexes.rfind(|&index| self.files[index].accept_schema(target.schema.as_ref(), line))
     }
 
     /// Begins a file for a line with this target and time, and returns the file's index.
@@ -242,6 +236,7 @@ impl FileTransaction {
         &mut self,
         sink: &FileSinkInfo,
         target: &LineTarget,
+        line: &[u8],
         time_ms: Option<i64>,
         timer: &mut dyn CommitTimer,
     ) -> Result<usize> {
@@ -249,7 +244,7 @@ impl FileTransaction {
         let folder = &target.folder;
         let mut file =
             StagedFile::new(&self.lake, &self.topic, &self.writer, self.files_begun, sink, folder)?;
-        if !file.accept_schema(target.schema.as_ref()) {
+        if !file.accept_schema(target.schema.as_ref(), line) {
             return Err(Error::fatal("a new file has refused its first row"));
         }
         if let Some(rule) = &sink.spec.completeness

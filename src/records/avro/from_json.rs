@@ -15,7 +15,7 @@ use super::schema::{Field, Id, Schema, Type};
 use crate::records::json::JsonValue;
 use crate::records::json::names::{escaped, is_same_name};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{JsonField, JsonMember, write_name};
+use crate::records::json::{JsonField, JsonMember, unwrapping_advice, write_name};
 
 /// The part of [`JsonToAvroWriter::retry_budget`] that does not depend on the record's size.
 const BASE_RETRY_BUDGET: usize = 1 << 20;
@@ -34,6 +34,8 @@ pub(crate) enum OnUnknown {
 pub(crate) struct FromJson {
     pub schema: Arc<Schema>,
     on_unknown: OnUnknown,
+    /// Whether a record must have at least one of the schema's top-level fields.
+    needs_a_field: bool,
 
     /// The unknown fields of the last record, as a JSON object whose names are their dotted paths.
     unknown: Vec<u8>,
@@ -66,7 +68,12 @@ impl Display for ValuePath<'_> {
 
 impl FromJson {
     pub fn new(schema: Arc<Schema>, on_unknown: OnUnknown) -> Self {
-        Self { schema, on_unknown, unknown: Vec::new() }
+        Self { schema, on_unknown, needs_a_field: false, unknown: Vec::new() }
+    }
+
+    /// Refuses a record that has none of the schema's fields, which would become a row of nulls.
+    pub fn needing_a_field(self) -> Self {
+        Self { needs_a_field: true, ..self }
     }
 
     pub fn rejects_unknown(&self) -> bool {
@@ -90,6 +97,7 @@ impl FromJson {
         let mut encoder = JsonToAvroWriter {
             schema,
             on_unknown: self.on_unknown,
+            needs_a_field: self.needs_a_field,
             times,
             unknown: &mut self.unknown,
             out,
@@ -105,6 +113,7 @@ impl FromJson {
 struct JsonToAvroWriter<'a> {
     schema: &'a Schema,
     on_unknown: OnUnknown,
+    needs_a_field: bool,
     times: TimeReader<'a>,
     unknown: &'a mut Vec<u8>,
     out: &'a mut Vec<u8>,
@@ -259,6 +268,12 @@ impl JsonToAvroWriter<'_> {
             if value.is_none() && !unknown.is_empty() {
                 *value = self.take_other_spelling(field, &mut unknown);
             }
+        }
+        let has_none = || !fields.is_empty() && values.iter().all(Option::is_none);
+        if path.depth == 0 && self.needs_a_field && has_none() {
+            let names = Vec::from_iter(fields.iter().map(|field| &*field.name));
+            let advice = unwrapping_advice(&unknown, &names);
+            return Err(SchemaMismatch::new(format!("has none of its schema's fields{advice}")));
         }
         for (name, value) in unknown {
             self.note_unknown(&path.to(&name), value).map_err(|why| why.within(&name))?;

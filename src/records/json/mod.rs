@@ -9,6 +9,7 @@
 //! - `number` and `time`: parse the text of a field as a number or a time.
 //! - `change`: drops, renames and masks fields for `[shape]`.
 //! - `redact`: removes masked or dropped values from what is shown or stored elsewhere.
+//! - `wrappers`: recognizes a record whose fields lie inside an envelope.
 //! - `lossless`: serializes users' types without losing NaN and infinity.
 
 mod change;
@@ -23,6 +24,7 @@ mod skim;
 pub(crate) mod time;
 mod usage;
 mod value;
+mod wrappers;
 
 pub(crate) use change::{Effect, FieldChange, MASK, write_name};
 pub(crate) use field::{JsonField, JsonMember};
@@ -39,3 +41,4 @@ pub(crate) use usage::PathReport;
 pub(crate) use value::JsonValue;
 #[cfg(feature = "cassandra")]
 pub(crate) use value::blob_from_text;
+pub(crate) use wrappers::unwrapping_advice;

@@ -34,6 +34,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
         #[cfg(feature = "cassandra")]
         crate::connectors::cassandra::fuzz::TARGETS,
         crate::formats::protobuf::fuzz::TARGETS,
+        crate::lake::encoders::rows::inferred::fuzz::TARGETS,
         crate::lake::sink::fuzz::TARGETS,
         envelopes::TARGETS,
         framings::TARGETS,

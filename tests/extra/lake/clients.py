@@ -124,6 +124,10 @@ match sys.argv[1:]:
     case ["types", folder]:
         for path in data_files(folder, "parquet"):
             print(*pq.read_schema(path).types)
+    case ["duckdb", folder, query]:
+        duckdb.read_parquet(f"{folder}/**/*.parquet", union_by_name=True).create_view("t")
+        for row in duckdb.sql(query).fetchall():
+            print(*row)
     case ["read", folder]:
         paths = sorted(data_files(folder, "parquet") + data_files(folder, "avro"))
         found = json.dumps({str(path.relative_to(folder)): describe(path) for path in paths}, default=str)

@@ -8,12 +8,14 @@
 //! - `producers` tests Avro, Protobuf and JSON Schema through a real registry.
 //! - `readers` tests that tables stay readable while their schemas change.
 //! - `csv_and_bytes` tests Parquet from CSV and from raw messages, and keys of another format.
+//! - `inferred` tests columns that are inferred from JSON.
 //! - `faults` tests kills and freezes.
 
 mod csv_and_bytes;
 mod faults;
 mod formats;
 mod framings;
+mod inferred;
 mod producers;
 mod readers;
 mod registry;

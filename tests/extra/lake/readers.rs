@@ -12,7 +12,7 @@ use crate::support::kafka::Topic;
 use crate::support::{Job, repository, stdout_of};
 
 /// Runs the queries through `readers.py`, and returns the rows of each as text.
-fn run_queries(job: &Job, queries: &[Value]) -> Vec<Vec<String>> {
+pub(super) fn run_queries(job: &Job, queries: &[Value]) -> Vec<Vec<String>> {
     job.write("queries.json", &json!(queries).to_string());
     let mut spark = Command::new(repository("scripts/stack"));
     spark

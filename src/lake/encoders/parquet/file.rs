@@ -66,6 +66,8 @@ impl ParquetFile {
     fn open_writer(&mut self) -> Result<OpenParquetWriter> {
         let schema = self.schema.freeze()?;
         let fields = self.schema.columns(&schema).map_err(unwritable_row)?;
+        // The schema may have grown since its columns were counted.
+        self.leaf_count = Some(count_leaves(&DataType::Struct(fields.clone())));
         let compression = match self.codec {
             Codec::None => Compression::UNCOMPRESSED,
             Codec::Snappy => Compression::SNAPPY,
@@ -153,8 +155,8 @@ fn count_leaves(kind: &DataType) -> usize {
 }
 
 impl FileEncoder for ParquetFile {
-    fn admit(&mut self, schema: &RowSchema) -> bool {
-        self.schema.admit(schema)
+    fn admit(&mut self, schema: &RowSchema, line: &[u8]) -> bool {
+        self.schema.admit(schema, line)
     }
 
     fn encode(&mut self, mut rows: Vec<u8>) -> Result<Bytes> {

@@ -3,11 +3,12 @@
 //! version's rows can be translated into it.
 //!
 //! Each encoder of such a file owns a [`FileSchema`]. When it refuses a version, the writer starts
-//! another file.
+//! another file. A file holds either such rows or rows of JSON text, whose schema is inferred.
 
 use std::sync::Arc;
 
-use super::framing::split_rows;
+use super::framing::{HEADER_SIZE, split_rows};
+use super::inferred::{InferredFile, RowShape};
 use super::{RowFiles, unwritable_row};
 use crate::base::Result;
 use crate::lake::encoders::format::RowSchema;
@@ -27,6 +28,8 @@ pub(crate) struct FileSchema {
     refused: Vec<u64>,
     /// The buffer for one translated row.
     scratch: Vec<u8>,
+    /// Set if the file's rows are JSON text. It then has no versions.
+    inferred: Option<Box<InferredFile>>,
 }
 
 impl FileSchema {
@@ -39,11 +42,19 @@ impl FileSchema {
             admitted: Vec::new(),
             refused: Vec::new(),
             scratch: Vec::new(),
+            inferred: None,
         }
     }
 
-    /// Returns whether the file can take rows of `schema` from now on.
-    pub fn admit(&mut self, schema: &RowSchema) -> bool {
+    /// Returns whether the file can take rows of `schema` from now on. `frame` is one such row.
+    pub fn admit(&mut self, schema: &RowSchema, frame: &[u8]) -> bool {
+        if let Some(shape) = schema.downcast_ref::<RowShape>() {
+            return self.admitted.is_empty()
+                && self.inferred.get_or_insert_default().admit(shape, &frame[HEADER_SIZE..]);
+        }
+        if self.inferred.is_some() {
+            return false;
+        }
         let Some(fingerprint) = schema.downcast_ref::<Schema>().map(|own| own.fingerprint) else {
             return false;
         };
@@ -130,12 +141,20 @@ impl FileSchema {
 
     /// Returns the file's schema, which does not change any more.
     pub fn freeze(&mut self) -> Result<Arc<Schema>> {
+        if let Some(file) = self.inferred.as_mut().filter(|_| !self.is_frozen) {
+            let columns = self.files.registry.infer(&self.topic, &file.sample);
+            self.schema = Some(columns.schema());
+            file.freeze(columns);
+        }
         self.is_frozen = true;
         self.current()
     }
 
     /// Returns the file's schema so far.
     pub fn current(&self) -> Result<Arc<Schema>> {
+        if let Some(file) = self.inferred.as_ref().filter(|_| !self.is_frozen) {
+            return Ok(self.files.registry.preview(&self.topic, &file.sample).schema());
+        }
         self.schema.clone().ok_or_else(|| unwritable_row("its file has no schema"))
     }
 
@@ -145,6 +164,9 @@ impl FileSchema {
         rows: &[u8],
         mut visit: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
+        if let Some(file) = &mut self.inferred {
+            return split_rows(rows).try_for_each(|(_, row)| visit(file.convert(row)?));
+        }
         split_rows(rows).try_for_each(|(fingerprint, row)| {
             let translation = find(&self.admitted, fingerprint).map_err(unwritable_row)?;
             visit(translation.apply(row, &mut self.scratch).map_err(unwritable_row)?)

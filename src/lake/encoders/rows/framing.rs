@@ -2,12 +2,15 @@
 //!
 //! A frame is the fingerprint of the row's schema (8 bytes), the length of the row (4 bytes), and the
 //! row in Avro's binary encoding. Both numbers are little-endian. Only Parquet and Avro sinks use
-//! frames, and a frame never appears in an output file.
+//! frames, and a frame never appears in an output file. A row whose columns are inferred is JSON text,
+//! and has [`JSON_ROW`] in place of a fingerprint.
 
 use crate::records::avro::{AvroResult, SchemaMismatch};
 
 /// The bytes of the fingerprint and the length.
 pub(crate) const HEADER_SIZE: usize = 12;
+/// The fingerprint in the frame of a row of JSON text. The ledger's checksums of rows include it.
+pub(crate) const JSON_ROW: u64 = 0;
 /// Well below 2 GiB, because Arrow's offsets have 32 bits and a value may grow when it becomes text.
 const MAX_ROW_SIZE: usize = 256 << 20;
 

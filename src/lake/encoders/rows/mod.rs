@@ -1,11 +1,13 @@
 //! What the formats with a schema share. Parquet and Avro each implement [`RowFormat`].
 //!
 //! The sink's record encoder turns every record into a row: its Avro encoding, in a small frame.
-//! Rows of several schema versions may then go into one file, whose encoder translates them.
+//! Rows of several schema versions may then go into one file, whose encoder translates them. The row
+//! of a record that has no Avro schema is its JSON text.
 //!
 //! - `framing`: the frame around a row.
 //! - `file_schema`: chooses a file's schema, and translates rows into it.
 //! - `columns`: maps Avro types to column types.
+//! - `inferred`: infers the columns for rows of JSON text.
 //! - `names`: keeps each column's name and type stable over a table's Parquet files, if its types are
 //!   portable.
 //! - `registry`: stores those names and types under `_columns`, where all workers see them.
@@ -14,6 +16,7 @@
 pub(crate) mod columns;
 pub(super) mod file_schema;
 pub(crate) mod framing;
+pub(crate) mod inferred;
 mod json_file;
 pub(crate) mod names;
 mod registry;
@@ -132,6 +135,11 @@ impl RowFiles {
             Some(_) => self.registry.load(topic, self.format.extension(), open, ledger).await,
             None => Ok(()),
         }
+    }
+
+    /// Reads the columns that the topic's table has stored, if any, and writes nothing.
+    pub async fn peek_columns(&self, topic: &str, open: &OpenStore) -> Result<()> {
+        self.registry.peek(topic, self.format.extension(), open).await
     }
 
     /// Records the columns of the topic's new files. Call it before those files are committed.

@@ -40,6 +40,12 @@ impl ColumnNames {
         self.0.len()
     }
 
+    /// Returns the name of the type of the column at `path`. For an array or a map, returns that of
+    /// its values.
+    pub fn value_type(&self, path: &str) -> Option<&str> {
+        self.0.get(path)?.kind.rsplit("_of_").next()
+    }
+
     /// Adds the columns of `other`. The error is the path of a column to which `other` gives another type.
     pub fn add(&mut self, other: &Self) -> Result<(), String> {
         for (path, column) in &other.0 {

@@ -6,15 +6,18 @@
 //! Each change is a new numbered file under `_columns`, which is created only if its number is free.
 //! So if two workers give a new column different types, one of them finds out before it commits.
 //! Columns are recorded only for Parquet files with portable types. For other tables, only the type
-//! mapping is stored.
+//! mapping is stored. Any table that takes JSON without a schema also stores which columns each field
+//! of the JSON has.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow_schema::Fields;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::columns::{TypeMapping, columns};
+use super::inferred::{InferredColumns, Sample};
 use super::names::{ColumnNames, partition_columns};
 use crate::base::{Error, Result, versioned};
 use crate::lake::encoders::format::PastFiles;
@@ -23,6 +26,8 @@ use crate::records::avro::{AvroResult, Schema};
 use crate::stores::{OpenStore, Store};
 
 const VERSION: u32 = 1;
+/// The version of a file that has inferred columns.
+const INFERRED_VERSION: u32 = 2;
 const FOLDER: &str = "_columns";
 
 /// The content of a file under `_columns`. Each file repeats all columns of the files before it.
@@ -32,6 +37,8 @@ struct ColumnsFile {
     /// The mapping for sinks that do not have the setting `types`.
     types: TypeMapping,
     columns: ColumnNames,
+    #[serde(default, skip_serializing_if = "InferredColumns::is_empty")]
+    inferred: InferredColumns,
 }
 
 /// This worker's view of the table that one topic's files belong to.
@@ -40,6 +47,29 @@ struct TopicColumns {
     columns: ColumnNames,
     /// How many of `columns` are already saved under `_columns`.
     saved_columns: usize,
+    inferred: Arc<InferredColumns>,
+    /// The state of `inferred` that is known to be saved.
+    saved_inferred: Arc<InferredColumns>,
+}
+
+impl ColumnsFile {
+    fn new(types: TypeMapping) -> Self {
+        let columns = ColumnNames::default();
+        Self { version: VERSION, types, columns, inferred: InferredColumns::default() }
+    }
+}
+
+impl From<ColumnsFile> for TopicColumns {
+    fn from(stored: ColumnsFile) -> Self {
+        let inferred = Arc::new(stored.inferred);
+        Self {
+            types: stored.types,
+            saved_columns: stored.columns.len(),
+            columns: stored.columns,
+            saved_inferred: inferred.clone(),
+            inferred,
+        }
+    }
 }
 
 /// The columns of one sink's tables.
@@ -87,12 +117,41 @@ impl ColumnRegistry {
             return Ok(fields);
         }
         let mut by_topic = self.by_topic.lock();
-        let table = by_topic.entry(topic.to_owned()).or_insert(TopicColumns {
-            types,
-            columns: ColumnNames::default(),
-            saved_columns: 0,
-        });
+        let table =
+            by_topic.entry(topic.to_owned()).or_insert_with(|| ColumnsFile::new(types).into());
         Ok(table.columns.assign(&fields, &partition_columns(&self.path)))
+    }
+
+    /// Returns the inferred columns of the topic's table, after adding those that `sample` needs. The
+    /// new ones are saved before the commit.
+    pub fn infer(&self, topic: &str, sample: &Sample) -> Arc<InferredColumns> {
+        let types = self.types(topic);
+        let mut by_topic = self.by_topic.lock();
+        let table =
+            by_topic.entry(topic.to_owned()).or_insert_with(|| ColumnsFile::new(types).into());
+        let reserved = partition_columns(&self.path);
+        Arc::make_mut(&mut table.inferred).grow(sample, &table.columns, &reserved);
+        table.inferred.clone()
+    }
+
+    /// Returns what [`infer`](Self::infer) would, and leaves the table as it is.
+    pub fn preview(&self, topic: &str, sample: &Sample) -> InferredColumns {
+        let (mut inferred, names) = match self.by_topic.lock().get(topic) {
+            Some(table) => ((*table.inferred).clone(), table.columns.clone()),
+            None => Default::default(),
+        };
+        inferred.grow(sample, &names, &partition_columns(&self.path));
+        inferred
+    }
+
+    /// Returns the names and types that the topic's Parquet files have had.
+    pub fn names(&self, topic: &str) -> ColumnNames {
+        self.by_topic.lock().get(topic).map(|table| table.columns.clone()).unwrap_or_default()
+    }
+
+    /// Whether the files of two topics belong to one table.
+    pub fn is_same_table(&self, one: &str, other: &str) -> bool {
+        self.location(one, "").folder == self.location(other, "").folder
     }
 
     /// Finds a topic's table from the part of the sink's `path` that does not vary with the record.
@@ -133,16 +192,19 @@ impl ColumnRegistry {
             } else {
                 self.chosen_types.unwrap_or(TypeMapping::Portable)
             };
-            let first = ColumnsFile { version: VERSION, types, columns: ColumnNames::default() };
             // Whichever worker creates the file, the next round reads it.
-            location.create(&*store, 1, &first).await?;
+            location.create(&*store, 1, &ColumnsFile::new(types)).await?;
         };
-        let table = TopicColumns {
-            types: stored.types,
-            saved_columns: stored.columns.len(),
-            columns: stored.columns,
-        };
-        self.by_topic.lock().insert(topic.to_owned(), table);
+        self.by_topic.lock().insert(topic.to_owned(), stored.into());
+        Ok(())
+    }
+
+    /// Like [`load`](Self::load), but creates no file.
+    pub async fn peek(&self, topic: &str, extension: &str, open: &OpenStore) -> Result<()> {
+        let store = open(&self.url)?;
+        if let Some((_, stored)) = self.location(topic, extension).read_newest(&*store).await? {
+            self.by_topic.lock().insert(topic.to_owned(), stored.into());
+        }
         Ok(())
     }
 
@@ -150,12 +212,17 @@ impl ColumnRegistry {
     /// the next number. Tries again if another worker takes that number first.
     pub async fn save(&self, topic: &str, extension: &str, open: &OpenStore) -> Result<()> {
         let unsaved = |table: &TopicColumns| {
-            (table.columns.len() > table.saved_columns).then(|| table.columns.clone())
+            let has_grown =
+                table.columns.len() > table.saved_columns || table.inferred != table.saved_inferred;
+            has_grown.then(|| (table.columns.clone(), table.inferred.clone()))
         };
-        let Some(local) = self.by_topic.lock().get(topic).and_then(unsaved) else { return Ok(()) };
+        let Some((local, local_inferred)) = self.by_topic.lock().get(topic).and_then(unsaved)
+        else {
+            return Ok(());
+        };
         let store = open(&self.url)?;
         let location = self.location(topic, extension);
-        loop {
+        let saved = loop {
             let deleted = || Error::unavailable(format!("`{FOLDER}` was deleted"));
             let (number, mut stored) = location.read_newest(&*store).await?.ok_or_else(deleted)?;
             let count_before = stored.columns.len();
@@ -165,16 +232,25 @@ impl ColumnRegistry {
                 ))
             };
             stored.columns.add(&local).map_err(type_conflict)?;
-            if stored.columns.len() == count_before
-                || location.create(&*store, number + 1, &stored).await?
-            {
-                break;
+            let inferred = stored.inferred.merged(&local_inferred).map_err(type_conflict)?;
+            let is_unchanged = stored.columns.len() == count_before && inferred == stored.inferred;
+            stored.inferred = inferred;
+            if !stored.inferred.is_empty() {
+                stored.version = INFERRED_VERSION;
             }
+            if is_unchanged || location.create(&*store, number + 1, &stored).await? {
+                break stored.inferred;
+            }
+        };
+        if let Some(table) = self.by_topic.lock().get_mut(topic) {
+            table.saved_columns = local.len();
+            // Later files get the other workers' columns too. If this worker has meanwhile added one
+            // that conflicts with those, the next save fails.
+            if let Ok(inferred) = saved.merged(&table.inferred) {
+                table.inferred = inferred.into();
+            }
+            table.saved_inferred = saved.into();
         }
-        self.by_topic
-            .lock()
-            .entry(topic.to_owned())
-            .and_modify(|table| table.saved_columns = local.len());
         Ok(())
     }
 }
@@ -233,20 +309,21 @@ impl TableLocation<'_> {
 }
 
 fn decode(json: &[u8], path: &str) -> Result<ColumnsFile> {
-    versioned::decode(json, "version", VERSION).map_err(|why| why.explain(path, "Restore it"))
+    versioned::decode(json, "version", INFERRED_VERSION)
+        .map_err(|why| why.explain(path, "Restore it"))
 }
 
 #[test]
-fn a_columns_file_of_format_1_is_read_without_loss() {
-    versioned::check_fixture("columns-1.json", "version", |line| {
-        Ok(serde_json::to_vec(&decode(line, "it")?)?)
-    });
+fn a_columns_file_of_each_format_is_read_without_loss() {
+    for fixture in ["columns-1.json", "columns-2.json"] {
+        versioned::check_fixture(fixture, "version", |line| {
+            Ok(serde_json::to_vec(&decode(line, "it")?)?)
+        });
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::stores::disk::Disk;
 

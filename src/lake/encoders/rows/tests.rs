@@ -31,7 +31,7 @@ fn every_row_that_passes_the_check_is_encoded_even_if_it_is_damaged() {
         let versions = random_versions(random);
         for version in versions.iter() {
             assert!(format.check(version).is_ok());
-            assert!(file.admit(&(version.clone() as _)));
+            assert!(file.admit(&(version.clone() as _), &[]));
         }
 
         let mut count = 0;
@@ -79,7 +79,7 @@ fn apache_avro_reads_the_same_values_from_our_files_with_each_codec() {
         let registry = ColumnRegistry::new("", "", None);
         let files = Arc::new(RowFiles::new(&AvroFileFormat, Some(codec), registry));
         let mut encoder = files.new_encoder("topic");
-        assert!(encoder.admit(&(schema.clone() as _)));
+        assert!(encoder.admit(&(schema.clone() as _), &[]));
 
         let mut expected = Vec::new();
         let mut rows = Vec::new();
