@@ -13,7 +13,7 @@ use super::folders::FolderTemplate;
 use crate::base::{Error, Result};
 use crate::lake::encoders::format::RowSchema;
 use crate::lake::encoders::rows::columns::{CellCounter, TypeMapping};
-use crate::lake::encoders::rows::inferred::ShapeReader;
+use crate::lake::encoders::rows::inferred::{ShapeReader, write_with_iso_times};
 use crate::lake::encoders::rows::{RowFiles, framing};
 use crate::lake::writer::encoded_lines::{Encode, LinePlacement};
 use crate::records::avro::{
@@ -219,6 +219,16 @@ impl RowEncoder {
         record: View<'_>,
         line: &mut Vec<u8>,
     ) -> Result<&RowSchema> {
+        let declared = parsed_of(tuple.record()).and_then(|parsed| parsed.json_schema.as_ref());
+        let mut rewritten = Vec::new();
+        let record = match declared {
+            Some(schema) => {
+                write_with_iso_times(record.whole(), schema, &mut rewritten);
+                View::of_text(&rewritten)?
+            }
+            None => record,
+        };
+
         let start = framing::begin_row(line);
         let row = if self.provenance {
             write_with_provenance(tuple, record, line)?;
@@ -227,7 +237,6 @@ impl RowEncoder {
             line.extend_from_slice(record.text.as_bytes());
             record
         };
-        let declared = parsed_of(tuple.record()).and_then(|parsed| parsed.json_schema.as_ref());
         let is_typed = json_of(tuple.record()).is_none();
         let shape = self.shapes.shape_of(row.whole(), declared, is_typed).ok_or_else(|| {
             Error::reject("the record is not an object, so it cannot be written as a row")

@@ -339,11 +339,11 @@ fn a_json_schema_gives_parquet_its_columns() {
         })
     };
     assert_eq!(written(job), [line(0), line(1)]);
-    // Inference alone would find no `never_sent`, a whole `score`, and no decimal and no map.
+    // Inference alone would find no `never_sent`, a `code` that is a date, and no decimal and no map.
     let row = |id| {
         json!({
             "id": id, "score": 1.0, "never_sent": null, "day": "2031-03-09", "code": "2031-03-09",
-            "city": { "name": "Oslo" }, "price": "19.99", "counts": [["a", 1]], "free": { "x": true },
+            "city": { "name": "Oslo" }, "price": "19.990000000000000000", "counts": [["a", 1]], "free": { "x": true },
         })
     };
     assert_eq!(rows(&read(&job.path("out/files")), "table"), [&row(0), &row(1)]);

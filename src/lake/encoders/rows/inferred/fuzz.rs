@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::scalars::{Kind, Scalar};
-use super::{InferredColumns, InferredFile, RowShape, ShapeReader};
+use super::{InferredColumns, InferredFile, RowShape, Sample, ShapeReader, write_with_iso_times};
 use crate::base::scheduler::seeded::seeds;
 use crate::lake::encoders::rows::columns::{TypeMapping, columns};
 use crate::lake::encoders::rows::names::ColumnNames;
-use crate::records::avro::{AvroReader, BytesAs, ToJson};
+use crate::records::avro::{AvroReader, BytesAs, Schema, ToJson};
 use crate::records::json::{Json, JsonField, number};
 use crate::testing::fuzz::FuzzTarget;
 
@@ -178,6 +178,32 @@ fn a_number_goes_only_into_types_that_give_its_digits_back() {
     ] {
         assert_eq!(types(number), expected, "{number}");
     }
+}
+
+#[test]
+fn a_rust_values_integers_and_a_schemas_times_keep_their_types() {
+    let types = |record: &str, declared: Option<&Arc<Schema>>, is_typed| {
+        let mut shapes = ShapeReader::default();
+        let shape = shapes.shape_of(JsonField(record), declared, is_typed).unwrap();
+        let mut sample = Sample::default();
+        sample.add(JsonField(record), shape.downcast_ref().unwrap());
+        let mut table = InferredColumns::default();
+        table.grow(&sample, &ColumnNames::default(), &[]);
+        Vec::from_iter(table.0.columns().map(|column| column.kind.name())).join(" ")
+    };
+    let record = r#"{"count":1,"ratio":1.0,"worst":"NaN"}"#;
+    assert_eq!(types(record, None, true), "bigint double double");
+    assert_eq!(types(record, None, false), "double double string");
+
+    let time = r#"{"type":"long","connect.name":"org.apache.kafka.connect.data.Timestamp"}"#;
+    let schema =
+        format!(r#"{{"type":"record","name":"R","fields":[{{"name":"at","type":{time}}}]}}"#);
+    let schema = Arc::new(Schema::parse(&schema).unwrap());
+    let mut row = Vec::new();
+    write_with_iso_times(JsonField(r#"{"at":1500,"other":1500}"#), &schema, &mut row);
+    let row = String::from_utf8(row).unwrap();
+    assert_eq!(row, r#"{"at":"1970-01-01T00:00:01.5Z","other":1500}"#);
+    assert_eq!(types(&row, Some(&schema), false), "timestamp double");
 }
 
 #[test]

@@ -19,9 +19,11 @@
 //! - `columns`: a table's columns, as they are stored.
 //! - `growth`: adds columns for a sample.
 //! - `writer`: converts a record to an Avro row with those columns.
+//! - `connect_times`: rewrites the declared times that are numbers in the JSON.
 //! - `file`: the state of one file.
 
 mod columns;
+mod connect_times;
 mod file;
 #[cfg(test)]
 pub(crate) mod fuzz;
@@ -32,6 +34,7 @@ mod shape;
 mod writer;
 
 pub(crate) use columns::InferredColumns;
+pub(crate) use connect_times::write_with_iso_times;
 pub(super) use file::InferredFile;
 pub(crate) use sample::Sample;
 pub(crate) use shape::{RowShape, ShapeReader};

@@ -189,10 +189,12 @@ impl Scalar {
                 return None;
             }
             Type::Boolean => Self::Boolean,
-            Type::Int | Type::Long | Type::Connect(_) => Self::Bigint,
+            Type::Int | Type::Long => Self::Bigint,
+            Type::Connect(time) => return Self::for_declared(&time.logical),
             Type::Float | Type::Double => Self::Double,
             Type::Decimal { .. } | Type::BigDecimal => Self::Decimal,
             Type::Date => Self::Date,
+            Type::Timestamp { unit: Unit::Nanos, .. } => Self::String,
             Type::Timestamp { is_local: false, .. } => Self::Timestamp,
             Type::Timestamp { is_local: true, .. } => Self::LocalTimestamp,
             _ => Self::String,
