@@ -28,7 +28,7 @@ pub(crate) const DEDUP_SECTION: SectionSpec = SectionSpec::repeated(
 
 pub(crate) const SHAPE_SECTION: SectionSpec = SectionSpec::repeated(
     "shape",
-    "[Masks, drops, renames and adds fields](../guide/shaping.md).",
+    "[Keeps, masks, drops, renames, moves and adds fields](../guide/shaping.md).",
     &[SHAPE, STEP_NAME, EVERY_MATCH],
 );
 
@@ -119,6 +119,12 @@ const DEDUP: Keys = &[
 
 const SHAPE: Keys = &[
     key(
+        "keep",
+        List,
+        "The only field paths to keep in each record. All other fields count as dropped, except \
+         those that `add` creates.",
+    ),
+    key(
         "mask",
         List,
         "The field paths whose values are replaced with the string `\"***\"`, including fields \
@@ -131,6 +137,20 @@ const SHAPE: Keys = &[
         "The new name for each field path. A renamed field stays in the same object. If that \
          object already has a field with the new name, the record becomes a dead letter.",
     ),
+    key(
+        "lift",
+        Text,
+        "The field path of an object whose fields move to the top level of the record. If a name \
+         is already taken there, the record becomes a dead letter.",
+    ),
+    key(
+        "flatten",
+        Flag,
+        "Whether the fields of all nested objects move to the top level, so that `user.id` becomes \
+         `user_id`. Arrays stay as they are.",
+    )
+    .with_default("false"),
+    key("separator", Text, "The text that joins the names of a flattened field.").with_default("_"),
     key(
         "add",
         Table,

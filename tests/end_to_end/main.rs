@@ -35,6 +35,7 @@ mod protobuf;
 mod removals;
 mod repartition;
 mod replay;
+mod reshaping;
 mod resuming;
 mod rust_topologies;
 mod samples;

@@ -204,6 +204,14 @@ fn a_record_with_none_of_its_schemas_fields_is_a_dead_letter_that_names_the_fix(
     ];
     let errors = advice.map(|advice| format!("the record has none of its schema's fields{advice}"));
     assert_eq!(job.local_errors(), errors);
+
+    // A table whose key comes from the message would get a row with nothing else.
+    let job =
+        Job::new("[cassandra]\ntable = 'a.t'\nschema = 't.cql'\ncolumns = { at = '$offset' }");
+    job.write("t.cql", "CREATE TABLE a.t (at bigint PRIMARY KEY, id bigint, total bigint);");
+    assert_eq!(job.local("", &input)["written"]["cassandra"], 1);
+    let errors = advice.map(|advice| format!("the record has none of the table's columns{advice}"));
+    assert_eq!(job.local_errors(), errors);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! [`FieldOrigins`] is plain data, so that the file's `FieldRules` can keep it without the shape.
 
 use super::addition::Addition;
+use super::moves::Moves;
 use crate::records::json::FieldPath;
 use crate::records::json::names::{is_same_name, is_within};
 
@@ -37,10 +38,11 @@ struct AddedFrom {
     input: Names,
 }
 
-/// The renames and additions of one shape.
+/// The renames, moves and additions of one shape.
 #[derive(Clone)]
 pub(super) struct FieldOrigins {
     renames: Vec<RenamedField>,
+    moves: Moves,
     added: Vec<AddedFrom>,
 }
 
@@ -56,7 +58,12 @@ impl FieldOrigins {
                 });
             }
         }
-        Self { renames: renames.to_vec(), added }
+        Self { renames: renames.to_vec(), moves: Moves::default(), added }
+    }
+
+    /// Adds the moves, which come after the renames and before the additions.
+    pub fn with_moves(self, moves: Moves) -> Self {
+        Self { moves, ..self }
     }
 
     /// Returns the fields of the input from which a rename or an addition creates the field at `path`,
@@ -94,6 +101,11 @@ impl FieldOrigins {
         if path.is_empty() {
             return vec![Names::new()];
         }
+        let before_moves = self.moves.paths_before(path);
+        before_moves.iter().flat_map(|path| self.paths_before_renames(path)).collect()
+    }
+
+    fn paths_before_renames(&self, path: &[String]) -> Vec<Names> {
         let mut paths = self.sources(path);
         // A record may have a renamed field's new name from the start.
         paths.push(path.to_vec());
@@ -108,6 +120,7 @@ impl FieldOrigins {
     pub fn moves(&self, path: &[String]) -> bool {
         let is_parent = |other: &[String]| is_within(path, other) && !is_within(other, path);
         self.renames.iter().any(|rename| is_within(path, rename.old_path.names()))
+            || self.moves.affects(path)
             || self.added.iter().any(|added| is_parent(&added.input))
     }
 }

@@ -3,7 +3,8 @@
 //! Expression Language.
 //!
 //! - The bolts: `condition` and `shape`. `settings` reads a shape's steps, `addition` computes an
-//!   added field, `field_origins` traces renamed and added fields, and `schema_cache` remembers
+//!   added field, `moves` maps paths across a lift and a flatten, `field_origins` traces fields back
+//!   to the input, and `schema_cache` remembers
 //!   the Avro schemas that the steps produce.
 //! - Compiling: `expression` is the entry point. `rewrite` checks and rewrites the syntax tree,
 //!   with `origins`, and lists its `inputs`. `integer_literals` gets long integers past the parser.
@@ -21,6 +22,7 @@ mod field_origins;
 mod functions;
 mod inputs;
 mod integer_literals;
+mod moves;
 mod numbers;
 mod origins;
 mod rewrite;

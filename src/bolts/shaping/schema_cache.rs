@@ -2,10 +2,11 @@
 //! topic has few schemas, so each is derived once and not for each record. `Shape` calls this for
 //! Avro records only, and each instance of the bolt has its own cache. Nothing is evicted.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::Result;
-use crate::records::avro::{Avro, AvroResult, Edit, Schema, SchemaMismatch, Type};
+use crate::base::{Error, Result};
+use crate::records::avro::{Avro, AvroResult, Edit, Reshaping, Schema, SchemaMismatch, Type};
 use crate::records::json::FieldChange;
 
 /// The most schemas that a step keeps. Messages in Connect's envelope can bring any number.
@@ -16,6 +17,19 @@ const MAX_SCHEMAS: usize = 1024;
 pub(super) struct SchemaCache {
     /// A short list for each step, indexed by the step's number.
     steps: Vec<Vec<CachedSchema>>,
+    /// The plans of the steps that keep and move fields, by the fingerprint of their input schema.
+    reshapings: BTreeMap<(ReshapeStep, u64), Result<Arc<Reshaping>, String>>,
+    /// The declared columns of JSON records after the whole shape, by the fingerprint of those before it
+    /// and whether the record is a change.
+    pub declared: BTreeMap<(u64, bool), Option<Arc<Schema>>>,
+}
+
+/// A step that keeps or moves fields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ReshapeStep {
+    Keep { is_change: bool },
+    Lift,
+    Flatten,
 }
 
 /// The output schema of one step for one input schema.
@@ -56,6 +70,21 @@ impl SchemaCache {
             after: after.clone(),
         });
         Ok(after)
+    }
+
+    /// Keeps or moves a record's fields, and calls `plan` if its schema is new. Returns the indexes of the
+    /// paths that the schema has.
+    pub fn reshape(
+        &mut self,
+        step: ReshapeStep,
+        record: &mut Avro,
+        plan: impl FnOnce(&Schema) -> Result<Reshaping, String>,
+    ) -> Result<&[usize]> {
+        let cached = self.reshapings.entry((step, record.schema.fingerprint));
+        let cached = cached.or_insert_with(|| plan(&record.schema).map(Arc::new));
+        let reshaping = cached.as_ref().map_err(Error::reject)?;
+        *record = reshaping.apply(record).map_err(SchemaMismatch::reject)?;
+        Ok(&reshaping.matched)
     }
 
     /// Applies a change to a record's bytes and schema. Returns whether the path matched.

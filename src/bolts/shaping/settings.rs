@@ -5,20 +5,27 @@
 //! effect: it registers the hidden paths with the file's `FieldRules`, so that errors and dead
 //! letters hide them too.
 
+use std::sync::LazyLock;
+
 use super::addition::Addition;
 use super::expression::Expression;
 use super::field_origins::{FieldOrigins, Names, RenamedField};
+use super::moves::Moves;
 use crate::base::Result;
 use crate::bolts::keys;
 use crate::config::Section;
+use crate::records::change::CHANGE_FIELDS;
 use crate::records::json::names::{is_index, is_same_name, is_within};
-use crate::records::json::{FieldChange, FieldPath};
+use crate::records::json::{FieldChange, FieldPath, KeptPaths};
 
 /// The steps of a shape, in the order in which they are applied.
 #[derive(Clone)]
 pub(super) struct ShapeSteps {
+    /// The paths of `shape.keep`, as the incoming record may have them.
+    pub kept: Option<Vec<FieldPath>>,
     /// The masks, then the drops, then the renames.
     pub changes: Vec<(FieldPath, FieldChange)>,
+    pub moves: Moves,
     pub additions: Vec<Addition>,
     /// The masks and drops that may cover a renamed or an added field, and are therefore applied
     /// again at the end.
@@ -38,16 +45,19 @@ impl ShapeSteps {
     /// `more_masks` are applied as if the section had them too.
     pub fn from_section(settings: &Section, more_masks: &[FieldPath]) -> Result<Self> {
         settings.allow_declared(keys::SHAPE_SECTION.tables)?;
-        let mut changes =
-            Vec::from_iter(more_masks.iter().map(|path| (path.clone(), FieldChange::Mask)));
-        changes.extend(parse_masks_and_drops(settings)?);
+        let renames = parse_renames(settings)?;
+        let moves = Moves::from_section(settings, &renames)?;
+        let mut changes = parse_masks_and_drops(settings, more_masks, &moves)?;
         for (path, change) in changes.clone() {
             let in_parents = settings.rules.paths_in_parents(path.names()).into_iter();
             changes.extend(in_parents.map(|names| (FieldPath::of_names(names), change.clone())));
         }
-        let renames = parse_renames(settings)?;
         let mut additions = parse_additions(settings)?;
+        let kept = parse_kept(settings, &renames, &moves, &additions)?;
+        // A format may be declared under the path before a rename, or under the path after a move.
+        share_moved_time_formats(settings, &moves);
         share_time_formats(settings, &renames, &additions)?;
+        share_moved_time_formats(settings, &moves);
         let late_changes = late_changes(&changes, &renames, &additions);
 
         // Returns the paths in the incoming record whose values end up masked, or dropped.
@@ -70,7 +80,7 @@ impl ShapeSteps {
         let masked = hidden_paths(FieldChange::Mask, &additions);
         let dropped = hidden_paths(FieldChange::Drop, &additions);
         settings.rules.register_hidden_paths(masked.clone(), dropped.clone());
-        let origins = FieldOrigins::new(&renames, &additions);
+        let origins = FieldOrigins::new(&renames, &additions).with_moves(moves.clone());
 
         // The inputs of a hidden addition stay visible in the output, and so also in an object that
         // another addition copies.
@@ -84,7 +94,28 @@ impl ShapeSteps {
         for RenamedField { old_path, new_name } in renames {
             changes.push((old_path, FieldChange::Rename(new_name)));
         }
-        Ok(Self { changes, additions, late_changes, masked, dropped, origins })
+        // A move would take a renamed field out of the reach of its late changes.
+        if !moves.is_empty() {
+            changes.extend(late_changes.iter().cloned());
+        }
+        let steps =
+            Self { kept, changes, moves, additions, late_changes, masked, dropped, origins };
+        settings.rules.register_kept_paths(steps.visible_paths());
+        Ok(steps)
+    }
+
+    /// Returns the paths that `shape.keep` keeps of a record, or `None` without that setting. A record of
+    /// a change stream also keeps the fields that describe its change.
+    pub fn kept_paths(&self, is_change: bool) -> Option<KeptPaths<'_>> {
+        static CHANGE_PATHS: LazyLock<[String; CHANGE_FIELDS.len()]> =
+            LazyLock::new(|| CHANGE_FIELDS.map(str::to_owned));
+        let of_change = CHANGE_PATHS.iter().filter(|_| is_change).map(std::slice::from_ref);
+        Some(KeptPaths::new(self.kept.as_ref()?.iter().map(FieldPath::names).chain(of_change)))
+    }
+
+    /// Returns the paths outside of which all values count as dropped, or `None` without `shape.keep`.
+    pub fn visible_paths(&self) -> Option<Vec<Names>> {
+        self.kept_paths(true).map(|paths| paths.to_vec())
     }
 }
 
@@ -154,8 +185,15 @@ fn share_time_formats(
     Ok(())
 }
 
-/// Parses the path of a mask, a drop or a rename.
-fn field_path(text: &str) -> Result<FieldPath, String> {
+/// Shares time formats between the old and the new paths of the fields that are lifted or flattened.
+fn share_moved_time_formats(settings: &Section, moves: &Moves) {
+    if !moves.is_empty() {
+        settings.rules.times.share_formats(|path| moves.all_paths(path));
+    }
+}
+
+/// Parses a field path of the section.
+pub(super) fn field_path(text: &str) -> Result<FieldPath, String> {
     let path: FieldPath = text.parse()?;
     let (_, inner) = path.names().split_first().ok_or("write a field of the record")?;
     // `tags.0` would match nothing, and leave the value as it is.
@@ -174,15 +212,52 @@ fn single_name(text: &str) -> Option<String> {
     Some(name.clone())
 }
 
-/// Parses `shape.mask`, and then `shape.drop`.
-fn parse_masks_and_drops(settings: &Section) -> Result<Vec<(FieldPath, FieldChange)>> {
+/// Parses `shape.mask`, and then `shape.drop`. A path may name a field as it is after the moves, so each
+/// is returned with all the paths that the field may have before them.
+fn parse_masks_and_drops(
+    settings: &Section,
+    more_masks: &[FieldPath],
+    moves: &Moves,
+) -> Result<Vec<(FieldPath, FieldChange)>> {
     let mut changes = Vec::new();
     for (key, change) in [("mask", FieldChange::Mask), ("drop", FieldChange::Drop)] {
-        for path in settings.list(key, field_path)?.unwrap_or_default() {
-            changes.push((settings.watch(key, path), change.clone()));
+        let own = settings.list(key, field_path)?.unwrap_or_default();
+        let more = more_masks.iter().filter(|_| change == FieldChange::Mask).cloned();
+        for path in more.chain(own.into_iter().map(|path| settings.watch(key, path))) {
+            let paths = moves.with_old_paths(settings, key, &path)?;
+            changes.extend(paths.into_iter().map(|path| (path, change.clone())));
         }
     }
     Ok(changes)
+}
+
+/// Parses `shape.keep`. A path may name a field as it is after the renames and the moves, so each is
+/// returned with all the paths that the field may have before them.
+fn parse_kept(
+    settings: &Section,
+    renames: &[RenamedField],
+    moves: &Moves,
+    additions: &[Addition],
+) -> Result<Option<Vec<FieldPath>>> {
+    let Some(paths) = settings.list("keep", field_path)? else { return Ok(None) };
+    if paths.is_empty() {
+        return Err(settings.error("keep", "is empty; name the fields to keep"));
+    }
+    let origins = FieldOrigins::new(renames, &[]);
+    let mut kept = Vec::new();
+    for path in paths {
+        // An added field is kept in any case, and need not match a field of the record.
+        let is_added =
+            |addition: &Addition| is_within(path.names(), std::slice::from_ref(&addition.name));
+        let path = if additions.iter().any(is_added) { path } else { settings.watch("keep", path) };
+        for moved in moves.with_old_paths(settings, "keep", &path)? {
+            let renamed =
+                origins.sources(moved.names()).into_iter().filter(|old| old != moved.names());
+            kept.extend(renamed.map(|old| moved.with_names(old)));
+            kept.push(moved);
+        }
+    }
+    Ok(Some(kept))
 }
 
 /// Parses `shape.rename`. Deeper fields are sorted first, so that they are renamed before a

@@ -12,24 +12,27 @@ use serde::Serialize;
 use super::addition::Addition;
 use super::condition::Condition;
 use super::expression::Expression;
-use super::schema_cache::SchemaCache;
+use super::schema_cache::{ReshapeStep, SchemaCache};
 use super::settings::ShapeSteps;
 use super::shaped_change::{Added, ShapedChange};
 use crate::api::{Bolt, Emitter};
 use crate::base::{Error, Result, TopicSet};
 use crate::config::Section;
-use crate::records::avro::{Avro, Edit, Schema, SchemaMismatch};
+use crate::records::avro::{Avro, Edit, Reshaping, Schema, SchemaMismatch};
 use crate::records::fields::{FieldRead, PathsBefore, StepFields};
 use crate::records::json::names::{is_same_name, is_within};
-use crate::records::json::{FieldChange, FieldPath, Json, JsonField, check_text, write_name};
+use crate::records::json::{
+    FieldChange, FieldPath, Json, JsonField, check_text, moves, write_name,
+};
 use crate::records::{Body, Parsed, View};
 use crate::tuple::{Record, Tuple};
 
-/// A bolt that masks, drops, renames and adds fields of [`Parsed`], [`Json`] or [`Avro`] records, in
-/// that order.
+/// A bolt that keeps, masks, drops, renames, lifts, flattens and adds fields of [`Parsed`], [`Json`] or
+/// [`Avro`] records, in that order.
 ///
 /// All its paths and expressions refer to the record as it arrived. A mask or a drop may also cover a
-/// field that a rename or an addition creates, and is then applied again at the end.
+/// field that a rename or an addition creates, and is then applied again at the end. A mask, a drop
+/// or a kept path may also name a field as it is after a lift or a flatten.
 ///
 /// Masked and dropped values are kept out of the topology's errors and samples too.
 #[derive(Clone)]
@@ -71,15 +74,30 @@ impl Shape {
             reads: self.reads().collect(),
             masked: self.steps.masked.clone(),
             dropped: self.steps.dropped.clone(),
+            kept: self.steps.visible_paths(),
             paths_before: Some(paths_before),
         }
     }
 
-    /// Returns the paths that the shape drops or renames, and does not add again.
+    /// Returns the paths that the shape drops or renames, and does not add again. An empty path
+    /// means that any field may be gone.
     #[cfg(feature = "cassandra")]
     pub(crate) fn removed_fields(&self) -> Vec<Vec<String>> {
-        let removals = self.steps.changes.iter().filter(|(_, change)| *change != FieldChange::Mask);
-        removals.map(|(path, _)| path.names().to_vec()).filter(|path| !self.adds(path)).collect()
+        let ShapeSteps { kept, changes, moves, .. } = &self.steps;
+        if kept.is_some() || moves.separator.is_some() {
+            return vec![Vec::new()];
+        }
+        let removals = changes.iter().filter(|(_, change)| *change != FieldChange::Mask);
+        let paths = removals.map(|(path, _)| path).chain(&moves.lift);
+        paths
+            .flat_map(|path| moves.all_paths(path.names()))
+            .filter(|path| !self.adds(path))
+            .collect()
+    }
+
+    /// Returns the paths in the incoming record from which the output's field at `path` can come.
+    pub(crate) fn paths_before(&self, path: &[String]) -> Vec<Vec<String>> {
+        self.steps.origins.paths_before(path)
     }
 
     /// Whether `path` is a field that the shape adds, or lies within such a field.
@@ -97,11 +115,46 @@ impl Shape {
 
     /// Returns the schema of the shape's output, without the added fields. Returns `None` if the
     /// shape rejects all records of `schema`.
-    pub(crate) fn schema_after(&self, schema: &Arc<Schema>) -> Option<Arc<Schema>> {
+    pub(crate) fn schema_after(
+        &self,
+        schema: &Arc<Schema>,
+        is_change: bool,
+    ) -> Option<Arc<Schema>> {
         let edit = |schema: Arc<Schema>, (path, change): &(FieldPath, FieldChange)| {
             Edit { path: path.names(), change }.schema(&schema).ok()
         };
-        self.steps.changes.iter().try_fold(schema.clone(), edit)
+        let mut schema = schema.clone();
+        if let Some(kept) = self.steps.kept_paths(is_change) {
+            schema = Reshaping::keep(&schema, &kept).schema;
+        }
+        schema = self.steps.changes.iter().try_fold(schema, edit)?;
+        if let Some(path) = &self.steps.moves.lift {
+            schema = Reshaping::lift(&schema, path.names()).ok()?.schema;
+        }
+        if let Some(separator) = &self.steps.moves.separator {
+            schema = Reshaping::flatten(&schema, separator).ok()?.schema;
+        }
+        Some(schema)
+    }
+
+    /// Returns the columns that a JSON record still declares after the shape. Those of added fields are
+    /// left to inference, and so are all if the shape cannot be applied to the schema.
+    fn declared_after(&mut self, schema: &Arc<Schema>, is_change: bool) -> Option<Arc<Schema>> {
+        let key = (schema.fingerprint, is_change);
+        if let Some(known) = self.schemas.declared.get(&key) {
+            return known.clone();
+        }
+        let added =
+            self.steps.additions.iter().map(|addition| std::slice::from_ref(&addition.name));
+        let late = self.steps.late_changes.iter().map(|(path, change)| (path.names(), change));
+        let mut edits = added.map(|path| (path, &FieldChange::Replace)).chain(late);
+        let after = self.schema_after(schema, is_change).and_then(|schema| {
+            edits.try_fold(schema, |schema, (path, change)| {
+                Edit { path, change }.schema(&schema).ok()
+            })
+        });
+        self.schemas.declared.insert(key, after.clone());
+        after
     }
 
     /// Checks a `condition` that comes after this shape. Fails if the condition reads a field that
@@ -157,16 +210,63 @@ fn change_json(text: &mut Vec<u8>, path: &[String], change: &FieldChange) -> Res
     has_matched.map_err(|why| Error::reject(format!("the field `{}` {why}", path.join("."))))
 }
 
+/// Replaces the JSON in `text` by what `rewrite` makes of it.
+fn rewrite_json<R>(
+    text: &mut Vec<u8>,
+    rewrite: impl FnOnce(JsonField<'_>, &mut Vec<u8>) -> Result<R, String>,
+) -> Result<R> {
+    let mut rewritten = Vec::with_capacity(text.len());
+    let outcome = rewrite(JsonField(check_text(text)?), &mut rewritten);
+    *text = rewritten;
+    outcome.map_err(Error::reject)
+}
+
 impl Shape {
+    /// Records which paths of `shape.keep` have matched. Fails if the record has none of them, since it
+    /// would become a row of nulls. A change may have none: a delete has only its key.
+    fn check_kept<T: Serialize + Record>(
+        &self,
+        has_matched: impl Fn(usize) -> bool,
+        is_change: bool,
+        input: Tuple<'_, T>,
+    ) -> Result<()> {
+        let paths = self.steps.kept.as_deref().unwrap_or_default();
+        for (index, path) in paths.iter().enumerate() {
+            record_match(path, has_matched(index), input)?;
+        }
+        // Only a path that names an added field has no usage.
+        let is_present = |index: usize| has_matched(index) || paths[index].usage().is_none();
+        match is_change || (0..paths.len()).any(is_present) {
+            true => Ok(()),
+            false => Err(Error::reject("the record has none of the fields in `shape.keep`")),
+        }
+    }
+
     fn shape_json(
         &self,
         input: Tuple<'_, Json>,
         row_change: &mut ShapedChange<'_>,
     ) -> Result<Json> {
+        let is_change = row_change.is_change();
         let mut text = input.as_bytes().to_vec();
+        if let Some(kept) = self.steps.kept_paths(is_change) {
+            let mut matched = vec![false; kept.indexes().count()];
+            rewrite_json(&mut text, |record, out| {
+                kept.apply(record, &mut matched, out).map_err(|why| format!("a kept field {why}"))
+            })?;
+            self.check_kept(|index| matched[index], is_change, input)?;
+        }
         for (path, change) in &self.steps.changes {
             let has_matched = change_json(&mut text, path.names(), change)?;
             record_match(path, has_matched, input)?;
+        }
+        if let Some(path) = &self.steps.moves.lift {
+            let has_matched =
+                rewrite_json(&mut text, |record, out| moves::lift(record, path.names(), out))?;
+            record_match(path, has_matched, input)?;
+        }
+        if let Some(separator) = &self.steps.moves.separator {
+            rewrite_json(&mut text, |record, out| moves::flatten(record, separator, out))?;
         }
         for addition in &self.steps.additions {
             let added = row_change.add(addition, || addition.json_value(input))?;
@@ -193,13 +293,31 @@ impl Shape {
         input: Tuple<'_, Avro>,
         row_change: &mut ShapedChange<'_>,
     ) -> Result<Avro> {
+        let is_change = row_change.is_change();
         let mut record = input.record().clone();
+        if let Some(kept) = self.steps.kept_paths(is_change) {
+            let plan = |schema: &Schema| Ok(Reshaping::keep(schema, &kept));
+            let step = ReshapeStep::Keep { is_change };
+            let matched = self.schemas.reshape(step, &mut record, plan)?.to_vec();
+            self.check_kept(|index| matched.contains(&index), is_change, input)?;
+        }
         // Steps are numbered across all three loops, for the schema cache.
         let mut numbers = 0..;
         for ((path, change), step) in self.steps.changes.iter().zip(&mut numbers) {
             let has_matched = self.schemas.change(step, &mut record, path.names(), change)?;
             record_match(path, has_matched, input)?;
         }
+        let unmoved = record.schema.clone();
+        if let Some(path) = &self.steps.moves.lift {
+            let plan = |schema: &Schema| Reshaping::lift(schema, path.names());
+            let matched = self.schemas.reshape(ReshapeStep::Lift, &mut record, plan)?;
+            record_match(path, !matched.is_empty(), input)?;
+        }
+        if let Some(separator) = &self.steps.moves.separator {
+            let plan = |schema: &Schema| Reshaping::flatten(schema, separator);
+            self.schemas.reshape(ReshapeStep::Flatten, &mut record, plan)?;
+        }
+        row_change.note_moves(&self.steps.moves, &unmoved, &record.schema);
         for (addition @ Addition { name, .. }, step) in
             self.steps.additions.iter().zip(&mut numbers)
         {
@@ -260,7 +378,10 @@ impl Bolt<Parsed> for Shape {
             Body::Json(json) => Body::Json(self.shape_json(input.with_record(json), &mut change)?),
             Body::Avro(avro) => Body::Avro(self.shape_avro(input.with_record(avro), &mut change)?),
         };
-        out.emit(Parsed { change: change.finish(), ..input.with_body(body) });
+        let declared = input.json_schema.as_ref();
+        let json_schema =
+            declared.and_then(|schema| self.declared_after(schema, change.is_change()));
+        out.emit(Parsed { change: change.finish(), json_schema, ..input.with_body(body) });
         Ok(())
     }
 }

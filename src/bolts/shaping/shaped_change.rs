@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use super::addition::Addition;
+use super::moves::Moves;
 use crate::base::{ErrorKind, Result};
+use crate::records::avro::Schema;
 use crate::records::change::{Change, Operation};
 use crate::records::json::names::is_same_name;
 use crate::records::json::{FieldChange, FieldPath};
@@ -41,6 +43,32 @@ impl<'a> ShapedChange<'a> {
             names.filter(|name| is_same_name(name, old)).for_each(|name| name.clone_from(new));
         }
         Self(Some(ChangeVersions { input, output }))
+    }
+
+    pub fn is_change(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Marks as unchanged the fields that a lift or a flatten has taken out of an unchanged column. They
+    /// are null in an Avro record, whose schemas `before` and `after` the moves are given.
+    pub fn note_moves(&mut self, moves: &Moves, before: &Schema, after: &Schema) {
+        let Some(ChangeVersions { output, .. }) = &mut self.0 else { return };
+        if moves.is_empty() || output.unchanged.is_empty() {
+            return;
+        }
+        for field in after.fields() {
+            let is_in_unchanged = |path: &Vec<String>| {
+                path.len() > 1
+                    && before.find(path).is_some()
+                    && output.unchanged.iter().any(|column| is_same_name(column, &path[0]))
+            };
+            let is_new = before.fields().iter().all(|old| old.name != field.name);
+            if is_new
+                && moves.paths_before(std::slice::from_ref(&field.name)).iter().any(is_in_unchanged)
+            {
+                output.unchanged.push(field.name.clone());
+            }
+        }
     }
 
     /// Returns what an addition does. `evaluate` computes its value, which is `None` for null.

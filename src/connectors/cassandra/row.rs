@@ -31,7 +31,7 @@ use crate::records::change::{Change, Operation};
 use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, JsonMember, JsonValue, find_member};
+use crate::records::json::{FieldPath, JsonMember, JsonValue, find_member, require_a_column};
 use crate::tuple::{Message, Record, Tuple};
 
 /// Cassandra's limit on the bytes of a partition key, and of the clustering columns.
@@ -120,11 +120,15 @@ impl Mapping {
         })
     }
 
-    /// Whether a column gets its value from the field with this path, or from a part of it.
+    /// Whether a column gets its value from the field with this path, or from a part of it. An empty
+    /// path is the whole record.
     pub fn is_filled_from(&self, column: usize, field: &[String]) -> bool {
         match &self.paths[column] {
             Some(path) => is_within(path.names(), field),
-            None => matches!(field, [name] if is_same_name(name, &self.table.columns[column].name)),
+            None => {
+                field.is_empty()
+                    || matches!(field, [name] if is_same_name(name, &self.table.columns[column].name))
+            }
         }
     }
 
@@ -139,6 +143,9 @@ impl Mapping {
         let columns = if is_delete { self.table.key() } else { &self.table.columns[..] };
         let cells =
             self.cells(columns, tuple, times, change, |index| self.find(index, tuple, &members))?;
+        let sources = self.table.columns.iter().zip(&self.paths);
+        let sources = sources.map(|(column, path)| (&*column.name, path.as_ref()));
+        require_a_column(tuple, &members, sources)?;
         let timestamp = match &self.write_time {
             WriteTime::Field(path) => {
                 let reject =

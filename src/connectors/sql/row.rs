@@ -22,7 +22,9 @@ use crate::records::avro::BytesAs;
 use crate::records::change::Operation;
 use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, JsonField, JsonMember, JsonValue, find_member, time};
+use crate::records::json::{
+    FieldPath, JsonField, JsonMember, JsonValue, find_member, require_a_column, time,
+};
 use crate::tuple::{Message, Record, Tuple};
 
 /// A column of the table, as the server describes it.
@@ -182,12 +184,13 @@ impl Mapping {
             self.changes.check_key(change, tuple, key)?;
         }
         let is_delete = change.is_some_and(|change| change.operation == Operation::Delete);
-        self.convert(
-            if is_delete { Action::Delete } else { Action::Upsert },
-            tuple,
-            &members,
-            times,
-        )
+        let action = if is_delete { Action::Delete } else { Action::Upsert };
+        let row = self.convert(action, tuple, &members, times)?;
+        // The version column has a default.
+        let sources = self.sources().enumerate().filter(|(index, _)| self.version != Some(*index));
+        let sources = sources.map(|(_, (column, source))| (&*column.name, source.path));
+        require_a_column(tuple, &members, sources)?;
+        Ok(row)
     }
 
     /// Returns the delete of the row that a tombstone's key names.

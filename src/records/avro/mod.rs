@@ -18,7 +18,8 @@
 //!   `json_encoding` is Avro's own JSON encoding.
 //! - Schema evolution: `merge` combines versions, and `translate` rewrites records in the combined
 //!   schema.
-//! - Masks, drops and renames: `edit` for `[shape]`, and `redact` for dead letters.
+//! - Masks, drops and renames: `edit` for `[shape]`, and `redact` for dead letters. `reshape` keeps
+//!   only named fields, and lifts and flattens records.
 //! - `split` makes a record of each item of an array, for `parse.split`.
 
 mod binary;
@@ -45,6 +46,7 @@ mod parse;
 mod print;
 mod record;
 mod redact;
+mod reshape;
 mod schema;
 mod split;
 #[cfg(test)]
@@ -63,6 +65,7 @@ pub(crate) use json_scalar::{accepted_forms, write_json_form, write_time};
 pub(crate) use json_schema::JsonSchemaColumns;
 pub(crate) use mismatch::{AvroResult, SchemaMismatch};
 pub use record::Avro;
+pub(crate) use reshape::Reshaping;
 pub(crate) use schema::{Field, Id, Schema, Type, Unit, add, add_nullable};
 pub(crate) use split::ArraySplit;
 pub(crate) use to_json::{BytesAs, ToJson};

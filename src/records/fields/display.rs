@@ -42,7 +42,9 @@ impl FieldRules {
             return json.to_owned();
         }
         let redacted = match json.starts_with('{') {
-            true => Redacted::new(JsonField(json), &paths.for_display()),
+            true => {
+                Redacted::new(JsonField(json), &paths.for_records(&[JsonField(json)]).for_display())
+            }
             false => None,
         };
         let shown = redacted.and_then(|redacted| String::from_utf8(redacted.json).ok());

@@ -1,5 +1,6 @@
 //! Tracks which fields `[shape]` masks or drops, and which of them a step reads before that. In
-//! this module and its users, a masked or dropped value is called hidden.
+//! this module and its users, a masked or dropped value is called hidden. A field that `shape.keep` leaves
+//! out counts as dropped.
 //!
 //! `Shape` registers the paths, and the setup of a TOML topology says to which topics they apply.
 //! `display` and `redaction` use them
@@ -7,6 +8,7 @@
 //! keeps the hidden values that a step reads, because a replay needs them. In a Rust topology the
 //! whole record counts as read, so its dead letters keep all values.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -14,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::FieldRules;
 use crate::base::TopicSet;
-use crate::records::json::RedactionPaths;
 use crate::records::json::names::{is_index, is_within};
+use crate::records::json::{JsonField, KeptPaths, RedactionPaths};
 
 /// A set of field paths, each as its list of names. An empty path means the whole record.
 type Paths = BTreeSet<Vec<String>>;
@@ -32,6 +34,9 @@ pub(super) struct HiddenPaths {
     /// values.
     #[serde(default, skip_serializing_if = "Paths::is_empty")]
     tested: Paths,
+    /// The paths of each `shape.keep`. A value is hidden unless it is within a path of every list.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    only: BTreeSet<Paths>,
 }
 
 /// A field that a step uses. An empty path is the whole record.
@@ -52,6 +57,8 @@ pub(crate) struct StepFields {
     pub reads: Vec<FieldRead>,
     pub masked: Vec<Vec<String>>,
     pub dropped: Vec<Vec<String>>,
+    /// Set if the step drops all fields except these.
+    pub kept: Option<Vec<Vec<String>>>,
     /// `None` for a step that does not change records.
     pub paths_before: Option<PathsBefore>,
 }
@@ -86,7 +93,10 @@ impl HiddenPaths {
             for paths in [&mut self.masked, &mut self.dropped, &mut self.read, &mut self.tested] {
                 *paths = paths.iter().flat_map(|path| paths_before(path)).collect();
             }
+            let traced = |kept: &Paths| kept.iter().flat_map(|path| paths_before(path)).collect();
+            self.only = self.only.iter().map(traced).collect();
         }
+        self.only.extend(step.kept.clone().map(Paths::from_iter));
         self.masked.extend(step.masked.iter().cloned());
         self.dropped.extend(step.dropped.iter().cloned());
         for FieldRead { path, is_test } in &step.reads {
@@ -104,7 +114,17 @@ impl HiddenPaths {
     }
 
     pub fn hides_anything(&self) -> bool {
-        self.hidden().next().is_some()
+        self.hidden().next().is_some() || !self.only.is_empty()
+    }
+
+    /// Returns these paths with a drop for each field of `records` that `shape.keep` leaves out. Redaction
+    /// needs this first, since it removes only the fields that a path names.
+    pub fn for_records(&self, records: &[JsonField<'_>]) -> Cow<'_, Self> {
+        let mut paths = Cow::Borrowed(self);
+        for kept in &self.only {
+            paths.to_mut().dropped.extend(KeptPaths::new(slices(kept)).left_out(records));
+        }
+        paths
     }
 
     fn hidden(&self) -> impl Iterator<Item = &Vec<String>> {
@@ -130,17 +150,23 @@ impl HiddenPaths {
         let is_new = |path: &Vec<String>| !earlier.covers(path);
         self.masked.retain(is_new);
         self.dropped.retain(is_new);
+        self.only.retain(|kept| !earlier.only.contains(kept));
         self
     }
 
     /// Whether `path` is a hidden field or lies within a hidden field.
     fn covers(&self, path: &[String]) -> bool {
-        self.hidden().any(|hidden| is_within(path, hidden))
+        let leaves_out =
+            |kept: &Paths| !kept.iter().any(|kept| is_within(path, kept) || is_within(kept, path));
+        self.hidden().any(|hidden| is_within(path, hidden)) || self.only.iter().any(leaves_out)
     }
 
     /// Whether `path` is covered, or has a hidden field within it.
     fn overlaps(&self, path: &[String]) -> bool {
-        self.covers(path) || self.hidden().any(|hidden| is_within(hidden, path))
+        let keeps_whole = |kept: &Paths| kept.iter().any(|kept| is_within(path, kept));
+        self.covers(path)
+            || self.hidden().any(|hidden| is_within(hidden, path))
+            || !self.only.iter().all(keeps_whole)
     }
 }
 
@@ -172,6 +198,11 @@ impl FieldRules {
             .filter(|parent| !is_within(path, parent))
             .map(|parent| [parent, path].concat())
             .collect()
+    }
+
+    /// Adds the paths of a `Shape` that drops all other fields, if it does.
+    pub fn register_kept_paths(&self, kept: Option<Vec<Vec<String>>>) {
+        self.hidden.write().paths.only.extend(kept.map(Paths::from_iter));
     }
 
     /// Declares that the topology has only these built-in steps. `last_shape_node` is the node of the
@@ -231,6 +262,7 @@ impl FieldRules {
         let mut at_any_step = HiddenPaths::default();
         let at_start = self.trace_steps(topic, |paths| at_any_step.add_hidden(paths));
         at_any_step.add_hidden(&at_start);
+        at_any_step.only = at_start.only;
         at_any_step
     }
 
@@ -254,7 +286,13 @@ impl FieldRules {
         let current = self.hidden_paths(topic);
         let was_kept = |path: &[String]| stored.read.iter().any(|kept| is_within(path, kept));
         let has_value = |path: &Vec<String>| was_kept(path) || !stored.overlaps(path);
+        let has_all_of = |kept: &Paths| {
+            let is_stored = |path: &Vec<String>| kept.iter().any(|kept| is_within(path, kept));
+            let is_there = |path: &Vec<String>| is_stored(path) || was_kept(path);
+            was_kept(&[]) || current.only.iter().any(|needed| needed.iter().all(is_there))
+        };
         stored.hidden().all(|path| was_kept(path) || current.covers(path))
+            && stored.only.iter().all(has_all_of)
             && current.read.iter().all(has_value)
             && current.tested.iter().all(|path| has_value(path) || stored.tested.contains(path))
     }

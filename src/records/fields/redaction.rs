@@ -57,7 +57,7 @@ struct RedactedValue {
 /// Returns the strings and numbers at the hidden `paths` of a record.
 pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
     let redacted = JsonField::parse(json.as_bytes())
-        .and_then(|json| Redacted::new(json, &paths.for_display()));
+        .and_then(|json| Redacted::new(json, &paths.for_records(&[json]).for_display()));
     redacted.map(|redacted| redacted.hidden_texts()).unwrap_or_default()
 }
 
@@ -111,14 +111,20 @@ impl FieldRules {
         key.chain(headers.map(|header| String::from_utf8_lossy(header).into_owned())).collect()
     }
 
-    /// Removes the hidden values that `paths` does not keep. Returns `None` if the value cannot be
+    /// Removes the hidden values that the paths from `select` do not keep. Returns `None` if the value cannot be
     /// parsed or redacted.
     fn redact_value(
         &self,
         value: &Payload<'_>,
-        paths: &RedactionPaths<'_>,
+        paths: &HiddenPaths,
+        select: fn(&HiddenPaths) -> RedactionPaths<'_>,
     ) -> Option<RedactedValue> {
-        let Some(parsed) = self.parse(value) else { return self.redact_refused(value, paths) };
+        let Some(parsed) = self.parse(value) else {
+            return self.redact_refused(value, &select(paths));
+        };
+        let records = Vec::from_iter(parsed.records.iter().map(|record| JsonField(record)));
+        let paths = paths.for_records(&records);
+        let paths = &select(&paths);
         let mut result =
             RedactedValue { has_kept: parsed.has_bad_elements, ..RedactedValue::default() };
         for record in &parsed.records {
@@ -165,7 +171,7 @@ impl FieldRules {
             return Ok(None);
         }
         let value = Payload::copied(topic, Part::Value, value, headers);
-        let redacted = self.redact_value(&value, &paths.for_display());
+        let redacted = self.redact_value(&value, &paths, HiddenPaths::for_display);
         let redacted = redacted.filter(|redacted| !redacted.has_kept);
         let unparsed =
             || Error::reject("`$value` cannot be stored, since its masked fields cannot be found");
@@ -179,7 +185,7 @@ impl FieldRules {
         if !paths.hides_anything() {
             return DeadLetterContent::default();
         }
-        let redact = |value| self.redact_value(&value, &paths.for_dead_letter());
+        let redact = |value| self.redact_value(&value, &paths, HiddenPaths::for_dead_letter);
         let Some(value) = value_of(topic, message).map_or(Some(RedactedValue::default()), redact)
         else {
             return DeadLetterContent { has_hidden_values: true, ..DeadLetterContent::default() };

@@ -11,7 +11,7 @@ pub(crate) const MASK: &str = "***";
 
 /// The error for a value that cannot be searched for the field. Its record is rejected, so that the
 /// field cannot pass unmasked.
-const UNREADABLE: &str =
+pub(super) const UNREADABLE: &str =
     "lies in a value that nests too deeply, or has an unpaired surrogate escape in a name";
 
 /// A change to the field at some path.

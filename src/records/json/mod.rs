@@ -7,14 +7,17 @@
 //! - `path`: the public [`FieldPath`]. `names` has its rule for matching names, `value` what it
 //!   finds, and `usage` reports paths that never match.
 //! - `number` and `time`: parse the text of a field as a number or a time.
-//! - `change`: drops, renames and masks fields for `[shape]`.
+//! - `change`: drops, renames and masks fields for `[shape]`. `keep` keeps only named fields, and
+//!   `moves` lifts and flattens objects.
 //! - `redact`: removes masked or dropped values from what is shown or stored elsewhere.
 //! - `wrappers`: recognizes a record whose fields lie inside an envelope.
 //! - `lossless`: serializes users' types without losing NaN and infinity.
 
 mod change;
 mod field;
+mod keep;
 mod lossless;
+pub(crate) mod moves;
 pub(crate) mod names;
 pub(crate) mod number;
 mod path;
@@ -28,6 +31,7 @@ mod wrappers;
 
 pub(crate) use change::{Effect, FieldChange, MASK, write_name};
 pub(crate) use field::{JsonField, JsonMember};
+pub(crate) use keep::KeptPaths;
 pub(crate) use lossless::Lossless;
 pub use path::FieldPath;
 pub(crate) use path::{PathTarget, find_member};
@@ -41,4 +45,4 @@ pub(crate) use usage::PathReport;
 pub(crate) use value::JsonValue;
 #[cfg(feature = "cassandra")]
 pub(crate) use value::blob_from_text;
-pub(crate) use wrappers::unwrapping_advice;
+pub(crate) use wrappers::{require_a_column, unwrapping_advice};

@@ -146,6 +146,11 @@ impl FieldPath {
         }
     }
 
+    /// Returns the path of another field. A match of either path counts for both.
+    pub(crate) fn with_names(&self, names: Vec<String>) -> Self {
+        Self { target: PathTarget::Field(names), ..self.clone() }
+    }
+
     /// Makes the path, and the clones made from it afterwards, record whether they match a record.
     pub(crate) fn with_usage(self, setting: &str) -> Self {
         Self { usage: Some(Arc::new(PathUsage::new(setting))), ..self }

@@ -1,8 +1,42 @@
-//! Recognizes a record whose fields lie inside an envelope or another object. A sink that finds none of
-//! its columns in a record uses this to name the setting that unwraps it.
+//! Rejects a record in which a sink finds none of its columns. The fields of such a record usually lie
+//! inside an envelope or another object, so the error names the setting that unwraps it.
+
+use std::any::Any;
 
 use super::field::JsonMember;
 use super::names::{escaped, is_same_name};
+use super::path::{FieldPath, PathTarget, find_member};
+use crate::base::{Error, Result};
+use crate::records::parsed_of;
+use crate::tuple::Tuple;
+
+/// Rejects a record that fills none of a table's `columns`, each of which has a name and perhaps a path.
+/// Its row would have only what the message gives it, such as a key. A change may have no fields, and a
+/// table that stores `$value` needs none.
+pub(crate) fn require_a_column<'c, T: Any>(
+    tuple: Tuple<'_, T>,
+    members: &[JsonMember<'_>],
+    columns: impl Iterator<Item = (&'c str, Option<&'c FieldPath>)>,
+) -> Result<()> {
+    let mut wanted = Vec::new();
+    for (name, path) in columns {
+        let is_found = match path {
+            None => find_member(members, name).is_some(),
+            Some(path) if path.member().is_some() => path.find_in(tuple, members).is_some(),
+            Some(path) => *path.target() == PathTarget::Value,
+        };
+        if is_found {
+            return Ok(());
+        }
+        wanted.extend(path.map_or(Some(name), FieldPath::member));
+    }
+    if wanted.is_empty() || parsed_of(tuple.record()).is_some_and(|record| record.change.is_some())
+    {
+        return Ok(());
+    }
+    let advice = unwrapping_advice(members, &wanted);
+    Err(Error::reject(format!("the record has none of the table's columns{advice}")))
+}
 
 /// Returns the end of an error about a record with these `members`, which has none of the `wanted`
 /// fields. It is empty, or begins with a semicolon.

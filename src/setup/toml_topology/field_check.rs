@@ -18,7 +18,7 @@ use crate::records::json::FieldPath;
 use crate::records::json::names::nearest;
 
 /// The keys of `[shape]` that apply both to a record's own fields and to those that the shape creates.
-const READ_BEFORE_AND_AFTER: [&str; 2] = [".mask", ".drop"];
+const READ_BEFORE_AND_AFTER: [&str; 3] = [".mask", ".drop", ".keep"];
 
 /// Why a topic's records lack a path.
 struct Absence {
@@ -92,16 +92,24 @@ fn find_absence(
         None => shapes.len()..=shapes.len(),
     };
 
+    // Those keys may name a field by its path after a move, although it never gets there.
+    let own_shape = shapes.get(*passed.start()).filter(|_| passed.clone().count() == 2);
+    let own_shape = own_shape.filter(|step| step.scope.has_setting(setting));
+    let old_paths = own_shape.map(|step| step.shape.paths_before(path.names())).unwrap_or_default();
+
     let mut schemas = fields.schemas.clone();
     let mut is_added = false;
     let mut has_existed = false;
     for count in 0..=*passed.end() {
         if let Some(ShapeStep { shape, .. }) = count.checked_sub(1).map(|index| shapes[index]) {
-            let after = |schema: &Arc<Schema>| shape.schema_after(schema).unwrap_or(schema.clone());
+            let after =
+                |schema: &Arc<Schema>| shape.schema_after(schema, true).unwrap_or(schema.clone());
             schemas = schemas.iter().map(after).collect();
             is_added |= shape.adds(path.names());
         }
-        let exists = is_added || schemas.iter().any(|schema| schema.find(path.names()).is_some());
+        let has = |path: &[String]| schemas.iter().any(|schema| schema.find(path).is_some());
+        let has_old_path = count == *passed.start() && old_paths.iter().any(|path| has(path));
+        let exists = is_added || has(path.names()) || has_old_path;
         // A mask of a field that an earlier shape renames is applied by that shape.
         if exists && (passed.contains(&count) || setting.ends_with(".mask")) {
             return None;

@@ -145,6 +145,7 @@ fn required_keys(section: &str) -> &'static [&'static str] {
             "format = 'csv'\ncolumns = ['id']",
         ],
         "dedup" => &["scope = 'global'"],
+        "shape" => &["", "flatten = true"],
         "kafka_out" => &["topic = 'out'"],
         "rest" => &["url = 'http://a'"],
         "sql" => &["url = 'mysql://a/b'\ntable = 'c'\nusername = 'd'"],

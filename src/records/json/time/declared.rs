@@ -1,6 +1,8 @@
 //! A topology's time zone, and the formats and units that its settings declare for fields.
 //! `FieldRules` holds the one [`Times`] of a topology, and each [`TimeReader`] borrows it.
 
+use std::collections::BTreeSet;
+
 use jiff::tz::TimeZone;
 use parking_lot::RwLock;
 
@@ -85,6 +87,18 @@ impl Times {
             let Some(names) = rest.map(|rest| [to, rest].concat()) else { continue };
             if !formats.iter().any(|other| other.is_for(&names.join("."))) {
                 formats.push(DeclaredFormat { names, ..known });
+            }
+        }
+    }
+
+    /// Gives each declared format to the `other_paths` of its field too, unless they already have one.
+    pub fn share_formats(&self, other_paths: impl Fn(&[String]) -> BTreeSet<Vec<String>>) {
+        let mut formats = self.formats.write();
+        for known in formats.clone() {
+            for names in other_paths(&known.names) {
+                if !formats.iter().any(|other| other.is_for(&names.join("."))) {
+                    formats.push(DeclaredFormat { names, ..known.clone() });
+                }
             }
         }
     }
