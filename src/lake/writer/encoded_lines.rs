@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use crate::base::Result;
 use crate::lake::encoders::format::RowSchema;
+use crate::lake::encoders::rows::inferred::RowShape;
 use crate::tuple::Tuple;
 use crate::tuple::batch::Batch;
 
@@ -38,6 +39,13 @@ pub(crate) struct LineTarget {
     pub schema: Option<RowSchema>,
     /// The lowest and the highest time of the lines.
     pub times: (i64, i64),
+}
+
+impl LineTarget {
+    /// Whether the lines are rows of JSON text.
+    pub fn has_inferred_columns(&self) -> bool {
+        self.schema.as_ref().is_some_and(|schema| schema.is::<RowShape>())
+    }
 }
 
 /// The lines of one batch, in one buffer.

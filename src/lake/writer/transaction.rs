@@ -182,7 +182,7 @@ impl FileTransaction {
         let lines = batch.records::<EncodedLines>();
         // The target of the previous line, and the index of its file.
         let mut previous: Option<(&LineTarget, usize)> = None;
-        for item in &batch.items {
+        for (position, item) in batch.items.iter().enumerate() {
             let (target, line) = lines.get(item.record);
             let previous_file = match previous {
                 Some((previous_target, index)) if std::ptr::eq(previous_target, target) => {
@@ -197,7 +197,7 @@ impl FileTransaction {
             let partition = batch.block.partition;
             let offset = batch.block.offset_of(item.root).unwrap_or(OffsetRun::TICKS);
             let is_element = item.element.is_some();
-            let index = match open_file {
+            let mut index = match open_file {
                 Some(index) if self.files[index].has_room(roll_size, *announced) => index,
                 // A folder's elements of one message stay in one file, because a repair of a file
                 // replays whole messages.
@@ -206,6 +206,18 @@ impl FileTransaction {
                 }
                 _ => self.begin_file(sink, target, line, lines.time_ms(item.record), timer)?,
             };
+            // So a file must also have the columns for the later elements. A new file can still add them.
+            if is_element
+                && target.has_inferred_columns()
+                && !self.files[index].ends_with(partition, offset)
+            {
+                let later = &batch.items[position..];
+                if !self.accepts_elements(index, lines, later) {
+                    index =
+                        self.begin_file(sink, target, line, lines.time_ms(item.record), timer)?;
+                    self.accepts_elements(index, lines, later);
+                }
+            }
             previous = Some((target, index));
 
             let file = &mut self.files[index];
@@ -223,6 +235,17 @@ impl FileTransaction {
             *announced -= line.len() as u64;
         }
         Ok(())
+    }
+
+    /// Offers a file the leading `items` that have the message and the folder of the first. Returns
+    /// whether it accepts them all.
+    fn accepts_elements(&mut self, index: usize, lines: &EncodedLines, items: &[Item]) -> bool {
+        let (first, _) = lines.get(items[0].record);
+        let of_message = items.iter().take_while(|item| item.root == items[0].root);
+        of_message
+            .map(|item| lines.get(item.record))
+            .filter(|(target, _)| target.folder == first.folder && target.has_inferred_columns())
+            .all(|(target, line)| self.files[index].accept_schema(target.schema.as_ref(), line))
     }
 
     /// Returns the index of the newest file of a sink and folder that accepts `line`.

@@ -190,6 +190,21 @@ fn two_workers_agree_on_columns_through_a_kill_and_a_repair() {
 }
 
 #[test]
+fn a_new_column_does_not_part_the_elements_of_a_message() {
+    let job = Job::new(&format!("[parse]\nsplit = '$array'\n{}", sink("all", "avro", "")));
+    let topic = Topic::create(&job.name, 1);
+    // These are enough for the first file to begin to be written, which fixes its columns.
+    topic.send(0, (0..4).map(|id| json!([{ "id": id, "text": "x".repeat(100_000) }])));
+    topic.send(0, [json!([{ "id": 4 }, { "id": 5, "new": true }])]);
+    job.run_to_end();
+
+    let files = read(&job.path("data"));
+    assert_eq!(Vec::from_iter(files.values().map(|file| file.rows.len())), [4, 2]);
+    files.keys().for_each(|name| fs::remove_file(job.path("data").join(name)).unwrap());
+    assert_eq!(job.report("replay --missing --execute")["rebuilt"].as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn a_table_keeps_its_columns_when_its_schema_setting_is_removed() {
     let job = Job::new("[files]\nurl = 'file://./data'\npath = 'all'\nformat = 'parquet'");
     job.write("s.avsc", &super::record("Row", &[("count", json!("int"))]).to_string());
