@@ -41,7 +41,7 @@ const FILES: Keys = &[
         "format",
         Choice(&FORMAT_NAMES),
         "The file format. With `jsonl`, each line is the original text of a record without its \
-         line breaks. See also [Avro and Parquet](../guide/formats.md).",
+         line breaks. See also [Formats and Parquet](../guide/formats.md).",
     )
     .with_default("jsonl"),
     key(
