@@ -64,6 +64,14 @@ impl ColumnSource<'_> {
         own.is_some_and(|own| fields.iter().any(|field| is_same_name(field, own)))
     }
 
+    /// Returns the column's name for an error, with the path that fills it.
+    fn describe(&self) -> String {
+        match self.path {
+            Some(path) => format!("{} from `{path}`", self.name),
+            None => self.name.to_owned(),
+        }
+    }
+
     /// Whether the column has the same value in all changes of one source row.
     fn follows_from_key(&self, change: &Change) -> bool {
         match self.path.map(FieldPath::target) {
@@ -184,13 +192,24 @@ impl ChangeRules {
         } else {
             format!("the key ({})", change.key.join(", "))
         };
+        let reads_an_image = |column: &ColumnSource<'_>| {
+            let names = column.path.map(FieldPath::names).unwrap_or_default();
+            matches!(names, [first, _, ..] if ["after", "before", "payload"].contains(&&**first))
+        };
+        if let Some(column) = key.clone().find(reads_an_image) {
+            return Err(Error::fatal(format!(
+                "`columns` fills {}, but the record of a change is the row itself. Name the row's \
+                 columns without `after.`, `before.` or `payload.`",
+                column.describe()
+            )));
+        }
         Err(Error::fatal(format!(
             "the changes of `{}` have {source_key}, but their table has the key ({}), so updates and \
              deletes could miss their rows. Give the table the source's key, or name the table's key \
              in Debezium's `message.key.columns`. To write each change as a plain row, set \
              `on_change = \"write\"`",
             tuple.topic(),
-            Vec::from_iter(key.map(|column| column.name)).join(", "),
+            Vec::from_iter(key.map(|column| column.describe())).join(", "),
         )))
     }
 }

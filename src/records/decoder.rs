@@ -32,23 +32,35 @@ pub(crate) trait Decoder: Send + Sync {
     /// is malformed, or if the format cannot express the result.
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>>;
 
+    /// Returns the decoder that this one wraps, if it is a layer. The methods below ask that decoder
+    /// unless they are overridden.
+    fn inner(&self) -> Option<&dyn Decoder> {
+        None
+    }
+
     /// Whether payloads are binary, as in Avro, and not text, as in CSV. Sinks never store a binary
     /// `$value` as text, even if its bytes happen to be valid UTF-8.
-    fn is_binary(&self) -> bool;
+    fn is_binary(&self) -> bool {
+        self.inner().is_some_and(Decoder::is_binary)
+    }
 
     /// Returns the fields of the records, if they are known before any message is read.
     fn fixed_fields(&self) -> Option<FixedFields> {
-        None
+        self.inner()?.fixed_fields()
     }
 
     /// Checks the decoder's servers, for `validate`.
     fn check(&self) -> Result<()> {
-        Ok(())
+        self.inner().map_or(Ok(()), Decoder::check)
     }
 
     /// Tells this decoder and all its forks whether servers may be contacted. They may not in local
     /// mode and in tests.
-    fn set_has_servers(&self, _has_servers: bool) {}
+    fn set_has_servers(&self, has_servers: bool) {
+        if let Some(inner) = self.inner() {
+            inner.set_has_servers(has_servers);
+        }
+    }
 }
 
 /// The fields that all records of a decoder have.

@@ -2,6 +2,7 @@
 //! and shapes do to changes. The events are laid out as Debezium 3 writes them for PostgreSQL.
 
 use apache_avro::types::Value as AvroValue;
+use apache_avro::writer::datum::GenericDatumWriter;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
@@ -327,8 +328,8 @@ fn avro_update(old_note: &str, new_note: &str) -> Value {
         ("op", "u".into()),
     ]);
     let schema = apache_avro::Schema::parse_str(EVENT_SCHEMA).unwrap();
-    let bytes =
-        [b"\0\0\0\0\x01".to_vec(), apache_avro::to_avro_datum(&schema, event).unwrap()].concat();
+    let writer = GenericDatumWriter::builder(&schema).build().unwrap();
+    let bytes = [b"\0\0\0\0\x01".to_vec(), writer.write_value_to_vec(event).unwrap()].concat();
     json!({ "key": "{\"code\":7}", "value_base64": BASE64_STANDARD.encode(bytes) })
 }
 

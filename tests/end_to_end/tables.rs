@@ -172,6 +172,8 @@ fn a_table_or_a_setting_that_would_lose_changes_stops_with_the_reason() {
     let by_city = "city text, id int, PRIMARY KEY (city, id)";
     stops(by_city, "", "have the key (id), but their table has the key (city, id)");
     stops("city text PRIMARY KEY, id int", "", "their table has the key (city)");
+    stops("id int PRIMARY KEY", "columns.id = 'after.id'", "without `after.`");
+    stops("id int PRIMARY KEY", "columns.id = 'at'", "their table has the key (id from `at`)");
     stops("id text PRIMARY KEY", "[shape]\nmask = ['id']", "masks the key column");
     stops("id int PRIMARY KEY", "timestamp = 'field:at'", "`timestamp` names a field");
 

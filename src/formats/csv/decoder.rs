@@ -8,7 +8,7 @@ use std::sync::Arc;
 use csv::{ByteRecord, QuoteStyle, WriterBuilder};
 
 use super::header::{Layout, delimiter_of_header};
-use super::rows::{RowReader, RowShape, declared_delimiter, delimiter_that_fits};
+use super::rows::{BOM, RowReader, RowShape, declared_delimiter, delimiter_that_fits, next_row};
 use super::settings::{CsvSettings, HeaderLine};
 use crate::base::{Error, Result};
 use crate::config::text;
@@ -58,13 +58,13 @@ impl CsvDecoder {
         self.reader.set_delimiter(delimiter);
         let mut header = None;
         let mut rows = 0;
-        while let Some(line_ends) = text[start..].iter().position(|byte| !b"\r\n".contains(byte)) {
+        while let rest @ [_, ..] = next_row(&text[start..]) {
             rows += 1;
             if rows > MAX_ROWS {
                 return Err(Error::reject(format!("the value has more than {MAX_ROWS} rows")));
             }
-            start += line_ends;
-            let shape = self.reader.read(&text[start..]).map_err(Error::reject)?;
+            start = text.len() - rest.len();
+            let shape = self.reader.read(rest).map_err(Error::reject)?;
             let range = start..start + shape.length;
             start = range.end;
             if self.reader.is_blank(&shape) {
@@ -159,10 +159,6 @@ impl Decoder for CsvDecoder {
         }
         redacted.extend_from_slice(&text[copied_to..]);
         Some(redacted)
-    }
-
-    fn is_binary(&self) -> bool {
-        false
     }
 
     fn fixed_fields(&self) -> Option<FixedFields> {
@@ -262,8 +258,9 @@ impl DataRow<'_> {
                 fields[field] = column.placeholder().as_bytes();
             }
         }
-        // Quotes keep the spaces at the ends of a field.
-        let is_padded = |field: &&[u8]| field.trim_ascii().len() < field.len();
+        // Quotes keep the spaces at the ends of a field, and a byte order mark at its start.
+        let is_padded =
+            |field: &&[u8]| field.trim_ascii().len() < field.len() || field.starts_with(BOM);
         let needs_quotes = fields.iter().any(is_padded);
         let mut writer = WriterBuilder::new()
             .delimiter(self.delimiter)

@@ -11,6 +11,9 @@ use csv::{ByteRecord, Position, ReaderBuilder};
 /// The most fields in a row.
 pub(super) const MAX_FIELDS: usize = 10_000;
 
+/// UTF-8's byte order mark.
+pub(super) const BOM: &[u8] = b"\xef\xbb\xbf";
+
 /// The delimiters that header lines may show and errors suggest, each with its spelling in the settings.
 pub(super) const USUAL_DELIMITERS: [(u8, &str); 4] =
     [(b',', ","), (b';', ";"), (b'\t', "tab"), (b'|', "|")];
@@ -107,6 +110,15 @@ pub(super) fn scan(
     shape
 }
 
+/// Returns `text` from its next row on, without the line ends and byte order marks before that row.
+/// Files that were joined have such a mark wherever one of them began.
+pub(super) fn next_row(mut text: &[u8]) -> &[u8] {
+    while let Some(rest) = [BOM, b"\r", b"\n"].iter().find_map(|start| text.strip_prefix(*start)) {
+        text = rest;
+    }
+    text
+}
+
 /// Returns the delimiter that a first line such as `sep=;` declares, and the length of that line.
 /// Excel reads and writes such a line.
 pub(super) fn declared_delimiter(text: &[u8]) -> Option<(u8, usize)> {
@@ -182,7 +194,12 @@ impl RowReader {
 
     /// Reads the first row of `text` into [`fields`](Self::fields).
     pub fn read(&mut self, text: &[u8]) -> csv::Result<RowShape> {
-        let shape = scan(text, self.delimiter, Place::Start, self.reader.get_mut().get_mut());
+        let trimmed = self.reader.get_mut().get_mut();
+        let shape = scan(text, self.delimiter, Place::Start, trimmed);
+        // The csv crate drops one byte order mark, which `scan` has taken for data.
+        if trimmed.starts_with(BOM) {
+            trimmed.splice(..0, BOM.iter().copied());
+        }
         self.fields.clear();
         if shape.fault().is_none() {
             self.reader.seek_raw(SeekFrom::Start(0), Position::new())?;

@@ -4,7 +4,7 @@
 
 use super::connect::{self, Wrapped};
 use crate::base::{Error, Result};
-use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::decoder::{Decoded, Decoder, Payload};
 use crate::records::json::{FieldPath, RedactionPaths};
 
 /// Passes every payload to the inner decoder, except one in Connect's envelope.
@@ -55,19 +55,7 @@ impl Decoder for EnvelopeGuard {
         self.inner.redact(payload.with_bytes(bytes), paths)
     }
 
-    fn is_binary(&self) -> bool {
-        self.inner.is_binary()
-    }
-
-    fn fixed_fields(&self) -> Option<FixedFields> {
-        self.inner.fixed_fields()
-    }
-
-    fn check(&self) -> Result<()> {
-        self.inner.check()
-    }
-
-    fn set_has_servers(&self, has_servers: bool) {
-        self.inner.set_has_servers(has_servers);
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.inner)
     }
 }

@@ -91,10 +91,6 @@ impl Decoder for JsonDecoder {
         paths.redact_json_object(&payload.bytes)
     }
 
-    fn is_binary(&self) -> bool {
-        false
-    }
-
     fn check(&self) -> Result<()> {
         self.schemas.iter().try_for_each(|schemas| schemas.registry.check())
     }

@@ -19,7 +19,7 @@ use self::non_finite::NonFinite;
 use super::recognize::Recognizer;
 use crate::base::Result;
 use crate::config::Section;
-use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::decoder::{Decoded, Decoder, Payload};
 use crate::records::json::{FieldPath, RedactionPaths};
 
 /// A way in which values are packed.
@@ -104,15 +104,7 @@ impl Decoder for Unpacking {
         self.packing.is_binary() || self.inner.is_binary()
     }
 
-    fn fixed_fields(&self) -> Option<FixedFields> {
-        self.inner.fixed_fields()
-    }
-
-    fn check(&self) -> Result<()> {
-        self.inner.check()
-    }
-
-    fn set_has_servers(&self, has_servers: bool) {
-        self.inner.set_has_servers(has_servers);
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.inner)
     }
 }

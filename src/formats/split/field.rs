@@ -214,10 +214,6 @@ impl Decoder for FieldSplitter {
         self.inner.redact(payload.with_bytes(bytes), &in_others.borrowed())
     }
 
-    fn is_binary(&self) -> bool {
-        self.inner.is_binary()
-    }
-
     fn fixed_fields(&self) -> Option<FixedFields> {
         let plans =
             self.inner.fixed_fields()?.schemas.into_iter().flat_map(|one| self.new_plan(&one));
@@ -225,11 +221,7 @@ impl Decoder for FieldSplitter {
         Some(FixedFields { schemas, why_absent: "the elements of `parse.split` lack" })
     }
 
-    fn check(&self) -> Result<()> {
-        self.inner.check()
-    }
-
-    fn set_has_servers(&self, has_servers: bool) {
-        self.inner.set_has_servers(has_servers);
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.inner)
     }
 }

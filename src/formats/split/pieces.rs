@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{MAX_ELEMENTS, too_many_elements};
 use crate::base::{Error, ErrorKind, Result};
-use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
+use crate::records::decoder::{Decoded, Decoder, Payload};
 use crate::records::json::{FieldPath, RedactionPaths, split_registry_frame};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -116,19 +116,7 @@ impl Decoder for PieceSplitter {
         Some(redacted)
     }
 
-    fn is_binary(&self) -> bool {
-        self.inner.is_binary()
-    }
-
-    fn fixed_fields(&self) -> Option<FixedFields> {
-        self.inner.fixed_fields()
-    }
-
-    fn check(&self) -> Result<()> {
-        self.inner.check()
-    }
-
-    fn set_has_servers(&self, has_servers: bool) {
-        self.inner.set_has_servers(has_servers);
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.inner)
     }
 }

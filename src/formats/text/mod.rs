@@ -47,10 +47,6 @@ impl Decoder for TextDecoder {
         Some(if is_unchanged { payload.bytes.to_vec() } else { MASK.into() })
     }
 
-    fn is_binary(&self) -> bool {
-        false
-    }
-
     fn fixed_fields(&self) -> Option<FixedFields> {
         Some(FixedFields {
             schemas: WriterSchema::parse(RECORD_SCHEMA, &[]).ok()?.schemas,

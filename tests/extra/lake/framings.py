@@ -128,7 +128,9 @@ def debezium(url):
         state=string | {"default": "new"},
         born=optional(named("integer", "io.debezium.time.Date")),
         seen=optional(named("integer", "io.debezium.time.MicroTimestamp")),
-        price=optional(named("string", "org.apache.kafka.connect.data.Decimal") | {"connect.parameters": {"scale": "2"}}),
+        price=optional(
+            named("string", "org.apache.kafka.connect.data.Decimal") | {"connect.parameters": {"scale": "2"}}
+        ),
         ratio=optional(struct(scale=integer, value=string) | {"title": "io.debezium.data.VariableScaleDecimal"}),
     )
     event = struct(before=optional(row), after=optional(row), source=struct(connector=string, lsn=integer), op=string)
@@ -137,7 +139,14 @@ def debezium(url):
     def serialize(schema, part, value):
         return JSONSerializer(json.dumps(schema), registry)(value, SerializationContext("rows", part))
 
-    after = {"id": 1, "state": "paid", "born": -1000, "seen": 1000, "price": "B88=", "ratio": {"scale": 5, "value": "AeJA"}}
+    after = {
+        "id": 1,
+        "state": "paid",
+        "born": -1000,
+        "seen": 1000,
+        "price": "B88=",
+        "ratio": {"scale": 5, "value": "AeJA"},
+    }
     # PostgreSQL sends only the key of a deleted row, and Debezium fills in the required columns.
     before = dict.fromkeys(after) | {"id": 1, "state": "new"}
     for images in [{"op": "c", "before": None, "after": after}, {"op": "d", "before": before, "after": None}]:

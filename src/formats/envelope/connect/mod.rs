@@ -168,20 +168,12 @@ impl Decoder for ConnectDecoder {
         }
     }
 
-    fn is_binary(&self) -> bool {
-        self.inner.is_binary()
-    }
-
     fn fixed_fields(&self) -> Option<FixedFields> {
         None
     }
 
-    fn check(&self) -> Result<()> {
-        self.inner.check()
-    }
-
-    fn set_has_servers(&self, has_servers: bool) {
-        self.inner.set_has_servers(has_servers);
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.inner)
     }
 }
 

@@ -120,10 +120,6 @@ impl Decoder for DebeziumDecoder {
         })
     }
 
-    fn is_binary(&self) -> bool {
-        self.events.is_binary()
-    }
-
     fn fixed_fields(&self) -> Option<FixedFields> {
         let FixedFields { schemas, why_absent } = self.events.fixed_fields()?;
         let layouts = schemas.iter().filter_map(|schema| EventLayout::new(schema).ok());
@@ -131,12 +127,8 @@ impl Decoder for DebeziumDecoder {
         (!schemas.is_empty()).then_some(FixedFields { schemas, why_absent })
     }
 
-    fn check(&self) -> Result<()> {
-        self.events.check()
-    }
-
-    fn set_has_servers(&self, has_servers: bool) {
-        self.events.set_has_servers(has_servers);
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.events)
     }
 }
 
