@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::base::{Error, ErrorKind, TopicSet, call_tracker};
+use super::ParsedKey;
+use crate::base::{Error, ErrorKind, call_tracker};
 use crate::dedup::key::{KeyDefinition, KeyHash};
 use crate::records::Parsed;
 use crate::records::json::FieldPath;
@@ -101,37 +102,19 @@ impl<T: Record> Dedup<T> {
 }
 
 impl<T: Serialize + Record> Dedup<T> {
-    /// Uses one or more fields as the key. A record is rejected if any of them is absent or null.
+    /// Uses one or more fields as the key. A record is rejected if any of them is absent or null, or if
+    /// all are empty strings.
     pub fn by_fields(fields: Vec<FieldPath>) -> Self {
         let paths = fields.iter().map(FieldPath::to_string).collect();
-        Self { fields: paths, ..Self::new(KEY.fields(fields)) }
+        Self { fields: paths, ..Self::new(KEY.identifying_fields(fields)) }
     }
 }
 
 impl Dedup<Parsed> {
-    /// Like [`by_fields`](Self::by_fields), but the key of a change event is the change itself, so that
-    /// only a resend is a duplicate, and never another change to the same row.
-    ///
-    /// No change is dropped in the topics of `tables`. A table ends up right if it gets all resent
-    /// changes again, but not if it gets only the tombstones, or only the changes beyond the window.
-    pub(crate) fn by_change_or_fields(fields: Vec<FieldPath>, tables: Vec<TopicSet>) -> Self {
-        let by_fields = Self::by_fields(fields);
-        let write_fields = by_fields.write_key.clone();
-        let write_key: WriteKey<Parsed> = Arc::new(move |tuple, out| {
-            let Some(change) = &tuple.record().change else { return write_fields(tuple, out) };
-            let is_for_table = tables.iter().any(|topics| topics.contains(tuple.topic()));
-            let message = tuple.message();
-            let written = match change.identity.filter(|_| !is_for_table) {
-                Some(identity) => serde_json::to_writer(out, &("change", identity)),
-                // No other record has this key.
-                None => {
-                    let place = (tuple.topic(), tuple.partition(), message.offset());
-                    serde_json::to_writer(out, &(place, tuple.element(), message.timestamp()))
-                }
-            };
-            written.map_err(Error::reject)
-        });
-        Self { write_key, ..by_fields }
+    /// Uses the key of a `[dedup]` section.
+    pub(crate) fn by_parsed_key(key: ParsedKey) -> Self {
+        let by_fields = Self::by_fields(key.fields.clone());
+        Self { write_key: key.writer(by_fields.write_key.clone()), ..by_fields }
     }
 }
 

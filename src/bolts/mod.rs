@@ -3,18 +3,20 @@
 //!
 //! - `shaping`: [`Condition`] filters records and [`Shape`] changes their fields, both from
 //!   settings.
-//! - `dedup`: [`Dedup`] drops records that repeat a key.
+//! - `dedup`: [`Dedup`] drops records that repeat a key. `dedup_key` is the key of `[dedup]`.
 //! - `window`: [`Window`] aggregates records by time or count, and [`Join`] joins two streams.
 //! - `totals`: [`Totals`] keeps exact counts and sums by key.
 //! - `keys`: the settings of `[expire]`, `[filter]`, `[dedup]` and `[shape]`.
 
 mod dedup;
+mod dedup_key;
 pub(crate) mod keys;
 mod shaping;
 mod totals;
 mod window;
 
 pub use dedup::Dedup;
+pub(crate) use dedup_key::ParsedKey;
 pub use shaping::{Condition, Shape};
 pub use totals::{Total, Totals};
 pub use window::{Join, Window, Windowed, Windowing};

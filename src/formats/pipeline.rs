@@ -54,6 +54,8 @@ fn register_layered(
         section: parse.is_table().then(|| parse.name_with_label()),
         summary: summary(parse)?,
         topics: TopicSet::matching(parse.parse("topics", units::pattern)?),
+        envelope_paths: envelope::record_places(parse)?,
+        array_path: split::array_path(parse)?,
         values,
         keys: Some(keys),
         keys_are_text: KeyFormat::from_section(parse)? == KeyFormat::Text,

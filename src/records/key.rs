@@ -45,20 +45,47 @@ impl KeyWriterBuilder {
     /// Uses one or more field paths as the key. A record is rejected if any of them is absent or
     /// null.
     pub fn fields<T: Serialize + Record>(self, fields: Vec<FieldPath>) -> WriteKey<T> {
+        Arc::new(move |tuple, out| self.write_fields(&fields, tuple, out))
+    }
+
+    /// Like [`fields`](Self::fields), but also rejects a record whose fields are all empty strings. That
+    /// is how CSV and Protobuf write an absent id, and all such records would count as one.
+    pub fn identifying_fields<T: Serialize + Record>(self, fields: Vec<FieldPath>) -> WriteKey<T> {
+        let empty = match fields.len() {
+            1 => r#""""#.to_owned(),
+            count => format!("[{}]", vec![r#""""#; count].join(",")),
+        };
         Arc::new(move |tuple, out| {
-            let is_wanted = |name: &str| fields.iter().any(|path| path.needs_member(name));
-            let mut scratch = Vec::new();
-            let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
-            if let [only] = &fields[..] {
-                return self.write_field(only, tuple, record, out);
+            let start = out.len();
+            self.write_fields(&fields, tuple, out)?;
+            match &fields[..] {
+                [first, ..] if out[start..] == *empty.as_bytes() => {
+                    Err(Error::reject(format!("the {} key `{first}` is empty", self.0)))
+                }
+                _ => Ok(()),
             }
-            for (index, path) in fields.iter().enumerate() {
-                out.push(if index == 0 { b'[' } else { b',' });
-                self.write_field(path, tuple, record, out)?;
-            }
-            out.push(b']');
-            Ok(())
         })
+    }
+
+    #[inline]
+    fn write_fields<T: Serialize + Record>(
+        self,
+        fields: &[FieldPath],
+        tuple: Tuple<'_, T>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let is_wanted = |name: &str| fields.iter().any(|path| path.needs_member(name));
+        let mut scratch = Vec::new();
+        let record = View::of_part(tuple.record(), &is_wanted, BytesAs::Base64, &mut scratch)?;
+        if let [only] = fields {
+            return self.write_field(only, tuple, record, out);
+        }
+        for (index, path) in fields.iter().enumerate() {
+            out.push(if index == 0 { b'[' } else { b',' });
+            self.write_field(path, tuple, record, out)?;
+        }
+        out.push(b']');
+        Ok(())
     }
 
     fn write_json(self, key: &(impl Serialize + ?Sized), out: &mut Vec<u8>) -> Result<()> {

@@ -8,6 +8,7 @@ mod bolts;
 mod crashes;
 mod drpc;
 mod flow_control;
+mod formats;
 mod framings;
 mod groupings;
 mod logs_and_uploads;

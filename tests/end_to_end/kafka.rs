@@ -56,7 +56,7 @@ fn bad_values_are_dead_letters_with_their_bytes_and_tombstones_are_counted() {
         (b"{\"id\":3}{\"id\":4}", "trailing characters"),
         (b"{\"name\":\"caf\xe9\"}", "not UTF-8"),
         (b"\xff\xfe{\0}\0", "not UTF-8"),
-        (b"\0\0\0\0\x07\x02\x06ann", "not valid JSON"),
+        (b"\0\0\0\0\x07\x02\x06ann", "is not JSON behind it"),
     ];
     let good = [r#"{"id":1}"#, r#"{"id":2,"mood":"😀"}"#];
     let headers = OwnedHeaders::new()

@@ -112,7 +112,7 @@ fn fields_that_are_not_kept_count_as_dropped() {
     );
     assert_eq!(job.local_errors()[1], "the record has none of the fields in `shape.keep`");
     // A dead letter keeps `kind`, which its replay needs.
-    assert_eq!(dead_values(&job), [r#"{"id":2}"#, r#"{"kind":"k"}"#]);
+    assert_eq!(dead_values(&job), [r#"{"id":2,"user":"***"}"#, r#"{"kind":"k"}"#]);
     let output = FileTree::read(&job.path("out"));
     let texts = Vec::from_iter(output.0.values().map(|bytes| String::from_utf8_lossy(bytes)));
     assert!(texts.iter().any(|text| text.contains(r#"\"data\":{\"total\":2}"#)), "{texts:?}");

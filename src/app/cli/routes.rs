@@ -1,16 +1,15 @@
 //! The part of `validate` that shows each topic's way through the topology, and warns of a `topics`
 //! pattern that matches none of the topics found in Kafka.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
 use crate::api::Context;
 use crate::topology::{Node, Topology};
 
 /// The components that one topic's records pass.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Serialize)]
 pub(super) struct Route {
+    topic: String,
     /// The `[parse]` section that reads the topic, such as `parse.orders`, if the file has any for it.
     parse: Option<String>,
     /// The format and the layers of that section, such as `json, split = items`.
@@ -23,9 +22,8 @@ pub(super) struct Route {
 pub(super) fn routes<'a>(
     topology: &Topology,
     topics: impl IntoIterator<Item = &'a String>,
-) -> BTreeMap<String, Route> {
-    let with_route = |topic: &String| Some((topic.clone(), route(topology, topic)?));
-    topics.into_iter().filter_map(with_route).collect()
+) -> Vec<Route> {
+    topics.into_iter().filter_map(|topic| route(topology, topic)).collect()
 }
 
 fn route(topology: &Topology, topic: &str) -> Option<Route> {
@@ -39,6 +37,7 @@ fn route(topology: &Topology, topic: &str) -> Option<Route> {
     let (sinks, bolts): (Vec<_>, Vec<_>) = nodes.filter(is_shown).partition(|node| node.is_sink());
     let names = |nodes: Vec<&Node>| nodes.iter().map(|node| node.name.to_string()).collect();
     Some(Route {
+        topic: topic.to_owned(),
         parse: format.and_then(|format| format.section.clone()),
         format: format.map(|format| format.summary.clone()),
         bolts: names(bolts),
@@ -47,18 +46,18 @@ fn route(topology: &Topology, topic: &str) -> Option<Route> {
 }
 
 /// Returns a paragraph with each distinct route, below the topics that take it.
-pub(super) fn describe(routes: &BTreeMap<String, Route>) -> String {
-    let mut topics_by_route: Vec<(&Route, Vec<&str>)> = Vec::new();
-    for (topic, route) in routes {
-        match topics_by_route.iter_mut().find(|(known, _)| *known == route) {
-            Some((_, topics)) => topics.push(topic),
-            None => topics_by_route.push((route, vec![topic])),
+pub(super) fn describe(routes: &[Route]) -> String {
+    let mut topics_by_route: Vec<(String, Vec<&str>)> = Vec::new();
+    for route in routes {
+        let text = route.describe();
+        match topics_by_route.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, topics)) => topics.push(&route.topic),
+            None => topics_by_route.push((text, vec![&route.topic])),
         }
     }
-    let describe = |(route, topics): (&Route, Vec<&str>)| {
-        format!("{}\n  {}\n", topics.join(", "), route.describe())
-    };
-    topics_by_route.into_iter().map(describe).collect()
+    let paragraph =
+        |(text, topics): (String, Vec<&str>)| format!("{}\n  {text}\n", topics.join(", "));
+    topics_by_route.into_iter().map(paragraph).collect()
 }
 
 impl Route {
@@ -77,11 +76,7 @@ impl Route {
 
 /// Warns of each section and sink that none of the routes has. With a list of topics, building the
 /// topology has refused those already. With a pattern, a matching topic may still be created.
-pub(super) fn warn_of_unused(
-    topology: &Topology,
-    routes: &BTreeMap<String, Route>,
-    context: &Context,
-) {
+pub(super) fn warn_of_unused(topology: &Topology, routes: &[Route], context: &Context) {
     if routes.is_empty() {
         return;
     }
@@ -90,13 +85,16 @@ pub(super) fn warn_of_unused(
     };
     for format in topology.rules.formats().filter(|format| !format.topics.is_all()) {
         if let Some(section) = &format.section
-            && !routes.values().any(|route| route.parse.as_ref() == Some(section))
+            && !routes.iter().any(|route| route.parse.as_ref() == Some(section))
         {
             warn(section);
         }
     }
     for node in &topology.nodes {
-        if routes.keys().all(|topic| node.is_skipped_by(topic) || !node.takes_topic(topic)) {
+        if routes
+            .iter()
+            .all(|Route { topic, .. }| node.is_skipped_by(topic) || !node.takes_topic(topic))
+        {
             warn(&node.name);
         }
     }

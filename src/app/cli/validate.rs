@@ -38,7 +38,7 @@ pub(super) struct Validation {
     /// The source topics, each with its number of partitions if the servers were contacted.
     topics: BTreeMap<String, Option<i32>>,
     /// The way of each source topic through the components.
-    routes: BTreeMap<String, Route>,
+    routes: Vec<Route>,
     internal_topics: Vec<String>,
     /// The URL of the ledger, if the topology has a file sink.
     ledger: Option<String>,

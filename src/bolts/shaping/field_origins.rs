@@ -117,7 +117,7 @@ impl FieldOrigins {
 
     /// Whether the value at `path` in the input is renamed, or is copied with an object that has it. An
     /// expression that names the value itself uses it on purpose, and does not count.
-    pub fn moves(&self, path: &[String]) -> bool {
+    pub fn relocates(&self, path: &[String]) -> bool {
         let is_parent = |other: &[String]| is_within(path, other) && !is_within(other, path);
         self.renames.iter().any(|rename| is_within(path, rename.old_path.names()))
             || self.moves.affects(path)

@@ -42,15 +42,15 @@ impl ShapeSteps {
     /// renamed and copied fields, with the topology's
     /// [`FieldRules`](crate::records::fields::FieldRules).
     ///
-    /// `more_masks` are applied as if the section had them too.
-    pub fn from_section(settings: &Section, more_masks: &[FieldPath]) -> Result<Self> {
+    /// The masks and drops of `others` are applied as if the section had them too.
+    pub fn from_section(settings: &Section, others: &[(FieldPath, FieldChange)]) -> Result<Self> {
         settings.allow_declared(keys::SHAPE_SECTION.tables)?;
         let renames = parse_renames(settings)?;
         let moves = Moves::from_section(settings, &renames)?;
-        let mut changes = parse_masks_and_drops(settings, more_masks, &moves)?;
+        let mut changes = parse_masks_and_drops(settings, others, &moves)?;
         for (path, change) in changes.clone() {
             let in_parents = settings.rules.paths_in_parents(path.names()).into_iter();
-            changes.extend(in_parents.map(|names| (FieldPath::of_names(names), change.clone())));
+            changes.extend(in_parents.map(|names| (path.with_names(names), change.clone())));
         }
         let mut additions = parse_additions(settings)?;
         let kept = parse_kept(settings, &renames, &moves, &additions)?;
@@ -216,16 +216,23 @@ fn single_name(text: &str) -> Option<String> {
 /// is returned with all the paths that the field may have before them.
 fn parse_masks_and_drops(
     settings: &Section,
-    more_masks: &[FieldPath],
+    others: &[(FieldPath, FieldChange)],
     moves: &Moves,
 ) -> Result<Vec<(FieldPath, FieldChange)>> {
     let mut changes = Vec::new();
     for (key, change) in [("mask", FieldChange::Mask), ("drop", FieldChange::Drop)] {
         let own = settings.list(key, field_path)?.unwrap_or_default();
-        let more = more_masks.iter().filter(|_| change == FieldChange::Mask).cloned();
-        for path in more.chain(own.into_iter().map(|path| settings.watch(key, path))) {
-            let paths = moves.with_old_paths(settings, key, &path)?;
-            changes.extend(paths.into_iter().map(|path| (path, change.clone())));
+        let mut paths = Vec::from_iter(own.into_iter().map(|path| settings.watch(key, path)));
+        for (path, _) in others.iter().filter(|(_, other)| *other == change) {
+            match change {
+                // The shape that has the drop removes the field under its path after the moves.
+                FieldChange::Drop => changes.push((path.clone(), FieldChange::Drop)),
+                _ => paths.push(path.clone()),
+            }
+        }
+        for path in paths {
+            let old_paths = moves.with_old_paths(settings, key, &path)?;
+            changes.extend(old_paths.into_iter().map(|path| (path, change.clone())));
         }
     }
     Ok(changes)

@@ -44,25 +44,43 @@ pub struct Shape {
 impl Shape {
     /// Creates the bolt from a `[shape]` section.
     pub fn new(settings: Section) -> Result<Self> {
-        Self::with_masks(settings, &[])
+        Self::also_hiding(settings, &[])
     }
 
-    /// Creates a shape that also applies the masks of later shapes.
-    pub(crate) fn with_masks(settings: Section, masks: &[FieldPath]) -> Result<Self> {
+    /// Creates a shape that also applies some masks and drops of other shapes.
+    pub(crate) fn also_hiding(
+        settings: Section,
+        others: &[(FieldPath, FieldChange)],
+    ) -> Result<Self> {
         Ok(Self {
-            steps: ShapeSteps::from_section(&settings, masks)?,
+            steps: ShapeSteps::from_section(&settings, others)?,
             schemas: SchemaCache::default(),
         })
     }
 
-    pub(crate) fn masks(&self) -> impl Iterator<Item = &FieldPath> {
+    pub(crate) fn masks_and_drops(&self) -> impl Iterator<Item = &(FieldPath, FieldChange)> {
+        let changes = self.steps.changes.iter();
+        changes.filter(|(_, change)| matches!(change, FieldChange::Mask | FieldChange::Drop))
+    }
+
+    fn masks(&self) -> impl Iterator<Item = &FieldPath> {
         let masks = self.steps.changes.iter().filter(|(_, change)| *change == FieldChange::Mask);
         masks.map(|(path, _)| path)
     }
 
     /// Whether the shape puts the value at `path` at another path, where a later mask would miss it.
-    pub(crate) fn moves(&self, path: &[String]) -> bool {
-        self.steps.origins.moves(path)
+    pub(crate) fn relocates(&self, path: &[String]) -> bool {
+        self.steps.origins.relocates(path)
+    }
+
+    /// Whether `lift` or `flatten` may move another field to `path`, where an earlier mask has missed it.
+    pub(crate) fn moves_into(&self, path: &[String]) -> bool {
+        self.steps.moves.paths_before(path).len() > 1
+    }
+
+    /// Whether an expression of the shape reads the field at `path`, or a part of it.
+    pub(crate) fn reads_within(&self, path: &[String]) -> bool {
+        self.reads().any(|read| is_within(&read.path, path))
     }
 
     /// Returns what the shape does with the fields of `topics`, for the file's field rules.

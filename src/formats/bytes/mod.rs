@@ -9,7 +9,7 @@ use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::records::avro::{Avro, Schema, WriterSchema, write_bytes, write_long};
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
-use crate::records::json::{FieldPath, MASK, RedactionPaths, Treatment};
+use crate::records::json::{FieldPath, MASK, RedactionPaths};
 use crate::tuple::{Message, Tuple};
 
 /// The headers are a list and not a map, since Kafka keeps their order and allows repeated names.
@@ -79,7 +79,7 @@ impl Decoder for BytesDecoder {
 
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
         let paths = paths.enter("value");
-        let is_removed = paths.is_hidden() && !matches!(paths.treatment(), Treatment::Keep);
+        let is_removed = paths.removes_scalar();
         Some(if is_removed { MASK.into() } else { payload.bytes.to_vec() })
     }
 

@@ -16,7 +16,7 @@ use crate::records::Parsed;
 use crate::records::avro::Avro;
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, RedactionPaths, Treatment};
+use crate::records::json::{FieldPath, RedactionPaths};
 
 /// The most rows in a message.
 const MAX_ROWS: usize = 100_000;
@@ -129,10 +129,7 @@ impl Decoder for CsvDecoder {
     }
 
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
-        let is_removed = |name: &str| {
-            let paths = paths.enter(name);
-            paths.is_hidden() && !matches!(paths.treatment(), Treatment::Keep)
-        };
+        let is_removed = |name: &str| paths.enter(name).removes_scalar();
         let columns = 0..self.settings.columns.len();
         let removed =
             Vec::from_iter(columns.filter(|&index| is_removed(&self.settings.columns[index].name)));

@@ -48,10 +48,9 @@ impl Decoder for EnvelopeGuard {
             return self.inner.redact(payload, paths);
         }
         // The paths may have been written for any of the three settings that the error offers.
+        let paths = &paths.without_keep_lists();
         let mut bytes = connect::redact_once(&payload.bytes, paths)?;
-        bytes = super::debezium::in_both_images(paths, true, |paths| {
-            connect::redact_once(&bytes, paths)
-        })?;
+        bytes = connect::redact_once(&bytes, &super::debezium::in_event(paths, true).borrowed())?;
         self.inner.redact(payload.with_bytes(bytes), paths)
     }
 

@@ -101,6 +101,16 @@ pub(super) fn null_test(parse: &Section) -> Result<Option<NullTest>> {
     Ok(is_wrapped.then_some(connect::has_null_payload as NullTest))
 }
 
+/// Returns the paths at which the section's envelope has a record.
+pub(super) fn record_places(parse: &Section) -> Result<Vec<Vec<String>>> {
+    let places: &[&str] = match Envelope::from_section(parse)? {
+        Envelope::Auto | Envelope::None => &[],
+        Envelope::Connect => &["payload"],
+        Envelope::Debezium => &["after", "before", "payload.after", "payload.before"],
+    };
+    Ok(places.iter().map(|place| place.split('.').map(str::to_owned).collect()).collect())
+}
+
 /// Whether the section reads a change stream.
 pub(super) fn is_change_stream(parse: &Section) -> Result<bool> {
     Ok(Envelope::from_section(parse)? == Envelope::Debezium)

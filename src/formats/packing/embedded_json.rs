@@ -1,26 +1,36 @@
 //! Replaces the strings that `parse.embedded_json` names with the JSON that they contain. A producer
 //! writes such a string if it serializes twice, or if it forwards a message as a field of its own.
 //!
-//! The paths apply to the message as it was sent. They lead through arrays to each item, and apply
-//! to each line of a message that has several.
+//! The paths lead through arrays to each item. [`EmbeddedJson`] applies them to the bytes of a message,
+//! or to each of its lines. With `split`, [`InElements`] applies them again to each record, so that a
+//! path may begin at an element, and a broken string costs only its own element.
+
+use std::sync::Arc;
 
 use super::Packing;
 use super::non_finite::NonFinite;
 use crate::base::{Error, Result};
 use crate::config::Section;
+use crate::formats::split;
+use crate::records::decoder::{Decoded, Decoder, Payload};
 use crate::records::json::names::{Case, rest_after};
 use crate::records::json::{
-    FieldPath, JsonField, PathTarget, check_text, split_registry_frame, write_name,
+    FieldPath, Json, JsonField, PathTarget, RedactionPaths, StringContent, check_text,
+    split_registry_frame, write_name,
 };
+use crate::records::{Body, Parsed};
 
 /// How many objects, arrays and strings may enclose an embedded value. Each is one more pass over
 /// the text.
 const MAX_DEPTH: usize = 32;
 
+#[derive(Clone)]
 pub(super) struct EmbeddedJson {
     /// The names that lead to each string. None lead to the whole value.
     paths: Vec<Vec<String>>,
     non_finite: Option<NonFinite>,
+    /// Whether a string with broken JSON stays as it is, for [`InElements`] to reject.
+    keeps_broken: bool,
 }
 
 impl EmbeddedJson {
@@ -39,7 +49,24 @@ impl EmbeddedJson {
             let why = "can only be \"$value\" with an `envelope`, which declares the fields' types";
             return Err(parse.error("embedded_json", why));
         }
-        Ok(Some(Self { paths, non_finite }))
+        Ok(Some(Self { paths, non_finite, keeps_broken: parse.has("split") }))
+    }
+
+    /// Wraps the decoder of a section in [`InElements`], if the section has a `split`.
+    pub fn wrap_elements(
+        &self,
+        parse: &Section,
+        inner: Box<dyn Decoder>,
+    ) -> Result<Box<dyn Decoder>> {
+        if !self.keeps_broken {
+            return Ok(inner);
+        }
+        let mut paths = Vec::new();
+        for path in &self.paths {
+            paths.extend(split::paths_in_records(parse, path)?);
+        }
+        let strings = Self { paths, keeps_broken: false, ..*self }.into();
+        Ok(Box::new(InElements { strings, inner }))
     }
 
     /// Appends `text` with its strings replaced. Returns false, and appends nothing, unless `text`
@@ -73,13 +100,12 @@ impl EmbeddedJson {
                     None => out.extend(json.0.as_bytes()),
                 }
             }
-            Some(b'[') if paths.iter().any(|path| !path.is_empty()) => {
-                let inner = Vec::from_iter(paths.iter().copied().filter(|path| !path.is_empty()));
+            Some(b'[') if !paths.is_empty() => {
                 out.push(b'[');
                 for (index, item) in json.elements().ok_or_else(unreadable)?.into_iter().enumerate()
                 {
                     out.extend((index > 0).then_some(b','));
-                    self.write(item, &inner, depth, out)?;
+                    self.write(item, paths, depth, out)?;
                 }
                 out.push(b']');
             }
@@ -97,26 +123,61 @@ impl EmbeddedJson {
         Ok(())
     }
 
-    /// Returns the JSON in a string, on one line. Returns `None` if the string does not begin as an
-    /// object, an array or a string does. Rejects broken JSON, since masks cannot be applied to it.
+    /// Returns the JSON in a string, on one line, or `None` if the string is ordinary text.
     fn content_of(&self, text: &str) -> Result<Option<String>> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        if !text.starts_with(['{', '[', '"']) {
-            return Ok(None);
-        }
         let replaced = self.non_finite.and_then(|words| words.replace_in(text.as_bytes()));
-        let json = JsonField::parse(replaced.as_deref().unwrap_or(text.as_bytes()));
-        let broken = || {
-            let has_words = NonFinite::Null.replace_in(text.as_bytes()).is_some();
-            let fix = match has_words && self.non_finite.is_none() {
-                true => "; for its NaN or Infinity, set `nan = \"null\"` in `[parse]`",
-                false => "",
-            };
-            Error::reject(format!(
-                "a string that `parse.embedded_json` names is not valid JSON{fix}"
-            ))
-        };
-        Ok(Some(json.ok_or_else(broken)?.0.replace(['\r', '\n'], " ")))
+        let replaced = replaced.and_then(|bytes| String::from_utf8(bytes).ok());
+        match StringContent::of(replaced.as_deref().unwrap_or(text)) {
+            StringContent::Document(json) => Ok(Some(json.0.replace(['\r', '\n'], " "))),
+            StringContent::Broken if !self.keeps_broken => {
+                let has_words = NonFinite::Null.replace_in(text.as_bytes()).is_some();
+                let fix = match has_words && self.non_finite.is_none() {
+                    true => "; for its NaN or Infinity, set `nan = \"null\"` in `[parse]`",
+                    false => "",
+                };
+                Err(Error::reject(format!(
+                    "a string that `parse.embedded_json` names is not valid JSON{fix}"
+                )))
+            }
+            StringContent::Broken | StringContent::Text => Ok(None),
+        }
+    }
+}
+
+/// The layer that replaces the strings in each record of a split message.
+struct InElements {
+    strings: Arc<EmbeddedJson>,
+    inner: Box<dyn Decoder>,
+}
+
+impl InElements {
+    fn unpack(&self, record: Result<Parsed>) -> Result<Parsed> {
+        let record = record?;
+        let Body::Json(json) = &record.body else { return Ok(record) };
+        Ok(match self.strings.unpack(json.as_bytes())? {
+            Some(unpacked) => record.with_body(Body::Json(Json::parse(unpacked)?)),
+            None => record,
+        })
+    }
+}
+
+impl Decoder for InElements {
+    fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
+        let records = self.inner.decode(payload)?.into_records();
+        Ok(Decoded::Elements(records.into_iter().map(|record| self.unpack(record)).collect()))
+    }
+
+    fn fork(&self, field_hints: &[FieldPath]) -> Box<dyn Decoder> {
+        Box::new(Self { strings: self.strings.clone(), inner: self.inner.fork(field_hints) })
+    }
+
+    /// Redaction itself follows paths into strings.
+    fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
+        self.inner.redact(payload, paths)
+    }
+
+    fn inner(&self) -> Option<&dyn Decoder> {
+        Some(&*self.inner)
     }
 }
 

@@ -51,8 +51,12 @@ pub(super) fn wrap(
         return Err(parse.error(key, "is only for `format = \"json\"`"));
     }
     let non_finite = NonFinite::from_section(parse)?;
+    let embedded_json = EmbeddedJson::from_section(parse, non_finite)?;
+    if let Some(strings) = &embedded_json {
+        decoder = strings.wrap_elements(parse, decoder)?;
+    }
     let innermost_first: [Option<Arc<dyn Packing>>; 3] = [
-        EmbeddedJson::from_section(parse, non_finite)?.map(|layer| Arc::new(layer) as _),
+        embedded_json.map(|layer| Arc::new(layer) as _),
         non_finite.map(|layer| Arc::new(layer) as _),
         Compression::from_section(parse)?.map(|layer| Arc::new(layer) as _),
     ];

@@ -52,7 +52,7 @@ impl Plan {
         rewrite(message, |found, out| {
             let Some(index) = plan.index_of(found.number) else {
                 let paths = paths.enter(&plan.unknown_name);
-                if !paths.is_hidden() || is_unchanged(&paths) {
+                if !paths.removes_scalar() {
                     out.extend(found.encoded);
                 }
                 return Ok(());
@@ -91,7 +91,13 @@ impl Plan {
             (&ValueKind::WellKnown(WellKnown::Json(kind)), _) => {
                 redact_json(kind, found, paths, depth, out)?
             }
-            _ if !paths.is_hidden() => out.extend(found.encoded),
+            (ValueKind::Scalar(Scalar::String), WireValue::Bytes(text))
+                if let Ok(text) = str::from_utf8(text)
+                    && let Some(redacted) = paths.redact_document_in(text) =>
+            {
+                WireValue::Bytes(redacted.as_bytes()).write(number, out)
+            }
+            _ if !paths.removes_scalar() => out.extend(found.encoded),
             (ValueKind::Scalar(Scalar::String), _) => MASKED_TEXT.write(number, out),
             (ValueKind::WellKnown(WellKnown::Wrapper(Scalar::String)), _) => {
                 let mut wrapper = Vec::new();
@@ -167,7 +173,9 @@ fn redact_json(
             }
             (JsonMessage::List, _) => redact_json(JsonMessage::Value, part, paths, depth, out)?,
             (JsonMessage::Value, Some(inner)) => redact_json(inner, part, paths, depth, out)?,
-            (JsonMessage::Value, None) if paths.is_hidden() && part.number != json_value::NULL => {
+            (JsonMessage::Value, None)
+                if paths.removes_scalar() && part.number != json_value::NULL =>
+            {
                 MASKED_TEXT.write(json_value::STRING, out)
             }
             (JsonMessage::Value, None) => out.extend(part.encoded),

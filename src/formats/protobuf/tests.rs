@@ -212,8 +212,13 @@ fn redaction_removes_the_hidden_values_and_keeps_the_others() {
                 let chosen = top.iter().chain(&deeper).filter(|_| rng.u8(..4) == 0);
                 Vec::from_iter(chosen.map(Vec::as_slice))
             };
-            let paths =
-                RedactionPaths { masked: some(), dropped: some(), kept: some(), tested: some() };
+            let paths = RedactionPaths {
+                masked: some(),
+                dropped: some(),
+                needed: some(),
+                tested: some(),
+                keep_lists: Vec::new(),
+            };
             let visible = |message: &[u8]| {
                 let json = record_json(&plan, message).unwrap();
                 String::from_utf8(Redacted::new(JsonField(&json), &paths).unwrap().json).unwrap()

@@ -13,7 +13,7 @@ use crate::base::{Error, Result};
 use crate::formats::json::JsonDecoder;
 use crate::records::avro::{ArraySplit, Avro, Schema, SchemaMismatch};
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Payload};
-use crate::records::json::{FieldPath, Json, RedactionPaths, names};
+use crate::records::json::{FieldPath, Json, MovedPaths, RedactionPaths, names};
 use crate::records::{Body, Parsed};
 
 /// The most bytes that the copies of a message's other fields may take together.
@@ -23,6 +23,9 @@ const MAX_PLANS: usize = 64;
 
 /// How the records of a schema are split, or why they cannot be.
 type Plan = Result<Arc<ArraySplit>, String>;
+
+/// The elements of one record, each of which may be bad, or why the record cannot be split.
+type Elements = Result<Vec<Result<Parsed>>>;
 
 pub(super) struct FieldSplitter {
     path: Arc<[String]>,
@@ -76,10 +79,11 @@ impl FieldSplitter {
         Error::reject(format!("`{path}`, which `parse.split` names, {why}"))
     }
 
-    fn split(&mut self, record: &Parsed) -> Result<Vec<Result<Parsed>>> {
+    /// Returns the elements of a record, or why it cannot be split. Fails if the message is too large.
+    fn split(&mut self, record: &Parsed, budget: &mut Budget) -> Result<Elements> {
         match &record.body {
-            Body::Json(json) => self.split_json(json, record.json_schema.as_ref()),
-            Body::Avro(avro) => self.split_avro(avro),
+            Body::Json(json) => self.split_json(json, record.json_schema.as_ref(), budget),
+            Body::Avro(avro) => self.split_avro(avro, budget),
         }
     }
 
@@ -87,87 +91,70 @@ impl FieldSplitter {
         &mut self,
         json: &Json,
         schema: Option<&Arc<Schema>>,
-    ) -> Result<Vec<Result<Parsed>>> {
+        budget: &mut Budget,
+    ) -> Result<Elements> {
         let plan = schema.and_then(|schema| self.plan(schema).ok());
         let json_schema = plan.and_then(|plan| plan.schemas().next().cloned());
 
-        let split = SplitObject::new(json.view().whole(), &self.path);
-        let split = split.map_err(|why| self.unsplittable(why))?;
+        let split = match SplitObject::new(json.view().whole(), &self.path) {
+            Ok(split) => split,
+            Err(why) => return Ok(Err(self.unsplittable(why))),
+        };
         let parent_field = self.parent_field.as_deref();
-        check_size(split.elements.len(), parent_field.map_or(0, |_| split.others.len()))?;
+        budget.take(split.elements.len(), parent_field.map_or(0, |_| split.others.len()))?;
         let record = |&element| {
             let text = split.record(element, parent_field).map_err(Error::reject)?;
             let record = Parsed::from(self.json.read(text.into())?);
             Ok(Parsed { json_schema: json_schema.clone(), ..record })
         };
-        Ok(split.elements.iter().map(record).collect())
+        Ok(Ok(split.elements.iter().map(record).collect()))
     }
 
-    fn split_avro(&mut self, avro: &Avro) -> Result<Vec<Result<Parsed>>> {
-        let plan = self.plan(&avro.schema).map_err(|why| self.unsplittable(&why))?;
+    fn split_avro(&mut self, avro: &Avro, budget: &mut Budget) -> Result<Elements> {
+        let plan = match self.plan(&avro.schema) {
+            Ok(plan) => plan,
+            Err(why) => return Ok(Err(self.unsplittable(&why))),
+        };
         let split = plan.apply(avro).map_err(SchemaMismatch::reject)?;
-        check_size(split.items.len(), split.others.len())?;
+        budget.take(split.items.len(), split.others.len())?;
         let record = |&item| {
             let record = plan.record(item, &split.others).map(Parsed::from);
             record.ok_or_else(|| Error::reject("the element is not a record"))
         };
-        Ok(split.items.iter().map(record).collect())
+        Ok(Ok(split.items.iter().map(record).collect()))
     }
 
-    /// Returns the paths in a message of a path in its records' parent field. With `is_plain`, a
-    /// path in the records themselves names a field of the message too.
-    fn among_others(&self, path: &[String], is_plain: bool) -> Vec<Vec<String>> {
-        let below_parent = self.parent_field.as_ref().and_then(|name| match path {
-            [] => Some(path),
-            _ => names::rest_covered(name, path),
-        });
-        below_parent.into_iter().chain(is_plain.then_some(path)).map(<[String]>::to_vec).collect()
+    /// Maps `_parent.email` in a record to `email` in its message. Returns `None` for a path that is
+    /// not in the parent field.
+    fn path_in_message(&self, path: &[String]) -> Option<Vec<String>> {
+        let name = self.parent_field.as_ref()?;
+        let rest = if path.is_empty() { path } else { names::rest_covered(name, path)? };
+        Some(rest.to_vec())
     }
 }
 
-fn check_size(elements: usize, parent_bytes: usize) -> Result<()> {
-    if elements > MAX_ELEMENTS {
-        return Err(too_many_elements());
-    }
-    if elements.saturating_mul(parent_bytes) > MAX_PARENT_BYTES {
-        return Err(Error::reject(format!(
-            "the message's other fields have {parent_bytes} bytes, and a copy for each of its \
-             {elements} elements would exceed {} MiB; set `parse.parent_field = \"\"` to leave them out",
-            MAX_PARENT_BYTES >> 20
-        )));
-    }
-    Ok(())
+/// What is left of the limits of one message, which may have several records to split.
+struct Budget {
+    elements: usize,
+    parent_bytes: usize,
 }
 
-/// The paths of a [`RedactionPaths`], moved from a record to its message.
-struct MessagePaths {
-    masked: Vec<Vec<String>>,
-    dropped: Vec<Vec<String>>,
-    kept: Vec<Vec<String>>,
-    tested: Vec<Vec<String>>,
-}
+impl Budget {
+    const OF_MESSAGE: Self = Self { elements: MAX_ELEMENTS, parent_bytes: MAX_PARENT_BYTES };
 
-impl MessagePaths {
-    fn new(paths: &RedactionPaths<'_>, moved: impl Fn(&[String]) -> Vec<Vec<String>>) -> Self {
-        let all = |paths: &[&[String]]| paths.iter().flat_map(|path| moved(path)).collect();
-        Self {
-            masked: all(&paths.masked),
-            dropped: all(&paths.dropped),
-            kept: all(&paths.kept),
-            tested: all(&paths.tested),
-        }
-    }
-
-    fn borrowed(&self) -> RedactionPaths<'_> {
-        fn slices(paths: &[Vec<String>]) -> Vec<&[String]> {
-            paths.iter().map(Vec::as_slice).collect()
-        }
-        RedactionPaths {
-            masked: slices(&self.masked),
-            dropped: slices(&self.dropped),
-            kept: slices(&self.kept),
-            tested: slices(&self.tested),
-        }
+    /// Takes the share of one record, whose `elements` each get a copy of its other fields.
+    fn take(&mut self, elements: usize, parent_bytes: usize) -> Result<()> {
+        let too_large = || {
+            Error::reject(format!(
+                "the message's other fields have {parent_bytes} bytes, and a copy for each of its \
+                 {elements} elements would exceed {} MiB; set `parse.parent_field = \"\"` to leave them out",
+                MAX_PARENT_BYTES >> 20
+            ))
+        };
+        let copies = elements.saturating_mul(parent_bytes);
+        self.elements = self.elements.checked_sub(elements).ok_or_else(too_many_elements)?;
+        self.parent_bytes = self.parent_bytes.checked_sub(copies).ok_or_else(too_large)?;
+        Ok(())
     }
 }
 
@@ -176,13 +163,18 @@ impl Decoder for FieldSplitter {
     /// dead letter.
     fn decode(&mut self, payload: Payload<'_>) -> Result<Decoded> {
         let mut elements = Vec::new();
+        let mut budget = Budget::OF_MESSAGE;
         for record in self.inner.decode(payload)?.into_records() {
-            match record.and_then(|record| self.split(&record)) {
+            let split = match record {
+                Ok(record) => self.split(&record, &mut budget)?,
+                Err(error) => Err(error),
+            };
+            match split {
                 Ok(records) => elements.extend(records),
-                Err(error) => elements.push(Err(error)),
-            }
-            if elements.len() > MAX_ELEMENTS {
-                return Err(too_many_elements());
+                Err(error) => {
+                    budget.take(1, 0)?;
+                    elements.push(Err(error));
+                }
             }
         }
         Ok(Decoded::Elements(elements))
@@ -202,15 +194,27 @@ impl Decoder for FieldSplitter {
     /// whole parent field hides all of the message except the array.
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
         let records = self.inner.decode(payload.clone()).ok()?.into_records();
-        // Fields that reach no parent field are hidden as they would be without `split`.
-        let is_plain = self.parent_field.is_none()
-            || records.iter().flatten().any(|record| self.split(record).is_err());
+        let mut budget = Budget::OF_MESSAGE;
+        let is_split = |record| matches!(self.split(record, &mut budget), Ok(Ok(_)));
+        let are_all_split = records.iter().flatten().all(is_split);
 
-        let in_elements = MessagePaths::new(paths, |path| vec![[&self.path[..], path].concat()]);
+        let in_elements = MovedPaths::within(&self.path, paths);
         let bytes = self.inner.redact(payload.clone(), &in_elements.borrowed())?;
 
-        let mut in_others = MessagePaths::new(paths, |path| self.among_others(path, is_plain));
-        in_others.kept.push(self.path.to_vec());
+        // Fields that reach no parent field are hidden as they would be without `split`.
+        let also_at_top_level = self.parent_field.is_none() || !are_all_split;
+        let mut in_others = MovedPaths::mapped(paths, |path| {
+            let at_top_level = also_at_top_level.then(|| path.to_vec());
+            self.path_in_message(path).into_iter().chain(at_top_level).collect()
+        });
+        for list in paths.keep_lists.iter().filter(|_| are_all_split) {
+            let kept = list.paths.to_vec();
+            let kept = Vec::from_iter(kept.iter().filter_map(|path| self.path_in_message(path)));
+            if kept.iter().all(|path| !path.is_empty()) {
+                in_others.keep_only(kept);
+            }
+        }
+        in_others.needed.push(self.path.to_vec());
         self.inner.redact(payload.with_bytes(bytes), &in_others.borrowed())
     }
 

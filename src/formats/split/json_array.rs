@@ -15,7 +15,7 @@ impl<'a> SplitObject<'a> {
     /// The error completes a sentence about the path.
     pub fn new(object: JsonField<'a>, path: &[String]) -> Result<Self, &'static str> {
         let mut others = Vec::new();
-        let value = take_out(object, path, &mut others).ok_or("is missing")?;
+        let value = take_out(object, path, &mut others)?;
         let elements = match value.0.as_bytes().first() {
             Some(b'n') => Vec::new(),
             Some(b'{') => vec![value],
@@ -60,16 +60,20 @@ fn take_out<'a>(
     object: JsonField<'a>,
     path: &[String],
     others: &mut Vec<u8>,
-) -> Option<JsonField<'a>> {
+) -> Result<JsonField<'a>, &'static str> {
     if path.is_empty() || object.is_null() {
-        return Some(object);
+        return Ok(object);
     }
-    let members = object.members()?;
-    let (position, rest) = names::first_step(members.iter().map(|(name, _)| &**name), path)?;
+    if object.0.starts_with('[') {
+        return Err("lies within another array; name the outermost array");
+    }
+    let members = object.members().ok_or("is missing")?;
+    let step = names::first_step(members.iter().map(|(name, _)| &**name), path);
+    let (position, rest) = step.ok_or("is missing")?;
     let mut remainder = Vec::new();
     let found = take_out(members[position].1, rest, &mut remainder)?;
     if members.len() == 1 && remainder.is_empty() {
-        return Some(found);
+        return Ok(found);
     }
 
     others.push(b'{');
@@ -81,5 +85,5 @@ fn take_out<'a>(
         }
     }
     others.push(b'}');
-    Some(found)
+    Ok(found)
 }

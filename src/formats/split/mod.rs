@@ -18,6 +18,7 @@ use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::records::decoder::Decoder;
 use crate::records::json::FieldPath;
+use crate::records::json::names::{Case, rest_after};
 
 /// The most records that one message may have. All of them are in memory at once.
 pub(super) const MAX_ELEMENTS: usize = 1_000_000;
@@ -52,14 +53,11 @@ pub(super) fn wrap(
     inner: Box<dyn Decoder>,
 ) -> Result<Box<dyn Decoder>> {
     let split: Option<Split> = parse.get("split")?;
-    let parent_field = parse.text("parent_field")?;
-    if parent_field.is_some() && !matches!(split, Some(Split::Field(_))) {
+    if parse.has("parent_field") && !matches!(split, Some(Split::Field(_))) {
         return Err(parse.error("parent_field", "needs a `split` that is the path of an array"));
     }
-    let parent_field = Some(parent_field.unwrap_or(DEFAULT_PARENT_FIELD));
-    let parent_field = parent_field.filter(|name| !name.is_empty());
-    let has_changes =
-        parse.text("envelope")?.is_some_and(|name| name.eq_ignore_ascii_case("debezium"));
+    let parent_field = parent_field(parse)?;
+    let has_changes = super::envelope::is_change_stream(parse)?;
 
     let path = match (split, format) {
         (None, _) => return Ok(inner),
@@ -88,6 +86,31 @@ pub(super) fn wrap(
         .check_fixed_fields()
         .map_err(|why| parse.error("split", format!("cannot be used: {why}")))?;
     Ok(Box::new(splitter))
+}
+
+/// Returns the field of each record that has the other fields of its message, unless they are left out.
+fn parent_field(parse: &Section) -> Result<Option<&str>> {
+    let name = parse.text("parent_field")?.unwrap_or(DEFAULT_PARENT_FIELD);
+    Ok(Some(name).filter(|name| !name.is_empty()))
+}
+
+/// Returns the path of the array that a section splits, if `parse.split` is a path.
+pub(super) fn array_path(parse: &Section) -> Result<Option<Vec<String>>> {
+    Ok(match parse.get("split")? {
+        Some(Split::Field(path)) => Some(path),
+        _ => None,
+    })
+}
+
+/// Returns where the records of a section may have a field, whose `path` begins either at the top of the
+/// message or at an element.
+pub(super) fn paths_in_records(parse: &Section, path: &[String]) -> Result<Vec<Vec<String>>> {
+    let mut paths = vec![path.to_vec()];
+    if let Some(array) = array_path(parse)? {
+        paths.extend(rest_after(&array.join("."), path, Case::Any).map(<[String]>::to_vec));
+        paths.extend(parent_field(parse)?.map(|name| [&[name.to_owned()], path].concat()));
+    }
+    Ok(paths)
 }
 
 /// Fails if a section asks for a split, for a bolt that emits one record for each message.

@@ -166,6 +166,14 @@ impl Edit<'_> {
                     changed.map_err(|why| SchemaMismatch::new(why).within(path.join(".")))?;
                 write_bytes(&json, out);
             }
+            Type::String => {
+                let text = reader.text()?;
+                let changed = self.change.apply_in_string(text, path);
+                let changed =
+                    changed.map_err(|why| SchemaMismatch::new(why).within(path.join(".")))?;
+                has_matched = changed.is_some();
+                write_bytes(changed.as_deref().unwrap_or(text).as_bytes(), out);
+            }
             _ => out.extend_from_slice(reader.skip(schema, id)?),
         }
         Ok(has_matched)
@@ -187,7 +195,9 @@ impl Edit<'_> {
             Ok(())
         })?;
         let effects = self.effects(entries.iter().map(|&(key, _)| key), path)?;
+        let mut has_matched = false;
         for (&(key, value), effect) in entries.iter().zip(&effects) {
+            has_matched |= !matches!(effect, Effect::None | Effect::Within(_));
             let mut masked = None;
             let key = match effect {
                 Effect::Drop => continue,
@@ -202,6 +212,13 @@ impl Edit<'_> {
                     masked = Some(schema.encode_default(of, &MASK.into()).ok_or_else(no_text)?);
                     key
                 }
+                // The values have no fields of their own, but a string may hold JSON.
+                Effect::Within(rest) if schema.value_types(of).contains(&&Type::String) => {
+                    let changed = masked.insert(Vec::new());
+                    has_matched |=
+                        self.rewrite(schema, of, rest, &mut AvroReader(value), changed)?;
+                    key
+                }
                 _ => key,
             };
             write_long(1, out);
@@ -209,7 +226,7 @@ impl Edit<'_> {
             out.extend_from_slice(masked.as_deref().unwrap_or(value));
         }
         out.push(0);
-        Ok(effects.iter().any(|effect| !matches!(effect, Effect::None | Effect::Within(_))))
+        Ok(has_matched)
     }
 }
 

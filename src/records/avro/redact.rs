@@ -10,7 +10,7 @@ use crate::records::json::{JsonField, MASK, Redacted, RedactionPaths, Treatment}
 
 impl Avro {
     /// Appends the record with a blank in place of each masked or dropped value: `***`, zero, or an
-    /// empty value. A dropped entry of a map is left out, and the values at `paths.kept` stay as
+    /// empty value. A dropped entry of a map is left out, and the values at `paths.needed` stay as
     /// they are.
     pub(crate) fn redact(&self, paths: &RedactionPaths<'_>, out: &mut Vec<u8>) -> AvroResult<()> {
         let mut redactor = Redactor { schema: &self.schema, out };
@@ -60,7 +60,13 @@ impl Redactor<'_> {
                 let redacted = redacted.ok_or_else(|| SchemaMismatch::new("nests too deeply"))?;
                 write_bytes(&redacted.json, self.out);
             }
-            _ if !paths.is_hidden() => self.out.extend(reader.skip(schema, id)?),
+            (_, Type::String)
+                if let Some(redacted) = paths.redact_document_in(AvroReader(reader.0).text()?) =>
+            {
+                reader.text()?;
+                write_bytes(redacted.as_bytes(), self.out);
+            }
+            _ if !paths.removes_scalar() => self.out.extend(reader.skip(schema, id)?),
             (_, kind) => {
                 reader.skip(schema, id)?;
                 write_blank(kind, self.out);
@@ -118,8 +124,13 @@ fn a_record_of_any_schema_still_fits_it_without_its_hidden_values() {
         );
         let mut some =
             || Vec::from_iter(paths.iter().filter(|_| rng.u8(..4) == 0).map(Vec::as_slice));
-        let paths =
-            RedactionPaths { masked: some(), dropped: some(), kept: some(), tested: some() };
+        let paths = RedactionPaths {
+            masked: some(),
+            dropped: some(),
+            needed: some(),
+            tested: some(),
+            keep_lists: Vec::new(),
+        };
         let visible = |bytes: Vec<u8>| {
             schema.check(&bytes).unwrap();
             let json = serde_json::to_string(&Avro { schema: schema.clone(), bytes: bytes.into() })

@@ -42,11 +42,10 @@ impl FieldRules {
             return json.to_owned();
         }
         let redacted = match json.starts_with('{') {
-            true => {
-                Redacted::new(JsonField(json), &paths.for_records(&[JsonField(json)]).for_display())
-            }
+            true => Redacted::new(JsonField(json), &paths.for_display()),
             false => None,
         };
+        let redacted = redacted.filter(|redacted| redacted.kept.is_empty());
         let shown = redacted.and_then(|redacted| String::from_utf8(redacted.json).ok());
         shown.unwrap_or_else(|| serde_json::Value::from(UNPARSED).to_string())
     }

@@ -3,12 +3,10 @@
 //! out counts as dropped.
 //!
 //! `Shape` registers the paths, and the setup of a TOML topology says to which topics they apply.
-//! `display` and `redaction` use them
-//! to keep hidden values out of errors, samples, `$value` and dead letters. A dead letter still
-//! keeps the hidden values that a step reads, because a replay needs them. In a Rust topology the
-//! whole record counts as read, so its dead letters keep all values.
+//! `display` and `redaction` use them to keep hidden values out of errors, samples, `$value` and dead
+//! letters. A dead letter still keeps the hidden values that a step reads, because a replay needs them.
+//! In a Rust topology the whole record counts as read, so its dead letters keep all values.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -17,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::FieldRules;
 use crate::base::TopicSet;
 use crate::records::json::names::{is_index, is_within};
-use crate::records::json::{JsonField, KeptPaths, RedactionPaths};
+use crate::records::json::{KeepList, KeptPaths, RedactionPaths, slices};
 
 /// A set of field paths, each as its list of names. An empty path means the whole record.
 type Paths = BTreeSet<Vec<String>>;
@@ -36,7 +34,11 @@ pub(super) struct HiddenPaths {
     tested: Paths,
     /// The paths of each `shape.keep`. A value is hidden unless it is within a path of every list.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    only: BTreeSet<Paths>,
+    keep_lists: BTreeSet<Paths>,
+    /// The format and the layers with which the message was read, if there are keep lists. With other
+    /// layers, the same list keeps other parts of the message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parsed_as: Option<String>,
 }
 
 /// A field that a step uses. An empty path is the whole record.
@@ -77,10 +79,6 @@ pub(super) struct HiddenFields {
     parent_fields: BTreeSet<String>,
 }
 
-fn slices(paths: &Paths) -> Vec<&[String]> {
-    paths.iter().map(Vec::as_slice).collect()
-}
-
 impl HiddenPaths {
     /// Parses the paths that a dead letter has stored.
     pub fn parse(json: &str) -> Option<Self> {
@@ -94,9 +92,9 @@ impl HiddenPaths {
                 *paths = paths.iter().flat_map(|path| paths_before(path)).collect();
             }
             let traced = |kept: &Paths| kept.iter().flat_map(|path| paths_before(path)).collect();
-            self.only = self.only.iter().map(traced).collect();
+            self.keep_lists = self.keep_lists.iter().map(traced).collect();
         }
-        self.only.extend(step.kept.clone().map(Paths::from_iter));
+        self.keep_lists.extend(step.kept.clone().map(Paths::from_iter));
         self.masked.extend(step.masked.iter().cloned());
         self.dropped.extend(step.dropped.iter().cloned());
         for FieldRead { path, is_test } in &step.reads {
@@ -114,17 +112,7 @@ impl HiddenPaths {
     }
 
     pub fn hides_anything(&self) -> bool {
-        self.hidden().next().is_some() || !self.only.is_empty()
-    }
-
-    /// Returns these paths with a drop for each field of `records` that `shape.keep` leaves out. Redaction
-    /// needs this first, since it removes only the fields that a path names.
-    pub fn for_records(&self, records: &[JsonField<'_>]) -> Cow<'_, Self> {
-        let mut paths = Cow::Borrowed(self);
-        for kept in &self.only {
-            paths.to_mut().dropped.extend(KeptPaths::new(slices(kept)).left_out(records));
-        }
-        paths
+        self.hidden().next().is_some() || !self.keep_lists.is_empty()
     }
 
     fn hidden(&self) -> impl Iterator<Item = &Vec<String>> {
@@ -133,13 +121,17 @@ impl HiddenPaths {
 
     /// Returns the paths for a redaction that removes all hidden values.
     pub fn for_display(&self) -> RedactionPaths<'_> {
-        RedactionPaths::new(slices(&self.masked), slices(&self.dropped))
+        let list = |paths| KeepList { within: &[], paths: KeptPaths::new(slices(paths)) };
+        RedactionPaths {
+            keep_lists: self.keep_lists.iter().map(list).collect(),
+            ..RedactionPaths::new(slices(&self.masked), slices(&self.dropped))
+        }
     }
 
     /// Returns the paths for a redaction that leaves the hidden values which a replay needs.
     pub fn for_dead_letter(&self) -> RedactionPaths<'_> {
         RedactionPaths {
-            kept: slices(&self.read),
+            needed: slices(&self.read),
             tested: slices(&self.tested),
             ..self.for_display()
         }
@@ -150,7 +142,7 @@ impl HiddenPaths {
         let is_new = |path: &Vec<String>| !earlier.covers(path);
         self.masked.retain(is_new);
         self.dropped.retain(is_new);
-        self.only.retain(|kept| !earlier.only.contains(kept));
+        self.keep_lists.retain(|kept| !earlier.keep_lists.contains(kept));
         self
     }
 
@@ -158,7 +150,8 @@ impl HiddenPaths {
     fn covers(&self, path: &[String]) -> bool {
         let leaves_out =
             |kept: &Paths| !kept.iter().any(|kept| is_within(path, kept) || is_within(kept, path));
-        self.hidden().any(|hidden| is_within(path, hidden)) || self.only.iter().any(leaves_out)
+        self.hidden().any(|hidden| is_within(path, hidden))
+            || self.keep_lists.iter().any(leaves_out)
     }
 
     /// Whether `path` is covered, or has a hidden field within it.
@@ -166,7 +159,7 @@ impl HiddenPaths {
         let keeps_whole = |kept: &Paths| kept.iter().any(|kept| is_within(path, kept));
         self.covers(path)
             || self.hidden().any(|hidden| is_within(hidden, path))
-            || !self.only.iter().all(keeps_whole)
+            || !self.keep_lists.iter().all(keeps_whole)
     }
 }
 
@@ -200,9 +193,15 @@ impl FieldRules {
             .collect()
     }
 
+    /// Whether a path leads into a field that has the other fields of a split message.
+    pub fn is_in_parent(&self, path: &[String]) -> bool {
+        let hidden = self.hidden.read();
+        hidden.parent_fields.iter().any(|parent| is_within(path, std::slice::from_ref(parent)))
+    }
+
     /// Adds the paths of a `Shape` that drops all other fields, if it does.
     pub fn register_kept_paths(&self, kept: Option<Vec<Vec<String>>>) {
-        self.hidden.write().paths.only.extend(kept.map(Paths::from_iter));
+        self.hidden.write().paths.keep_lists.extend(kept.map(Paths::from_iter));
     }
 
     /// Declares that the topology has only these built-in steps. `last_shape_node` is the node of the
@@ -253,7 +252,11 @@ impl FieldRules {
     /// Returns the paths for the messages of a topic. They are a copy, so that no lock is held during a
     /// request to a schema registry.
     pub(super) fn hidden_paths(&self, topic: &str) -> HiddenPaths {
-        self.trace_steps(topic, |_| {})
+        let mut paths = self.trace_steps(topic, |_| {});
+        if !paths.keep_lists.is_empty() {
+            paths.parsed_as = self.format_of(topic).map(|format| format.summary.clone());
+        }
+        paths
     }
 
     /// Returns the hidden paths for a topic's records at any step. A field that shapes rename is hidden
@@ -262,7 +265,7 @@ impl FieldRules {
         let mut at_any_step = HiddenPaths::default();
         let at_start = self.trace_steps(topic, |paths| at_any_step.add_hidden(paths));
         at_any_step.add_hidden(&at_start);
-        at_any_step.only = at_start.only;
+        at_any_step.keep_lists = at_start.keep_lists;
         at_any_step
     }
 
@@ -289,10 +292,13 @@ impl FieldRules {
         let has_all_of = |kept: &Paths| {
             let is_stored = |path: &Vec<String>| kept.iter().any(|kept| is_within(path, kept));
             let is_there = |path: &Vec<String>| is_stored(path) || was_kept(path);
-            was_kept(&[]) || current.only.iter().any(|needed| needed.iter().all(is_there))
+            let keeps_no_more = |list: &Paths| list.iter().all(is_there);
+            was_kept(&[])
+                || (stored.parsed_as == current.parsed_as
+                    && current.keep_lists.iter().any(keeps_no_more))
         };
         stored.hidden().all(|path| was_kept(path) || current.covers(path))
-            && stored.only.iter().all(has_all_of)
+            && stored.keep_lists.iter().all(has_all_of)
             && current.read.iter().all(has_value)
             && current.tested.iter().all(|path| has_value(path) || stored.tested.contains(path))
     }

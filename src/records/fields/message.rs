@@ -210,7 +210,7 @@ impl FieldRules {
         };
         Ok(Some(match (path.target(), output) {
             (PathTarget::Value, _) => {
-                let bytes = match self.without_hidden(tuple.topic(), bytes, tuple.message())? {
+                let bytes = match self.without_hidden(tuple, bytes)? {
                     Some(redacted) => {
                         *scratch = redacted;
                         &scratch[..]

@@ -53,6 +53,7 @@ pub(crate) struct FieldRules {
     /// The formats that parse bolts have registered, in the order of their sections.
     formats: boxcar::Vec<Arc<TopicFormat>>,
     hidden: RwLock<hidden_paths::HiddenFields>,
+    split_values: redaction::SplitValues,
     /// The field paths that [`watch`](Self::watch) has registered.
     paths: Mutex<Vec<FieldPath>>,
 }

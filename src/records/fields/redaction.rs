@@ -7,15 +7,20 @@
 //! a replay needs, and its key and headers, and is marked if any hidden value may remain. The
 //! partition task skips this module with `dead_letters.originals`, and behind a repartition.
 
+use std::collections::VecDeque;
+
 use bytes::Bytes;
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::hidden_paths::HiddenPaths;
 use super::scrub::scrub;
 use super::{FieldRules, MessageKey};
 use crate::base::{Error, Result};
 use crate::records::avro::BytesAs;
-use crate::records::decoder::{Decoded, Decoder, Headers, Part, Payload};
+use crate::records::decoder::{Decoded, Decoder, Part, Payload};
 use crate::records::json::{Json, JsonField, Redacted, RedactionPaths, split_registry_frame};
+use crate::tuple::Tuple;
 use crate::tuple::message::OwnedMessage;
 
 /// How a dead letter differs from its message, in a topology that masks or drops fields.
@@ -54,10 +59,36 @@ struct RedactedValue {
     hidden_texts: Vec<String>,
 }
 
+/// What `$value` stores in place of a value: `None` if the value cannot be redacted, and `Some(None)` if
+/// it has no hidden field.
+type Replacement = Option<Option<Vec<u8>>>;
+
+/// The replacements of the last few values that have elements. Each element stores the same `$value`,
+/// and redacting that for each would take time that grows with the square of their number.
+#[derive(Default)]
+pub(super) struct SplitValues(Mutex<VecDeque<(u128, Replacement)>>);
+
+impl SplitValues {
+    /// Enough for the messages that several sinks and partitions write at the same time.
+    const CAPACITY: usize = 8;
+
+    fn get(&self, topic: &str, value: &[u8], redact: impl FnOnce() -> Replacement) -> Replacement {
+        let hash = xxh3_128_with_seed(value, xxh3_64(topic.as_bytes()));
+        if let Some((_, known)) = self.0.lock().iter().find(|(own, _)| *own == hash) {
+            return known.clone();
+        }
+        let replacement = redact();
+        let mut recent = self.0.lock();
+        recent.truncate(Self::CAPACITY - 1);
+        recent.push_front((hash, replacement.clone()));
+        replacement
+    }
+}
+
 /// Returns the strings and numbers at the hidden `paths` of a record.
 pub(super) fn hidden_texts(json: &str, paths: &HiddenPaths) -> Vec<String> {
     let redacted = JsonField::parse(json.as_bytes())
-        .and_then(|json| Redacted::new(json, &paths.for_records(&[json]).for_display()));
+        .and_then(|json| Redacted::new(json, &paths.for_display()));
     redacted.map(|redacted| redacted.hidden_texts()).unwrap_or_default()
 }
 
@@ -119,12 +150,12 @@ impl FieldRules {
         paths: &HiddenPaths,
         select: fn(&HiddenPaths) -> RedactionPaths<'_>,
     ) -> Option<RedactedValue> {
+        let paths = select(paths);
         let Some(parsed) = self.parse(value) else {
-            return self.redact_refused(value, &select(paths));
+            return self.redact_refused(value, &paths.without_keep_lists());
         };
-        let records = Vec::from_iter(parsed.records.iter().map(|record| JsonField(record)));
-        let paths = paths.for_records(&records);
-        let paths = &select(&paths);
+        let is_all_bad = parsed.records.is_empty() && parsed.has_bad_elements;
+        let paths = &if is_all_bad { paths.without_keep_lists() } else { paths };
         let mut result =
             RedactedValue { has_kept: parsed.has_bad_elements, ..RedactedValue::default() };
         for record in &parsed.records {
@@ -158,24 +189,30 @@ impl FieldRules {
         Some(RedactedValue { replacement, has_kept: true, hidden_texts: Vec::new() })
     }
 
-    /// Returns the bytes that `$value` stores in place of `value`, or `None` if `value` has no
-    /// hidden field.
-    pub(super) fn without_hidden(
+    /// Returns the bytes that `$value` stores in place of a tuple's `value`, or `None` if `value` has
+    /// no hidden field.
+    pub(super) fn without_hidden<T>(
         &self,
-        topic: &str,
+        tuple: Tuple<'_, T>,
         value: &[u8],
-        headers: &dyn Headers,
     ) -> Result<Option<Vec<u8>>> {
+        let topic = tuple.topic();
         let paths = self.hidden_paths(topic);
         if !paths.hides_anything() {
             return Ok(None);
         }
-        let value = Payload::copied(topic, Part::Value, value, headers);
-        let redacted = self.redact_value(&value, &paths, HiddenPaths::for_display);
-        let redacted = redacted.filter(|redacted| !redacted.has_kept);
-        let unparsed =
-            || Error::reject("`$value` cannot be stored, since its masked fields cannot be found");
-        Ok(redacted.ok_or_else(unparsed)?.replacement)
+        let redact = || {
+            let value = Payload::copied(topic, Part::Value, value, tuple.message());
+            let redacted = self.redact_value(&value, &paths, HiddenPaths::for_display)?;
+            (!redacted.has_kept).then_some(redacted.replacement)
+        };
+        let replacement = match tuple.element() {
+            None => redact(),
+            Some(_) => self.split_values.get(topic, value, redact),
+        };
+        replacement.ok_or_else(|| {
+            Error::reject("`$value` cannot be stored, since its masked fields cannot be found")
+        })
     }
 
     /// Returns what a dead letter stores for a message. Hidden values are removed, except those

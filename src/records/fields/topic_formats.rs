@@ -19,6 +19,10 @@ pub(crate) struct TopicFormat {
     /// The format and its layers, for `validate` to print, such as `json, split = items`.
     pub summary: String,
     pub topics: TopicSet,
+    /// The paths at which an envelope has the record, such as `after`.
+    pub envelope_paths: Vec<Vec<String>>,
+    /// The path of the array whose elements are the records, if `split` is a path.
+    pub array_path: Option<Vec<String>>,
     /// Callers [fork](Decoder::fork) this decoder before they use it.
     pub values: Box<dyn Decoder>,
     pub keys: Option<Arc<dyn KeyDecoder>>,

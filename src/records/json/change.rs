@@ -4,6 +4,7 @@
 //! and returns an error if a value on that path cannot be read.
 
 use super::field::{JsonField, JsonMember};
+use super::in_string::{StringContent, write_string};
 use super::names::{self, Case};
 
 /// The text that replaces a masked value.
@@ -77,8 +78,8 @@ impl FieldChange {
     }
 
     /// Appends `value` to `out` with the change made at `path`. In an array on the path, each item
-    /// is changed. Returns whether the path matched. The error is a phrase to put after the field's
-    /// name.
+    /// is changed. A mask or a drop also applies within a string that holds JSON. Returns whether the
+    /// path matched. The error is a phrase to put after the field's name.
     pub fn apply(
         &self,
         value: JsonField<'_>,
@@ -97,9 +98,33 @@ impl FieldChange {
                 Ok(has_matched)
             }
             Some(b'{') => self.apply_to_members(&value.members().ok_or(UNREADABLE)?, path, out),
+            Some(b'"')
+                if let Some(text) = value.text()
+                    && let Some(changed) = self.apply_in_string(&text, path)? =>
+            {
+                write_string(&changed, out);
+                Ok(true)
+            }
             _ => {
                 out.extend_from_slice(value.0.as_bytes());
                 Ok(false)
+            }
+        }
+    }
+
+    /// Masks or drops `path` in the JSON document that a string holds. Returns the string's new text,
+    /// or `None` if the path does not match.
+    pub fn apply_in_string(&self, text: &str, path: &[String]) -> Result<Option<String>, String> {
+        if !matches!(self, Self::Drop | Self::Mask) {
+            return Ok(None);
+        }
+        match StringContent::of(text) {
+            StringContent::Text => Ok(None),
+            StringContent::Broken => Err("may lie in a string whose JSON is broken".to_owned()),
+            StringContent::Document(document) => {
+                let mut changed = Vec::new();
+                let has_matched = self.apply(document, path, &mut changed)?;
+                Ok(has_matched.then(|| String::from_utf8_lossy(&changed).into_owned()))
             }
         }
     }
@@ -135,8 +160,7 @@ impl FieldChange {
 /// `out`.
 pub(crate) fn write_name(name: &str, out: &mut Vec<u8>) {
     out.extend((out.last() != Some(&b'{')).then_some(b','));
-    // Writing a string to a `Vec` cannot fail.
-    _ = serde_json::to_writer(&mut *out, name);
+    write_string(name, out);
     out.push(b':');
 }
 

@@ -1,12 +1,9 @@
-//! Keeps only the named fields of a JSON record, for `shape.keep`, and lists the fields that this leaves
-//! out, so that dead letters, samples and `$value` can treat them as dropped. The values that stay are
-//! copied as they are. Avro records follow the same rules through [`KeptPaths`].
-
-use std::collections::BTreeSet;
+//! Keeps only the named fields of a JSON record, for `shape.keep`. The values that stay are copied as
+//! they are. Avro records and redaction follow the same rules through [`KeptPaths`].
 
 use super::change::{UNREADABLE, write_name};
 use super::field::JsonField;
-use super::names::{is_within, rest_covered};
+use super::names::rest_covered;
 
 /// The paths to keep, relative to one value in a record. Each has its index in the list of the settings.
 #[derive(Clone)]
@@ -88,45 +85,5 @@ impl<'p> KeptPaths<'p> {
             _ => out.extend(b"null"),
         }
         Ok(is_kept)
-    }
-
-    /// Returns the paths of the values in `records` that are not kept.
-    pub fn left_out(&self, records: &[JsonField<'_>]) -> BTreeSet<Vec<String>> {
-        let mut found = FoundPaths::default();
-        for record in records {
-            found.visit(*record, self);
-        }
-        // A path also covers the flat names below it, and the same field in other items of an array.
-        let FoundPaths { mut left_out, kept, .. } = found;
-        left_out.retain(|path| !kept.iter().any(|kept| is_within(kept, path)));
-        left_out
-    }
-}
-
-/// The paths of the values that some records keep, and of those that they lose.
-#[derive(Default)]
-struct FoundPaths {
-    /// The names that lead to the value being visited.
-    current: Vec<String>,
-    kept: BTreeSet<Vec<String>>,
-    left_out: BTreeSet<Vec<String>>,
-}
-
-impl FoundPaths {
-    fn visit(&mut self, value: JsonField<'_>, paths: &KeptPaths<'_>) {
-        let is_on_path = !paths.is_empty();
-        if paths.is_whole() {
-            self.kept.insert(self.current.clone());
-        } else if let Some(items) = value.elements().filter(|_| is_on_path) {
-            items.into_iter().for_each(|item| self.visit(item, paths));
-        } else if let Some(members) = value.members().filter(|_| is_on_path) {
-            for (name, member) in members {
-                self.current.push(name.to_string());
-                self.visit(member, &paths.enter(&name));
-                self.current.pop();
-            }
-        } else if !is_on_path || !value.is_null() {
-            self.left_out.insert(self.current.clone());
-        }
     }
 }

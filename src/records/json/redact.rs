@@ -1,10 +1,12 @@
 //! Removes the values that `[shape]` masks or drops (the hidden values) from a record that has not
 //! passed `[shape]` yet. `fields::display` and `fields::redaction` call this for errors, samples,
-//! `$value` and dead letters, which hold the original record. Hidden values at the `kept` paths
-//! stay. Expressions and the redaction of Avro use `RedactionPaths` too.
+//! `$value` and dead letters, which hold the original record. Hidden values at the `needed` paths
+//! stay. Expressions and the redaction of the other formats use `RedactionPaths` too.
 
-use super::change::{write_masked, write_name};
+use super::change::{MASK, write_masked, write_name};
 use super::field::JsonField;
+use super::in_string::{StringContent, write_string};
+use super::keep::KeptPaths;
 use super::names::{self, Case};
 use super::record::{Json, split_registry_frame};
 
@@ -18,9 +20,30 @@ pub(crate) struct RedactionPaths<'p> {
     pub masked: Vec<&'p [String]>,
     pub dropped: Vec<&'p [String]>,
     /// The paths whose values stay even if they are hidden, since a replay needs them.
-    pub kept: Vec<&'p [String]>,
+    pub needed: Vec<&'p [String]>,
     /// The paths that are masked where they would be dropped, so that `has()` still finds them.
     pub tested: Vec<&'p [String]>,
+    /// The lists that leave out some part of the value. That part counts as dropped.
+    pub keep_lists: Vec<KeepList<'p>>,
+}
+
+/// The paths of one `shape.keep`.
+#[derive(Clone)]
+pub(crate) struct KeepList<'p> {
+    /// The path of the value to which the list applies. Values outside of it are not affected.
+    pub within: &'p [String],
+    pub paths: KeptPaths<'p>,
+}
+
+impl KeepList<'_> {
+    /// Returns the list relative to the member `name`, or `None` if it keeps all of that member.
+    fn enter(&self, name: &str) -> Option<Self> {
+        let inner = match self.within {
+            [] => Self { within: &[], paths: self.paths.enter(name) },
+            path => Self { within: names::rest_covered(name, path)?, paths: self.paths.clone() },
+        };
+        (!inner.paths.is_whole()).then_some(inner)
+    }
 }
 
 /// What a redaction does with one value.
@@ -43,6 +66,27 @@ fn has_empty_path(paths: &[&[String]]) -> bool {
 impl<'p> RedactionPaths<'p> {
     pub fn new(masked: Vec<&'p [String]>, dropped: Vec<&'p [String]>) -> Self {
         Self { masked, dropped, ..Self::default() }
+    }
+
+    /// Returns the paths for a message that its settings may misread. A keep list would remove all
+    /// that is not where the settings expect it, and a replay with corrected settings needs that.
+    pub fn without_keep_lists(&self) -> Self {
+        Self { keep_lists: Vec::new(), ..self.clone() }
+    }
+
+    /// Returns the text of a string without the hidden values of the JSON document in it. Returns
+    /// `None` if the paths do not lead into the string, or if it holds no document.
+    pub fn redact_document_in(&self, text: &str) -> Option<String> {
+        let (Treatment::Descend, StringContent::Document(document)) =
+            (self.treatment(), StringContent::of(text))
+        else {
+            return None;
+        };
+        match Redacted::new(document, self) {
+            Some(redacted) if redacted.removed.is_empty() => Some(text.to_owned()),
+            Some(redacted) => String::from_utf8(redacted.json).ok(),
+            None => Some(MASK.to_owned()),
+        }
     }
 
     /// Returns a JSON object without its hidden values, or unchanged if it has none. Returns `None` if
@@ -73,6 +117,16 @@ impl<'p> RedactionPaths<'p> {
         has_empty_path(&self.masked) || has_empty_path(&self.dropped)
     }
 
+    /// Whether the current value is removed if it has neither members nor items. A keep list leaves
+    /// out such a value even if some path of the list leads into it.
+    pub fn removes_scalar(&self) -> bool {
+        self.hides_scalar() && !has_empty_path(&self.needed)
+    }
+
+    fn hides_scalar(&self) -> bool {
+        self.is_hidden() || self.keep_lists.iter().any(|list| list.within.is_empty())
+    }
+
     /// Returns the paths relative to the member `name`. An empty path, which names the enclosing
     /// value, applies to each member too. The members of a hidden object count as dropped, since
     /// their names can be data too.
@@ -83,18 +137,30 @@ impl<'p> RedactionPaths<'p> {
             };
             Vec::from_iter(paths.iter().filter_map(rest))
         };
-        let dropped = if self.is_hidden() { vec![&[][..]] } else { enter(&self.dropped) };
+        let keep_lists = Vec::from_iter(self.keep_lists.iter().filter_map(|list| list.enter(name)));
+        let is_left_out =
+            keep_lists.iter().any(|list| list.within.is_empty() && list.paths.is_empty());
+        let dropped =
+            if self.is_hidden() || is_left_out { vec![&[][..]] } else { enter(&self.dropped) };
         let tested = self.tested.iter().filter(|path| !path.is_empty());
         let tested = tested.filter_map(|path| names::rest_after(name, path, Case::Any)).collect();
-        Self { masked: enter(&self.masked), dropped, kept: enter(&self.kept), tested }
+        Self {
+            masked: enter(&self.masked),
+            dropped,
+            needed: enter(&self.needed),
+            tested,
+            keep_lists,
+        }
     }
 
     /// Returns what to do with the current value.
     pub fn treatment(&self) -> Treatment {
+        let has_no_paths =
+            self.masked.is_empty() && self.dropped.is_empty() && self.keep_lists.is_empty();
         match self.is_hidden() {
-            false if self.masked.is_empty() && self.dropped.is_empty() => Treatment::Show,
-            true if has_empty_path(&self.kept) => Treatment::Keep,
-            true if !self.kept.is_empty() || self.tested.iter().any(|path| !path.is_empty()) => {
+            false if has_no_paths => Treatment::Show,
+            true if has_empty_path(&self.needed) => Treatment::Keep,
+            true if !self.needed.is_empty() || self.tested.iter().any(|path| !path.is_empty()) => {
                 Treatment::Descend
             }
             true if has_empty_path(&self.dropped) && self.tested.is_empty() => Treatment::Drop,
@@ -112,6 +178,8 @@ pub(crate) struct Redacted<'a> {
     pub removed: Vec<JsonField<'a>>,
     /// The hidden values that are still in `json`.
     pub kept: Vec<JsonField<'a>>,
+    /// The hidden strings and numbers of the documents that strings hold.
+    texts_in_strings: Vec<String>,
 }
 
 impl<'a> Redacted<'a> {
@@ -150,22 +218,58 @@ impl<'a> Redacted<'a> {
                 }
                 self.json.push(b'}');
             }
-            _ if !paths.is_hidden() || value.is_null() => self.json.extend(value.0.as_bytes()),
-            (Treatment::Keep, _) => {
+            (Treatment::Descend, b'"') => self.write_string(value, paths, depth)?,
+            _ => self.write_scalar(value, paths),
+        }
+        Some(())
+    }
+
+    fn write_scalar(&mut self, value: JsonField<'a>, paths: &RedactionPaths<'_>) {
+        if value.is_null() || !paths.hides_scalar() {
+            self.json.extend(value.0.as_bytes());
+        } else if paths.removes_scalar() {
+            self.removed.push(value);
+            write_masked(value, &mut self.json);
+        } else {
+            self.kept.push(value);
+            self.json.extend(value.0.as_bytes());
+        }
+    }
+
+    /// Writes a string into which the paths lead. It may hold a JSON document.
+    fn write_string(
+        &mut self,
+        value: JsonField<'a>,
+        paths: &RedactionPaths<'_>,
+        depth: usize,
+    ) -> Option<()> {
+        let text = value.text().unwrap_or_default();
+        match StringContent::of(&text) {
+            StringContent::Document(document) => {
+                let mut inner = Redacted::default();
+                inner.write(document, paths, depth)?;
+                self.texts_in_strings.extend(inner.hidden_texts());
+                self.kept.extend((!inner.kept.is_empty()).then_some(value));
+                if inner.removed.is_empty() {
+                    self.json.extend(value.0.as_bytes());
+                } else {
+                    self.removed.push(value);
+                    write_string(str::from_utf8(&inner.json).ok()?, &mut self.json);
+                }
+            }
+            // The hidden fields of a broken document cannot be found, so they count as kept.
+            StringContent::Broken if !paths.hides_scalar() => {
                 self.kept.push(value);
                 self.json.extend(value.0.as_bytes());
             }
-            _ => {
-                self.removed.push(value);
-                write_masked(value, &mut self.json);
-            }
+            _ => self.write_scalar(value, paths),
         }
         Some(())
     }
 
     /// Returns the text of each hidden string and number.
     pub fn hidden_texts(&self) -> Vec<String> {
-        let mut texts = Vec::new();
+        let mut texts = self.texts_in_strings.clone();
         let mut pending = [&self.removed[..], &self.kept].concat();
         while let Some(value) = pending.pop() {
             match value.0.as_bytes().first() {

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::formats::bolt::Parse;
 use crate::records::avro::Schema;
 use crate::records::decoder::FixedFields;
+use crate::records::fields::FieldRules;
 use crate::records::json::FieldPath;
 use crate::records::json::names::nearest;
 
@@ -57,7 +58,14 @@ pub(super) fn check_paths(
         let applicable = topics.iter().zip(&fixed_fields).filter(|(topic, _)| is_read(topic));
         let absences = applicable.map(|(topic, fields)| {
             let shapes = steps.shapes.iter().filter(|step| step.scope.topics.contains(topic));
-            find_absence(fields.as_ref()?, &Vec::from_iter(shapes), scope, &setting, &path)
+            find_absence(
+                &config.root().rules,
+                fields.as_ref()?,
+                &Vec::from_iter(shapes),
+                scope,
+                &setting,
+                &path,
+            )
         });
         let absences: Option<Vec<Absence>> = absences.collect();
         if let Some(Absence { why, similar }) = absences.into_iter().flatten().next() {
@@ -75,6 +83,7 @@ pub(super) fn check_paths(
 /// Returns why one topic's records lack `path` where `setting` reads it, or `None` if they may have
 /// it. `shapes` are the topic's shapes, and `scope` is the step that has the setting, if any.
 fn find_absence(
+    rules: &FieldRules,
     fields: &FixedFields,
     shapes: &[&ShapeStep],
     scope: Option<&Scope>,
@@ -97,6 +106,7 @@ fn find_absence(
     let own_shape = own_shape.filter(|step| step.scope.has_setting(setting));
     let old_paths = own_shape.map(|step| step.shape.paths_before(path.names())).unwrap_or_default();
 
+    let hides = setting.ends_with(".mask") || setting.ends_with(".drop");
     let mut schemas = fields.schemas.clone();
     let mut is_added = false;
     let mut has_existed = false;
@@ -109,9 +119,11 @@ fn find_absence(
         }
         let has = |path: &[String]| schemas.iter().any(|schema| schema.find(path).is_some());
         let has_old_path = count == *passed.start() && old_paths.iter().any(|path| has(path));
-        let exists = is_added || has(path.names()) || has_old_path;
-        // A mask of a field that an earlier shape renames is applied by that shape.
-        if exists && (passed.contains(&count) || setting.ends_with(".mask")) {
+        let in_parents = rules.paths_in_parents(path.names());
+        let is_in_parent = hides && in_parents.iter().any(|path| has(path));
+        let exists = is_added || has(path.names()) || has_old_path || is_in_parent;
+        // A mask or a drop of a field that an earlier shape renames is applied by that shape.
+        if exists && (passed.contains(&count) || hides) {
             return None;
         }
         has_existed |= exists;

@@ -77,12 +77,13 @@ fn add_steps_and_sinks(config: &Config, messages: Stream<'_, Message>) -> Result
     let listed = ListedTopics(&topics);
     read_scopes(config, "parse", Matching::First, listed)?;
     let parse = Parse::by_topic(config)?;
-    let steps = RecordSteps::from_config(config, listed)?;
+    let steps = RecordSteps::from_config(config, &parse, listed)?;
     let sinks = configured_sinks(config, &steps, listed)?;
     field_check::check_paths(config, &parse, &steps, listed)?;
     let step_fields = steps.fields();
 
-    let mut field_hints = Vec::from_iter(steps.dedups.iter().flat_map(|step| step.keys.clone()));
+    let mut field_hints =
+        Vec::from_iter(steps.dedups.iter().flat_map(|step| step.key.fields.clone()));
     for configured in &sinks {
         field_hints.extend_from_slice(&configured.sink.field_hints);
     }

@@ -8,8 +8,9 @@ use super::scopes::{ListedTopics, Matching, Scope, read_scopes};
 use super::shapes::{ShapeStep, build_shapes};
 use crate::base::{Error, Result, TopicSet};
 use crate::bolts::keys::{DEDUP_SECTION, EXPIRE_SECTION, FILTER_SECTION};
-use crate::bolts::{Condition, Dedup};
+use crate::bolts::{Condition, Dedup, ParsedKey};
 use crate::config::{Config, Section, units};
+use crate::formats::bolt::Parse;
 use crate::records::Parsed;
 use crate::records::fields::{FieldRead, StepFields};
 use crate::records::json::{FieldPath, PathTarget};
@@ -32,14 +33,14 @@ pub(super) struct FilterStep {
 /// What one `[dedup]` configures.
 pub(super) struct DedupStep {
     pub scope: Scope,
-    pub keys: Vec<FieldPath>,
+    pub key: ParsedKey,
     pub dedup: Dedup<Parsed>,
     /// Set while the topic of the [retired](super::retired) repartition exists.
     pub retired_repartition: Option<Repartition<Parsed>>,
 }
 
 impl RecordSteps {
-    pub fn from_config(config: &Config, listed: ListedTopics<'_>) -> Result<Self> {
+    pub fn from_config(config: &Config, parse: &Parse, listed: ListedTopics<'_>) -> Result<Self> {
         let filters = read_scopes(config, "filter", Matching::Every, listed)?;
         let dedups = read_scopes(config, "dedup", Matching::First, listed)?;
         let shapes = read_scopes(config, "shape", Matching::Every, listed)?;
@@ -49,8 +50,13 @@ impl RecordSteps {
                 .into_iter()
                 .map(|scope| dedup_step(config, scope))
                 .collect::<Result<_>>()?,
-            shapes: build_shapes(shapes, listed)?,
+            shapes: build_shapes(shapes, parse, listed)?,
         };
+
+        for topic in listed.0.iter().filter(|topic| parse.format_of(topic).is_change_stream) {
+            let first_match = steps.dedups.iter().find(|step| step.scope.topics.contains(topic));
+            first_match.map_or(Ok(()), |step| step.key.check_change_stream(topic))?;
+        }
 
         // A partition of the repartition's topic mixes the records of all topics, so none can skip a step.
         if steps.dedups.iter().any(|step| step.retired_repartition.is_some())
@@ -81,9 +87,10 @@ impl RecordSteps {
         for FilterStep { scope, condition } in &self.filters {
             all.push(reading(scope, condition.reads().collect()));
         }
-        for DedupStep { scope, keys, .. } in &self.dedups {
+        for DedupStep { scope, key, .. } in &self.dedups {
             // `$value` has an empty path, which means the whole record.
-            let in_value = keys
+            let in_value = key
+                .fields
                 .iter()
                 .filter(|key| matches!(key.target(), PathTarget::Field(_) | PathTarget::Value));
             let reads =
@@ -138,10 +145,13 @@ fn dedup_step(config: &Config, step_scope: Scope) -> Result<DedupStep> {
     };
     let keys = Vec::from_iter(keys.into_iter().map(|key| section.watch("key", key)));
 
-    let mut dedup = match section.has("key") {
-        true => Dedup::by_fields(keys.clone()),
-        false => Dedup::by_change_or_fields(keys.clone(), topics_of_tables(config)?),
+    let key = ParsedKey {
+        fields: keys.clone(),
+        setting: section.has("key").then(|| section.setting_name("key")),
+        topics_of_tables: topics_of_tables(config)?,
+        rules: section.rules.clone(),
     };
+    let mut dedup = Dedup::by_parsed_key(key.clone());
     if let Some(window) = section.duration("window")? {
         dedup = dedup.window(window);
     }
@@ -170,7 +180,7 @@ fn dedup_step(config: &Config, step_scope: Scope) -> Result<DedupStep> {
 
     Ok(DedupStep {
         scope: step_scope,
-        keys,
+        key,
         dedup,
         retired_repartition: is_migrating.then_some(repartition),
     })

@@ -80,16 +80,20 @@ impl Redactor<'_> {
                     own.write_array(pair.elements()?, write_part)
                 })?;
             }
-            Some(kind) if paths.is_hidden() => {
+            Some(Kind::Scalar(Type::String)) if descends => self.write_untyped(json, paths)?,
+            Some(kind) if paths.removes_scalar() => {
                 self.has_removed = true;
                 self.out.extend(blank(kind).as_bytes());
             }
-            _ => {
-                let redacted = Redacted::new(json, paths)?;
-                self.has_removed |= !redacted.removed.is_empty();
-                self.out.extend(redacted.json);
-            }
+            _ => self.write_untyped(json, paths)?,
         }
+        Some(())
+    }
+
+    fn write_untyped(&mut self, json: JsonField<'_>, paths: &RedactionPaths<'_>) -> Option<()> {
+        let redacted = Redacted::new(json, paths)?;
+        self.has_removed |= !redacted.removed.is_empty();
+        self.out.extend(redacted.json);
         Some(())
     }
 

@@ -22,7 +22,7 @@ use crate::records::avro::{Avro, BytesAs, FromJson, OnUnknown};
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Part, Payload};
 use crate::records::fields::KeyDecoder;
 use crate::records::json::time::Times;
-use crate::records::json::{FieldPath, JsonField, RedactionPaths};
+use crate::records::json::{FieldPath, JsonField, MovedPaths, RedactionPaths};
 use crate::records::{Body, Parsed};
 
 /// Turns the events that an inner decoder reads into rows.
@@ -110,14 +110,15 @@ impl Decoder for DebeziumDecoder {
     fn redact(&mut self, payload: Payload<'_>, paths: &RedactionPaths<'_>) -> Option<Vec<u8>> {
         let op = self.op_of(payload.clone());
         // A message that is not a change event may be a row that the connector has unwrapped.
-        let bytes = match op {
-            Some(_) => payload.bytes.clone(),
-            None => self.events.redact(payload.clone(), paths)?.into(),
+        let Some(op) = op else {
+            let paths = paths.without_keep_lists();
+            let bytes = self.events.redact(payload.clone(), &paths)?;
+            return self
+                .events
+                .redact(payload.with_bytes(bytes), &in_event(&paths, true).borrowed());
         };
-        let reads_before = !matches!(op.as_deref(), Some("r" | "c" | "u"));
-        in_both_images(paths, reads_before, |paths| {
-            self.events.redact(payload.with_bytes(bytes), paths)
-        })
+        let reads_before = !matches!(&*op, "r" | "c" | "u");
+        self.events.redact(payload, &in_event(paths, reads_before).borrowed())
     }
 
     fn fixed_fields(&self) -> Option<FixedFields> {
@@ -132,25 +133,16 @@ impl Decoder for DebeziumDecoder {
     }
 }
 
-/// Calls `redact` with the paths of a row as paths of its event, within both `before` and `after`. A
-/// hidden value that a replay needs stays in `after`, and with `reads_before` in `before` too.
-pub(super) fn in_both_images<T>(
-    paths: &RedactionPaths<'_>,
-    reads_before: bool,
-    redact: impl FnOnce(&RedactionPaths<'_>) -> T,
-) -> T {
-    let within = |(images, paths): (&[&str], &Vec<&[String]>)| {
-        let mut prefixed = Vec::new();
-        for image in images {
-            prefixed.extend(paths.iter().map(|path| [&[(*image).to_owned()], *path].concat()));
-        }
-        prefixed
-    };
-    let both = &["before", "after"][..];
-    let read = if reads_before { both } else { &["after"] };
-    let RedactionPaths { masked, dropped, kept, tested } = paths;
-    let owned = [(both, masked), (both, dropped), (read, kept), (read, tested)].map(within);
-    let [masked, dropped, kept, tested] =
-        owned.each_ref().map(|paths| Vec::from_iter(paths.iter().map(Vec::as_slice)));
-    redact(&RedactionPaths { masked, dropped, kept, tested })
+/// Returns the paths of a row as paths of its event, within both `before` and `after`. A hidden value
+/// that a replay needs stays in `after`, and with `reads_before` in `before` too.
+pub(super) fn in_event(paths: &RedactionPaths<'_>, reads_before: bool) -> MovedPaths {
+    let mut moved = MovedPaths::within(&["before".to_owned()], paths);
+    if !reads_before {
+        moved.needed.clear();
+        moved.tested.clear();
+    }
+    moved.extend(MovedPaths::within(&["after".to_owned()], paths));
+    // With `include.query`, MySQL's events have the statement, which has the row's values in it.
+    moved.masked.push(vec!["source".to_owned(), "query".to_owned()]);
+    moved
 }
