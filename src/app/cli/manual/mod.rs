@@ -105,7 +105,8 @@ fn set_up(settings: &str) -> Result<Setup> {
     if !table.contains_key("name") {
         overrides.push("name=a".to_owned());
     }
-    if !table.contains_key("kafka") || lacks_key("kafka", "topics") {
+    let lacks_topics = lacks_key("kafka", "topics") && lacks_key("kafka", "pattern");
+    if !table.contains_key("kafka") || lacks_topics {
         overrides.push("kafka.topics=in".to_owned());
     }
     if !table.contains_key("files") || lacks_key("files", "url") {
