@@ -110,9 +110,8 @@ pub struct SinkOptions {
     pub(crate) concurrency: u32,
     pub(crate) own_deadlines: bool,
     pub(crate) tombstones: bool,
-    /// Whether the sink gets the tombstones that do not directly follow a message with their key. In a
-    /// change stream, such a tombstone is all that compaction has left of a delete.
-    pub(crate) lone_tombstones: bool,
+    /// Whether the sink applies change streams to a table. It then gets their tombstones as deletes.
+    pub(crate) applies_changes: bool,
     pub(crate) needs_one_worker: bool,
     pub(crate) guarantee: String,
     pub(crate) order: DeliveryOrder,
@@ -157,7 +156,7 @@ impl Default for SinkOptions {
             concurrency: 512,
             own_deadlines: false,
             tombstones: false,
-            lone_tombstones: false,
+            applies_changes: false,
             needs_one_worker: false,
             guarantee,
             order: DeliveryOrder::ByMessageKey,
@@ -188,8 +187,8 @@ impl SinkOptions {
         Self { tombstones: wanted, ..self }
     }
 
-    pub(crate) fn lone_tombstones(self, wanted: bool) -> Self {
-        Self { lone_tombstones: wanted, ..self }
+    pub(crate) fn applies_changes(self, applies_changes: bool) -> Self {
+        Self { applies_changes, ..self }
     }
 
     /// Declares that one instance of the sink must receive all tuples. `submit` then refuses to run

@@ -31,7 +31,7 @@ struct KnownTopic {
     table_identity: String,
     /// Whether the settings name the topic, rather than a pattern that matches it.
     is_listed: bool,
-    /// Set once this worker reads the topic.
+    /// Set once this worker reads the topic, or `validate` has found it.
     partitions: Option<i32>,
 }
 
@@ -136,6 +136,21 @@ impl TopicTables {
         if let Some(known) = self.topics.lock().get_mut(topic) {
             known.partitions = Some(partitions);
         }
+    }
+
+    /// Returns the known topics that go to the table with this [key](Self::key_of).
+    pub fn topics_of(&self, key: &str) -> Vec<String> {
+        match self.has_placeholder {
+            true => vec![key.to_owned()],
+            false => self.topics.lock().keys().cloned().collect(),
+        }
+    }
+
+    /// Whether the table with this [key](Self::key_of) is known to get rows from several partitions.
+    pub fn has_several_source_partitions(&self, key: &str) -> bool {
+        let topics = self.topics.lock();
+        let sources = topics.iter().filter(|(topic, _)| !self.has_placeholder || *topic == key);
+        sources.map(|(_, known)| known.partitions.unwrap_or(1)).sum::<i32>() > 1
     }
 
     /// Whether all rows of a topic's table come from one partition, and so arrive in one order.

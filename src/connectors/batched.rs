@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::local_output::SentRecords;
 use crate::api::{Context, Sink, SinkOptions, Unacked};
 use crate::base::{Error, ErrorKind, Result};
-use crate::tuple::{Message, Record, Tuple};
+use crate::tuple::{Record, Tuple};
 
 /// The size limit of a batch. A single larger row gets a batch of its own.
 const BATCH_BYTES: usize = 1 << 20;
@@ -53,10 +53,6 @@ pub(super) trait BatchWriter: Send + Sync + 'static {
     /// Whether a batch must be finished before the next batch is sent.
     fn keeps_order(&self) -> bool;
     fn send(&self, rows: &[Self::Row]) -> impl Future<Output = Result<()>> + Send;
-    /// Handles a tombstone, if `options` asks for any.
-    fn delete(&self, _tombstone: Tuple<'_, Message>) -> impl Future<Output = Result<()>> + Send {
-        async { Ok(()) }
-    }
 }
 
 /// A sink that sends tuples in batches through a [`BatchWriter`].
@@ -130,10 +126,6 @@ impl<T: Serialize + Record, W: BatchWriter> Sink<T> for Batched<W> {
             Some(local_output) => local_output.add(&self.writer.show(tuple)?),
             None => self.writer.send(&[self.writer.row(tuple, &[])?.0]).await,
         }
-    }
-
-    async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
-        if self.local_output.is_some() { Ok(()) } else { self.writer.delete(tombstone).await }
     }
 
     async fn write_batch(&self, tuples: Vec<Unacked<T>>) {

@@ -13,7 +13,6 @@
 //! - `catalog` lists the connectors, and `toml_sink` is what a sink's entry there returns.
 //! - `batched` is the batching logic of the SQL and REST sinks.
 //! - `changes` is what a change stream does to a Cassandra or SQL table, with `change_keys`.
-//! - `tombstone_key` decodes the key of the row that a tombstone deletes.
 //! - `local_output` records what a sink would have sent in local mode.
 //! - `envelope` converts between a message and a line of JSON.
 
@@ -30,7 +29,6 @@ pub(crate) mod http;
 pub(crate) mod kafka;
 pub(crate) mod local_output;
 pub(crate) mod sql;
-mod tombstone_key;
 pub(crate) mod toml_sink;
 
 /// Without its cargo feature, the Cassandra connector has only the parts that the catalog needs.

@@ -114,7 +114,13 @@ impl Parse {
         };
         let (_, decoder) = &mut self.decoders[index];
         let bytes = input.shared_value();
-        match decoder.decode(Payload { topic, part: Part::Value, bytes, headers: &input }) {
+        let payload = Payload { topic, part: Part::Value, bytes, headers: &input };
+        if input.is_tombstone()
+            && let Some(delete) = decoder.decode_tombstone(&payload)
+        {
+            return delete.map(Decoded::One);
+        }
+        match decoder.decode(payload) {
             Ok(Decoded::One(record)) => Ok(Decoded::One(record)),
             Ok(Decoded::Elements(elements)) if elements.first().is_none_or(Result::is_ok) => {
                 Ok(Decoded::Elements(elements))

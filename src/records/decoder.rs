@@ -38,6 +38,11 @@ pub(crate) trait Decoder: Send + Sync {
         None
     }
 
+    /// Returns the record that a tombstone stands for, if it is a delete in a change stream.
+    fn decode_tombstone(&self, payload: &Payload<'_>) -> Option<Result<Parsed>> {
+        self.inner()?.decode_tombstone(payload)
+    }
+
     /// Whether payloads are binary, as in Avro, and not text, as in CSV. Sinks never store a binary
     /// `$value` as text, even if its bytes happen to be valid UTF-8.
     fn is_binary(&self) -> bool {

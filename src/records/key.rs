@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::base::{Error, Result};
 use crate::records::View;
 use crate::records::avro::BytesAs;
-use crate::records::json::{FieldPath, JsonValue, Lossless};
+use crate::records::json::{FieldPath, JsonValue, Lossless, PathTarget, is_wrapped_null};
 use crate::tuple::{Record, Tuple};
 
 /// How deeply a key may nest.
@@ -105,6 +105,11 @@ impl KeyWriterBuilder {
         match path.find_decoded(tuple, record, &mut scratch)? {
             None => Err(reject("is missing")),
             Some(value) if value.is_null() => Err(reject("is null")),
+            Some(JsonValue::Bytes(key))
+                if *path.target() == PathTarget::Key && is_wrapped_null(key) =>
+            {
+                Err(reject("is null, in Kafka Connect's envelope"))
+            }
             Some(JsonValue::Json(field)) => field
                 .write_canonical(out, MAX_DEPTH)
                 .ok_or_else(|| reject("nests too deeply, or has an unpaired surrogate escape")),

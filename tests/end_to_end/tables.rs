@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 
 use crate::support::cassandra::{CASSANDRA, KEYSPACE, job_with_table};
-use crate::support::changes::{DEBEZIUM, Event, usual_changes};
+use crate::support::changes::{DEBEZIUM, Event, UNCHANGED, column, usual_changes};
 use crate::support::kafka::{Topic, header, read_dead_letters};
-use crate::support::{Job, wait_until};
+use crate::support::{FileTree, Job, wait_until};
 
 const HOSTS: &str = "[cassandra]\nhosts = ['127.0.0.1:9042']\n";
 
@@ -95,6 +95,13 @@ fn run_locally(job: &Job, flags: &str, events: &[Event]) -> Vec<Value> {
     job.local_lines(&format!("tables/tests.{}.jsonl", job.name))
 }
 
+#[track_caller]
+fn stops_at(event: &Event, columns: &str, settings: &str, reason: &str) {
+    let job = change_job(columns, settings);
+    job.write("input.jsonl", &format!("{}\n", event.line()));
+    job.start("local --input input.jsonl --out out --envelope").exits(1, &[reason]);
+}
+
 #[test]
 fn changes_leave_the_current_rows_also_after_a_resend() {
     let job = change_job(
@@ -164,11 +171,7 @@ fn a_truncate_stops_the_worker_until_it_can_be_applied() {
 #[test]
 fn a_table_or_a_setting_that_would_lose_changes_stops_with_the_reason() {
     let insert = Event::insert(json!({ "id": 1, "city": "Oslo", "at": 1_900_000_000 }));
-    let stops = |columns: &str, settings: &str, reason: &str| {
-        let job = change_job(columns, settings);
-        job.write("input.jsonl", &format!("{}\n", insert.line()));
-        job.start("local --input input.jsonl --out out --envelope").exits(1, &[reason]);
-    };
+    let stops = |columns, settings, reason| stops_at(&insert, columns, settings, reason);
     let by_city = "city text, id int, PRIMARY KEY (city, id)";
     stops(by_city, "", "have the key (id), but their table has the key (city, id)");
     stops("city text PRIMARY KEY, id int", "", "their table has the key (city)");
@@ -176,6 +179,19 @@ fn a_table_or_a_setting_that_would_lose_changes_stops_with_the_reason() {
     stops("id int PRIMARY KEY", "columns.id = 'at'", "their table has the key (id from `at`)");
     stops("id text PRIMARY KEY", "[shape]\nmask = ['id']", "masks the key column");
     stops("id int PRIMARY KEY", "timestamp = 'field:at'", "`timestamp` names a field");
+    for shape in [
+        "[shape]\nadd.id = 'string(record.id) + record.city'",
+        "[shape]\nadd.id = 'string(record.id + message.offset)'",
+        "[shape]\ndrop = 'id'\nrename.city = 'id'",
+        "[shape]\nkeep = ['city']\nrename.city = 'id'",
+    ] {
+        stops("id text PRIMARY KEY", shape, "computes from more than the key");
+    }
+    let filter = "[filter]\nkeep = \"record._op in ['d', 't'] || record.city == 'Oslo'\"";
+    stops("id int PRIMARY KEY", filter, "`filter.keep` reads `city`");
+    let when = "when = \"record._op in ['d', 't'] || record.city == 'Oslo'\"";
+    stops("id int PRIMARY KEY", when, "takes out of the filter");
+    stops("id int PRIMARY KEY, town text", "", "If the source has renamed a column");
 
     let events = [insert.clone(), Event::delete(1), Event::tombstone(1)];
     let history =
@@ -198,4 +214,198 @@ fn base64_without_a_schema_is_bytes_and_never_a_number() {
     let rows = run_locally(&job, "", &events);
     assert_eq!(rows, [json!({ "id": 2, "price": 19.99, "raw": "0xd31001" })]);
     assert!(job.local_errors()[0].contains("schemas.enable=true"));
+
+    let advice = "record.price == null ? null : double(record.price)";
+    assert!(job.local_errors()[0].contains(advice));
+    let job = change_job(
+        "id int PRIMARY KEY, price decimal",
+        &format!("[shape]\nadd.price = '{advice}'"),
+    );
+    assert_eq!(run_locally(&job, "", &events[..1])[0]["price"].as_f64(), Some(1234.0));
+
+    let job = change_job("id int PRIMARY KEY, prices list<decimal>, raws list<blob>", "");
+    let events = [
+        Event::insert(json!({ "id": 1, "prices": ["1234"] })),
+        Event::insert(json!({ "id": 2, "raws": ["0xAB"] })),
+    ];
+    let rows = run_locally(&job, "", &events);
+    assert_eq!(rows, [json!({ "id": 2, "prices": null, "raws": ["0xd31001"] })]);
+}
+
+#[test]
+fn every_form_of_a_key_is_compared_with_the_tables_key() {
+    let insert = |key: &str| Event::insert(json!({ "id": 1, "n": 2 })).with_key(key);
+    let columns = "id int PRIMARY KEY, n int";
+    let shards = [r#"{"id":1,"shard":"a"}"#, r#"{"id":1,"shard":"b"}"#];
+    stops_at(&insert(shards[0]), columns, "", "from `$key.shard`");
+    stops_at(&insert("Struct{id=1,n=2}"), columns, "", "StringConverter");
+    stops_at(&insert("2"), columns, "", "differs from their table's key column `id`");
+    stops_at(&insert("1"), "id int, n int, PRIMARY KEY (id, n)", "", "a single value");
+
+    let job = change_job(
+        "id int, shard text, n int, PRIMARY KEY (id, shard)",
+        "columns.shard = '$key.shard'",
+    );
+    let events = [insert(shards[0]), insert(shards[1]), Event::tombstone(1).with_key(shards[0])];
+    assert_eq!(run_locally(&job, "", &events), [json!({ "id": 1, "shard": "b", "n": 2 })]);
+
+    let job = change_job(columns, "");
+    let events = [insert("1"), Event::tombstone(1).with_key("1")];
+    assert_eq!(run_locally(&job, "", &events[..1]).len(), 1);
+    assert!(run_locally(&job, "", &events).is_empty());
+}
+
+#[test]
+fn a_tombstone_passes_the_same_steps_as_its_delete() {
+    let schema = json!([column("id", "int32", "")]);
+    let insert = |id: i64| Event::insert(json!({ "id": id }));
+    let compacted = [insert(1), insert(2), Event::tombstone(1)];
+    for events in [compacted.clone(), compacted.map(|event| event.with_schema(&schema))] {
+        for (columns, steps, rows) in [
+            ("id text", "[shape]\nadd.id = 'sha256(string(record.id))'", 1),
+            ("h text", "[shape]\ndrop = 'id'\nadd.h = 'sha256(string(record.id))'", 1),
+            ("user int", "[dedup]\n[shape]\nrename.id = 'user'", 1),
+            ("id int", "on_tombstone = 'delete'\n[shape]\nadd.id = 'record.id + 5'", 1),
+            ("id int", "[filter]\ndrop = \"record._op == 'd'\"", 2),
+            ("id int", "when = \"record._op != 'd'\"", 2),
+            ("id int", "when = \"record._op == 'c' || record._position > '0'\"", 1),
+        ] {
+            let job = change_job(&format!("{columns} PRIMARY KEY"), steps);
+            assert_eq!(run_locally(&job, "", &events).len(), rows, "{steps}");
+            assert_eq!(job.local_errors(), [""; 0], "{steps}");
+        }
+    }
+
+    // This Base64 looks like hexadecimal.
+    let insert = Event::insert(json!({ "id": "0x01" }));
+    let events = [insert.clone(), Event { value: None, ..insert }];
+    assert!(run_locally(&change_job("id blob PRIMARY KEY", ""), "", &events).is_empty());
+}
+
+#[test]
+fn a_restart_before_a_tombstone_changes_neither_the_table_nor_the_files() {
+    let job = change_job(
+        "user int PRIMARY KEY",
+        "when = \"record._op != 'd' || record.user == 1\"\n[dedup]\n[shape]\nrename.id = 'user'\n\
+         [files]\nurl = 'file://./data'\npath = 'all'",
+    );
+    let topic = Topic::create(&job.name, 1);
+    let insert = |id: i64| Event::insert(json!({ "id": id }));
+    for events in [
+        &[insert(1), insert(2), Event::delete(1)][..],
+        &[Event::tombstone(1), Event::delete(2)],
+        &[Event::tombstone(2)],
+    ] {
+        topic.send_events(0, events);
+        assert_eq!(job.run_to_end()["dead_letters"], 0);
+    }
+    assert_eq!(CASSANDRA.rows(&job, "user"), [json!({ "user": 2 })]);
+    assert_eq!(FileTree::read(&job.path("data")).lines().len(), 4);
+    job.start("audit --deep").exits(0, &[]);
+    let trace = job.text("trace NAME:0:3");
+    assert!(trace.contains("`cassandra` took the tombstone"), "{trace}");
+    assert!(trace.contains("`files` takes no tombstone"), "{trace}");
+}
+
+#[test]
+fn an_update_that_lacks_a_value_creates_no_row() {
+    let job = change_job("id int PRIMARY KEY, n int, big text", "");
+    let row = |id: i64, n: i64, big: &str| json!({ "id": id, "n": n, "big": big });
+    let earlier = [Event::insert(row(1, 0, "large")), Event::insert(row(2, 0, "large"))];
+    let later = [
+        Event::update(row(1, 1, UNCHANGED)),
+        Event::delete(2),
+        Event::update(row(2, 1, UNCHANGED)),
+        Event::insert(row(3, 0, "large")),
+        Event::update(row(3, 1, UNCHANGED)),
+        Event::update(row(4, 1, UNCHANGED)),
+    ];
+    let topic = Topic::create(&job.name, 1);
+    topic.send_events(0, &earlier);
+    job.run_to_end();
+    topic.send_events(0, &later);
+    job.run_to_end();
+    let expected = [row(1, 1, "large"), row(3, 1, "large")];
+    assert_eq!(CASSANDRA.rows(&job, "id, n, big"), expected);
+    let dead_letters = read_dead_letters(&job.name);
+    assert_eq!(Vec::from_iter(dead_letters.keys().copied()), [4, 7]);
+    assert!(header(&dead_letters[&7], "rainband.error").contains("the table has no row"));
+    assert_eq!(run_locally(&job, "", &[&earlier[..], &later].concat()), expected);
+}
+
+#[test]
+fn a_column_that_only_one_side_has_is_reported() {
+    let job = change_job("id int PRIMARY KEY, name text", "");
+    let events = [json!({ "id": 1, "name": "a", "phone": "1" }), json!({ "id": 1 })];
+    let lines = events.map(|row| format!("{}\n", Event::update(row).line()));
+    job.write("input.jsonl", &lines.concat());
+    job.start("local --input input.jsonl --out out --envelope")
+        .exits(0, &["no column for the field `phone`", "no field for the column `name`"]);
+}
+
+#[test]
+fn columns_whose_names_differ_only_in_case_are_kept_apart() {
+    let job = change_job(r#"id int PRIMARY KEY, "Name" text, name text"#, "");
+    let events = [
+        Event::insert(json!({ "id": 1, "Name": "A", "name": "b" })),
+        Event::update(json!({ "id": 1, "Name": UNCHANGED, "name": "c" })),
+    ];
+    assert_eq!(run_locally(&job, "", &events), [json!({ "id": 1, "Name": "A", "name": "c" })]);
+}
+
+#[test]
+fn debeziums_types_have_their_values_in_any_zone() {
+    let job = change_job(
+        "id int PRIMARY KEY, at timestamp, took duration, ok boolean, day date",
+        "[times]\nzone = 'Europe/Berlin'",
+    );
+    let schema = json!([
+        column("id", "int32", ""),
+        column("at", "int64", "time.MicroTimestamp"),
+        column("took", "int64", "time.MicroDuration"),
+        column("ok", "int16", ""),
+        column("day", "int32", "time.Date"),
+    ]);
+    let rows = [
+        // Berlin's clocks skip this time.
+        json!({ "id": 1, "at": 1_711_852_200_000_000_i64, "took": 90_000_000, "ok": 1 }),
+        json!({ "id": 2, "at": 9_223_372_036_825_200_000_i64, "ok": 0 }),
+        json!({ "id": 3, "day": -2_147_472_692 }),
+    ];
+    let plain = rows.map(Event::insert);
+    let typed = run_locally(&job, "", &plain.clone().map(|event| event.with_schema(&schema)));
+    assert!(job.local_errors()[0].contains("infinity"));
+    assert_eq!(run_locally(&job, "", &plain), typed);
+    assert!(job.local_errors()[0].contains("infinity"));
+    assert!(typed[0]["at"].to_string().contains("02:30:00"), "{typed:?}");
+    assert_eq!(
+        [&typed[0]["took"], &typed[0]["ok"], &typed[1]["ok"]],
+        [&json!("0mo0d90000000000ns"), &json!(true), &json!(false)]
+    );
+    assert!(!typed[1]["at"].to_string().contains("2262"), "{typed:?}");
+}
+
+#[test]
+fn an_envelope_that_is_not_set_is_named() {
+    let job = job_with_table("id int PRIMARY KEY", "");
+    run_locally(&job, "", &[Event::insert(json!({ "id": 1 }))]);
+    assert!(job.local_errors()[0].contains("set `parse.envelope = \"debezium\"`"));
+
+    let message = |payload: &str| Event {
+        key: Some(format!(r#"{{"schema":null,"payload":{payload}}}"#)),
+        value: Some(r#"{"n":1}"#.to_owned()),
+    };
+    let job = job_with_table("id int PRIMARY KEY, n int", "columns.id = '$key.id'");
+    run_locally(&job, "", &[message(r#"{"id":1}"#)]);
+    assert!(job.local_errors()[0].contains("write `$key.payload.`"));
+    let advice = "--set cassandra.columns.id=$key.payload.id";
+    assert_eq!(run_locally(&job, advice, &[message(r#"{"id":1}"#)]), [json!({ "id": 1, "n": 1 })]);
+
+    run_locally(
+        &job,
+        &format!("{advice} --set dedup.key=$key"),
+        &[message("null"), message("null")],
+    );
+    let errors = job.local_errors();
+    assert_eq!(errors.iter().filter(|error| error.contains("`$key` is null")).count(), 2);
 }

@@ -138,9 +138,13 @@ pub(super) async fn validate_except_stored(
     let mut errors = Vec::new();
     for (spout, checked) in spouts.into_iter().enumerate() {
         errors.extend(checked.error);
-        for topic in checked.topics.keys() {
+        for (topic, &partitions) in &checked.topics {
             if let Err(why) = topology.check_taken(spout, topic) {
                 errors.push(Error::settings(why));
+            }
+            if let Some(count) = partitions {
+                let sinks = topology.tables_taking(spout, topic);
+                sinks.for_each(|(_, tables)| tables.set_partitions(topic, count));
             }
         }
         if topology.repartition_into(spout).is_none() {

@@ -3,6 +3,7 @@
 //! or false, is rejected and not dropped, even by a negated condition. A tap calls `passes`
 //! directly, and only skips such a record.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use cel::Value;
@@ -12,12 +13,13 @@ use serde::Serialize;
 use super::expression::Expression;
 use super::functions::kind;
 use crate::api::{Bolt, Emitter};
-use crate::base::{Error, Result};
+use crate::base::{Error, ErrorKind, Result};
 use crate::config::{Section, units};
-use crate::records::change::{CHANGE_FIELDS, OPERATION_FIELD, Operation};
+use crate::records::change::{
+    CHANGE_FIELDS, Change, ColumnFilter, OPERATION_FIELD, Operation, POSITION_FIELD, TIME_FIELD,
+};
 use crate::records::fields::{FieldRead, FieldRules};
-use crate::records::json::names::is_same_name;
-use crate::records::parsed_of;
+use crate::records::{Parsed, parsed_of};
 use crate::tuple::{Record, Tuple};
 
 /// A bolt that passes the records for which an expression in [CEL](https://cel.dev) is true, and
@@ -72,38 +74,44 @@ impl Condition {
         })
     }
 
-    /// Whether a record is a truncate that the expression cannot judge, and which applies to the rows
-    /// that have passed.
+    /// Returns a change stream's record if it passes.
     ///
     /// Fails if the expression would lose changes. A delete may have only its key, and an update can
     /// take a row out of the filter, so a table would keep rows that should be gone. An expression
-    /// that reads the operation has its own rule for those.
-    fn must_pass<T: Record>(&self, record: &T) -> Result<bool> {
-        let Some(change) = parsed_of(record).and_then(|record| record.change.as_ref()) else {
-            return Ok(false);
-        };
+    /// that reads the operation has its own rule for a log. Its records are marked, and tables refuse them.
+    fn filter_change(&self, input: Tuple<'_, Parsed>, change: &Change) -> Result<Option<Parsed>> {
         let read = Vec::from_iter(self.reads().map(|read| read.path.into_iter().next()));
-        if read.iter().flatten().any(|name| name == OPERATION_FIELD) {
-            return Ok(false);
-        }
-        let is_column = |name: &&Option<String>| {
-            name.as_ref().is_none_or(|name| !CHANGE_FIELDS.contains(&name.as_str()))
-        };
-        let mut columns = read.iter().filter(is_column);
+        let read = read.iter().map(Option::as_deref);
+        let reads = |field| read.clone().any(|name| name == Some(field));
+        let mut columns =
+            read.clone().filter(|name| name.is_none_or(|name| !CHANGE_FIELDS.contains(&name)));
+        let mut record = input.record().clone();
         if change.operation == Operation::Truncate {
-            return Ok(columns.next().is_some());
+            // A truncate has no columns, and applies to the rows that have passed.
+            let must_pass = !reads(OPERATION_FIELD) && columns.next().is_some();
+            return Ok((must_pass || self.passes(input)?).then_some(record));
         }
-        let is_key = |name: &String| change.key.iter().any(|key| is_same_name(key, name));
-        let Some(other) = columns.find(|name| !name.as_ref().is_some_and(is_key)) else {
-            return Ok(false);
-        };
-        Err(Error::fatal(format!(
-            "`{}` reads `{}` of a change stream, which is not a column of its key, so deletes and \
-             updates out of the filter would be lost. Filter by the key, or in the source database. \
-             For a log in files, say what happens to deletes, as in `record._op in ['d', 't'] || ...`",
-            self.expression.name,
-            other.as_deref().unwrap_or("record"),
-        )))
+        if let Some(other) = columns.find(|name| !name.is_some_and(|name| change.is_key(name))) {
+            let setting = self.expression.name.clone();
+            let column = other.unwrap_or("record").to_owned();
+            if !reads(OPERATION_FIELD) {
+                return Err(Error::fatal(format!(
+                    "`{setting}` reads `{column}` of a change stream, which is not a column of its \
+                     key, so deletes and updates out of the filter would be lost. Filter by the key, \
+                     or in the source database. For a log in files, say what happens to deletes, as \
+                     in `record._op in ['d', 't'] || ...`"
+                )));
+            }
+            let filter = Some(ColumnFilter { setting, column });
+            record.change = Some(Arc::new(Change { filter, ..change.clone() }));
+        }
+        // A tombstone has neither a position nor a time, and the source's row is gone in any case.
+        let may_lack_fields =
+            input.message().is_tombstone() && (reads(POSITION_FIELD) || reads(TIME_FIELD));
+        match self.passes(input) {
+            Err(error) if may_lack_fields && error.kind() == ErrorKind::Reject => Ok(Some(record)),
+            passes => Ok(passes?.then_some(record)),
+        }
     }
 
     /// Returns the opposite condition, which passes the records for which the expression is false.
@@ -117,7 +125,15 @@ impl<T: Serialize + Clone + Record> Bolt<T> for Condition {
 
     fn process(&mut self, input: Tuple<'_, T>, out: &mut Emitter<T>) -> Result<()> {
         let is_exempt = self.topics.as_ref().is_some_and(|topics| !topics.is_match(input.topic()));
-        if is_exempt || self.must_pass(input.record())? || self.passes(input)? {
+        let parsed = parsed_of(input.record()).filter(|_| !is_exempt);
+        if let Some(parsed @ Parsed { change: Some(change), .. }) = parsed {
+            let mut passed = self.filter_change(input.with_record(parsed), change)?;
+            // `T` is `Parsed` here, which the compiler cannot know.
+            let passed = &mut passed as &mut dyn Any;
+            if let Some(record) = passed.downcast_mut::<Option<T>>().and_then(Option::take) {
+                out.emit(record);
+            }
+        } else if is_exempt || self.passes(input)? {
             out.emit(input.record().clone());
         }
         Ok(())

@@ -92,6 +92,12 @@ impl Expression {
             .map(|field| FieldRead { path: field.names().to_vec(), is_test: field.is_test })
     }
 
+    /// Whether the expression may read a part of the message that differs among messages of one key.
+    pub fn may_vary_within_key(&self) -> bool {
+        let varies = |name: &String| matches!(&**name, "offset" | "timestamp" | "headers");
+        self.inputs.message && self.inputs.selected.iter().any(varies)
+    }
+
     /// Returns the fields whose value may become the result unchanged.
     pub fn copied(&self) -> &Origins {
         &self.inputs.copied

@@ -7,7 +7,7 @@ use super::addition::Addition;
 use super::moves::Moves;
 use crate::base::{ErrorKind, Result};
 use crate::records::avro::Schema;
-use crate::records::change::{Change, Operation};
+use crate::records::change::{Change, KeyField, Operation};
 use crate::records::json::names::is_same_name;
 use crate::records::json::{FieldChange, FieldPath};
 
@@ -32,15 +32,16 @@ struct ChangeVersions<'a> {
 }
 
 impl<'a> ShapedChange<'a> {
-    /// Applies the renames among `steps` to the names in a change.
+    /// Applies the drops and renames among `steps` to the names in a change.
     pub fn new(change: Option<&'a Change>, steps: &[(FieldPath, FieldChange)]) -> Self {
         let Some(input) = change else { return Self(None) };
         let mut output = input.clone();
         for (path, step) in steps {
-            let ([old], FieldChange::Rename(new)) = (path.names(), step) else { continue };
-            let names =
-                output.key.iter_mut().chain(&mut output.unchanged).chain(&mut output.nulled);
-            names.filter(|name| is_same_name(name, old)).for_each(|name| name.clone_from(new));
+            match (path.names(), step) {
+                ([name], FieldChange::Drop) => remove_from_key(&mut output, name),
+                ([old], FieldChange::Rename(new)) => rename(&mut output, input, old, new),
+                _ => {}
+            }
         }
         Self(Some(ChangeVersions { input, output }))
     }
@@ -83,8 +84,18 @@ impl<'a> ShapedChange<'a> {
         let name = &addition.name;
         let reads = |column: &String| {
             let mut paths = addition.expression.reads().map(|read| read.path);
-            paths.any(|path| path.first().is_none_or(|first| is_same_name(first, column)))
+            paths.any(|path| path.first().is_none_or(|first| input.finds(first, column)))
         };
+        remove_from_key(output, name);
+        // A value that is computed from the key alone, such as a hash, can stand for a key field.
+        if depends_only_on_key(addition, input) {
+            let is_replaced = |(before, after): &(&KeyField, &mut KeyField)| {
+                after.in_record.is_none() && before.in_record.as_ref().is_some_and(reads)
+            };
+            if let Some((_, field)) = input.key.iter().zip(&mut output.key).find(is_replaced) {
+                field.in_record = Some(name.clone());
+            }
+        }
         if input.unchanged.iter().any(reads) {
             output.unchanged.push(name.clone());
             return Ok(Added::Unknown);
@@ -108,4 +119,29 @@ impl<'a> ShapedChange<'a> {
     pub fn finish(self) -> Option<Arc<Change>> {
         self.0.map(|versions| Arc::new(versions.output))
     }
+}
+
+/// Notes that the record's field `name`, in any letter case, no longer holds a part of the key.
+fn remove_from_key(change: &mut Change, name: &str) {
+    for field in &mut change.key {
+        field.in_record.take_if(|own| is_same_name(own, name));
+    }
+}
+
+fn rename(output: &mut Change, input: &Change, old: &str, new: &str) {
+    // A rename never overwrites a field, so `shape.keep` has left out any key column of the new name.
+    for field in &mut output.key {
+        field.in_record.take_if(|own| own == new && !input.finds(old, own));
+    }
+    let key = output.key.iter_mut().filter_map(|field| field.in_record.as_mut());
+    let names = key.chain(&mut output.unchanged).chain(&mut output.nulled);
+    names.filter(|name| input.finds(old, name)).for_each(|name| new.clone_into(name));
+    output.namesakes.retain(|name| name != old);
+}
+
+/// Whether an addition has the same value in all changes of one row.
+fn depends_only_on_key(addition: &Addition, change: &Change) -> bool {
+    let mut paths = addition.expression.reads().map(|read| read.path);
+    paths.all(|path| path.first().is_some_and(|first| change.is_key(first)))
+        && !addition.expression.may_vary_within_key()
 }

@@ -22,6 +22,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::bound::BoundValues;
 use super::elements::{self, ElementRow};
 use super::live_table::PreparedTable;
+use super::partial_updates;
 use super::row::Row;
 use super::server::RequestPermit;
 use crate::api::Unacked;
@@ -67,8 +68,11 @@ struct PendingRows<T> {
 /// revoked is dropped unsent.
 pub(super) async fn write<T: Serialize + Record>(
     prepared: &Arc<PreparedTable>,
-    tuples: Vec<Unacked<T>>,
+    mut tuples: Vec<Unacked<T>>,
 ) {
+    if prepared.statements.select_key.is_some() {
+        tuples = Box::pin(partial_updates::reject_without_row(prepared, tuples)).await;
+    }
     if let Some(removed_fields) = &prepared.removed_fields
         && let Err(error) = Box::pin(removed_fields.delete(prepared, &tuples)).await
     {

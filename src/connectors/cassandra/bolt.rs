@@ -124,8 +124,9 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
         let Settings { tables, changes, .. } = &self.settings;
         let (order, on_old_record) = match self.settings.write_time {
             WriteTime::Now => (DeliveryOrder::Serial, OnOldRecord::Handles),
-            // A truncate removes rows whatever their timestamps are.
-            _ if changes.may_truncate() => {
+            // A truncate removes rows whatever their timestamps are, and `partial_updates` reads
+            // what earlier changes have written.
+            _ if changes.may_truncate() || changes.gets_changes() => {
                 (DeliveryOrder::Serial, OnOldRecord::KeepsHighestTimestamp)
             }
             _ => (DeliveryOrder::Any, OnOldRecord::KeepsHighestTimestamp),
@@ -147,7 +148,7 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
             .server(self.settings.servers())
             .own_deadlines()
             .tombstones(self.settings.deletes_rows)
-            .lone_tombstones(changes.gets_changes())
+            .applies_changes(changes.gets_changes())
             .guarantee(guarantee)
     }
 
@@ -188,9 +189,6 @@ impl<T: Serialize + Record> Sink<T> for CassandraSink {
     }
 
     async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
-        if !self.settings.deletes_rows && !self.settings.changes.applies_to(tombstone.topic()) {
-            return Ok(());
-        }
         match &self.target {
             RowTarget::Cluster(cluster) => {
                 let prepared = cluster.of_topic(tombstone.topic(), &self.settings).await?;

@@ -32,6 +32,12 @@ pub(super) fn convert(value: &JsonValue<'_>, kind: &CqlType, times: TimeReader<'
         let text = value.text().ok_or_else(mismatch)?;
         return date_or_time(&text, native, times).map_err(|why| format!("{value} {why}"));
     }
+    if *kind == ColumnType::Native(NativeType::Duration)
+        && let Some(nanos) = value.text().and_then(|text| times.duration(&text))
+    {
+        let nanoseconds = nanos.try_into().map_err(|_| mismatch())?;
+        return Ok(CqlValue::Duration(CqlDuration { months: 0, days: 0, nanoseconds }));
+    }
     if let ColumnType::Native(native) = kind {
         return scalar(value, native)
             .ok_or_else(|| format!("{}, which takes {}", mismatch(), forms(native)));
@@ -171,6 +177,9 @@ fn scalar(value: &JsonValue<'_>, kind: &NativeType) -> Option<CqlValue> {
 /// Converts to a `date`, `time` or `timestamp`. The error is a phrase to put after the value.
 fn date_or_time(text: &str, kind: &NativeType, times: TimeReader<'_>) -> Converted {
     let value = match kind {
+        NativeType::Date if times.infinity(text).is_some() => {
+            return Err("stands for PostgreSQL's infinity, which a `date` cannot hold".to_owned());
+        }
         NativeType::Date => {
             (i128::from(EPOCH_DAY) + times.date(text)?).try_into().map(CqlDate).map(CqlValue::Date)
         }

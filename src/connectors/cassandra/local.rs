@@ -48,6 +48,7 @@ struct LocalRows {
     /// runs.
     spilled_rows: Spill<(Vec<String>, LocalRow)>,
     spilled_unchecked: Spill<serde_bytes::ByteBuf>,
+    has_spilled: bool,
 }
 
 impl LocalRows {
@@ -60,6 +61,7 @@ impl LocalRows {
     fn spill_if_full(&mut self) -> Result<()> {
         if self.bytes >= RUN_BYTES {
             self.bytes = 0;
+            self.has_spilled = true;
             let rows = std::mem::take(&mut self.rows).into_iter();
             self.spilled_rows.push_run(rows.map(|(key, row)| (key_texts(&key), row)))?;
             self.spilled_unchecked.push_run(self.unchecked.drain(..))?;
@@ -159,6 +161,15 @@ impl LocalTable {
         let deletion = LocalRow { deleted: Some((row.timestamp, element)), ..LocalRow::default() };
         content.row(key_of(table, row)).merge_row(table, deletion);
         content.spill_if_full()
+    }
+
+    /// Whether no row has the key of `row`. Once rows are on disk, only a delete in memory shows that.
+    pub(super) fn lacks_row(&self, table: &Table, row: &Row) -> bool {
+        let content = self.content.lock();
+        match content.rows.get(&key_of(table, row)) {
+            Some(stored) => stored.written <= stored.deleted,
+            None => !content.has_spilled,
+        }
     }
 
     pub(super) fn truncate(&self) {

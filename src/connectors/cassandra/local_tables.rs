@@ -13,6 +13,7 @@ use super::settings::Settings;
 use super::table::TableName;
 use crate::api::Context;
 use crate::base::{Error, Result};
+use crate::connectors::changes::no_row_error;
 use crate::tuple::{Message, Record, Tuple};
 
 /// The in-memory tables that one sink has used, by `TopicTables::key_of`.
@@ -77,9 +78,18 @@ impl LocalTables {
         let mut scratch = Vec::new();
         let record = view(tuple.record(), &mut scratch)?;
         let Some(mapping) = &table.mapping else {
+            if tuple.message().is_tombstone() && settings.changes.change_of(tuple).is_some() {
+                return Ok(());
+            }
             return table.rows.write_unchecked(record.text.as_bytes());
         };
         let row = mapping.row(tuple, record)?;
+        let change = settings.changes.change_of(tuple).filter(|_| !row.is_delete);
+        if change.is_some_and(|change| mapping.lacks_values(change))
+            && table.rows.lacks_row(&mapping.table, &row)
+        {
+            return Err(no_row_error());
+        }
         match row.is_delete {
             true => table.rows.delete(&mapping.table, &row, tuple.element()),
             false => table.rows.write(&mapping.table, &row, tuple.element()),

@@ -20,18 +20,20 @@ use super::convert::{convert, size};
 use super::render::render;
 use super::settings::{Settings, WriteTime};
 use super::table::{Column, Role, Table, TableName};
+use super::tombstone_key::TombstoneKey;
 use crate::api::Context;
 use crate::api::replay_hooks::{Columns, ReplayHooks};
 use crate::base::{Error, ErrorKind, Result};
-use crate::connectors::changes::{self, ChangeRules, ColumnSource};
-use crate::connectors::tombstone_key::TombstoneKey;
+use crate::connectors::changes::{self, ChangeRules, ColumnSource, Coverage};
 use crate::records::View;
 use crate::records::avro::BytesAs;
 use crate::records::change::{Change, Operation};
 use crate::records::fields::{FieldRules, StoredAs};
 use crate::records::json::names::{is_same_name, is_within};
 use crate::records::json::time::TimeReader;
-use crate::records::json::{FieldPath, JsonMember, JsonValue, find_member, require_a_column};
+use crate::records::json::{
+    FieldPath, JsonMember, JsonValue, find_member, require_a_column, with_unwrapping_advice,
+};
 use crate::tuple::{Message, Record, Tuple};
 
 /// Cassandra's limit on the bytes of a partition key, and of the clustering columns.
@@ -70,7 +72,8 @@ pub(super) struct Mapping {
     /// The last timestamp used under `timestamp = "now"`.
     last_now: AtomicI64,
     writes_nulls: bool,
-    changes: ChangeRules,
+    pub changes: ChangeRules,
+    coverage: Coverage,
     replay_hooks: Option<Arc<dyn ReplayHooks>>,
     rules: Arc<FieldRules>,
 }
@@ -111,6 +114,7 @@ impl Mapping {
             table,
             name,
             changes: settings.changes.in_context(context),
+            coverage: Coverage::default(),
             paths,
             last_now: AtomicI64::new(0),
             write_time: settings.write_time.clone(),
@@ -134,15 +138,16 @@ impl Mapping {
 
     pub fn row<T: Record>(&self, tuple: Tuple<'_, T>, record: View<'_>) -> Result<Row> {
         let members = record.whole().members().unwrap_or_default();
-        let times = self.rules.time_reader(tuple);
+        let times = self.changes.time_reader(tuple);
         let change = self.changes.change_of(tuple);
         if let Some(change) = change {
-            self.check_change(change, tuple)?;
+            self.check_change(change, tuple, &members)?;
         }
         let is_delete = change.is_some_and(|change| change.operation == Operation::Delete);
         let columns = if is_delete { self.table.key() } else { &self.table.columns[..] };
         let cells =
-            self.cells(columns, tuple, times, change, |index| self.find(index, tuple, &members))?;
+            self.cells(columns, tuple, times, change, |index| self.find(index, tuple, &members));
+        let cells = cells.map_err(|error| self.explain(error, tuple, &members))?;
         let sources = self.table.columns.iter().zip(&self.paths);
         let sources = sources.map(|(column, path)| (&*column.name, path.as_ref()));
         require_a_column(tuple, &members, sources)?;
@@ -165,19 +170,59 @@ impl Mapping {
         Ok(Row { cells, timestamp: self.in_replay(tuple, timestamp), is_delete })
     }
 
+    /// Adds to an error of [`cells`](Self::cells) why the record may lack its key.
+    fn explain<T: Record>(
+        &self,
+        error: Error,
+        tuple: Tuple<'_, T>,
+        members: &[JsonMember<'_>],
+    ) -> Error {
+        if self.changes.change_of(tuple).is_some() {
+            return changes::explain_tombstone(error, tuple);
+        }
+        let mut key = (0..self.table.key().len()).map(|index| (index, self.source(index)));
+        let missing = key.find_map(|(index, column)| {
+            column.field().filter(|_| self.find(index, tuple, members).is_none())
+        });
+        match missing {
+            Some(field) => with_unwrapping_advice(error, members, field),
+            None => error,
+        }
+    }
+
     fn source(&self, index: usize) -> ColumnSource<'_> {
-        ColumnSource { name: &self.table.columns[index].name, path: self.paths[index].as_ref() }
+        let column = &self.table.columns[index];
+        ColumnSource {
+            name: &column.name,
+            path: self.paths[index].as_ref(),
+            is_key: column.is_key(),
+        }
+    }
+
+    fn sources(&self) -> impl Iterator<Item = ColumnSource<'_>> + Clone {
+        (0..self.table.columns.len()).map(|index| self.source(index))
+    }
+
+    /// Whether the source has left out the value for some column of the table.
+    pub fn lacks_values(&self, change: &Change) -> bool {
+        !change.unchanged.is_empty() && self.sources().any(|column| column.is_unchanged(change))
     }
 
     /// Checks that the table and the settings let changes end as the source's rows.
-    fn check_change<T>(&self, change: &Change, tuple: Tuple<'_, T>) -> Result<()> {
+    fn check_change<T>(
+        &self,
+        change: &Change,
+        tuple: Tuple<'_, T>,
+        members: &[JsonMember<'_>],
+    ) -> Result<()> {
         let why = if self.table.has_counters() {
             "its counters would add up the versions of a row"
         } else if matches!(self.write_time, WriteTime::Field(_)) {
             "`timestamp` names a field, which a delete lacks, and which two changes of a row may share"
         } else {
-            let key = (0..self.table.key().len()).map(|index| self.source(index));
-            return self.changes.check_key(change, tuple, key);
+            self.changes.check(change, tuple, self.sources())?;
+            let columns = self.sources().map(|column| (column, false));
+            return self.coverage.check(&self.changes, change, members, &self.name, columns);
         };
         Err(Error::fatal(format!(
             "the changes of `{}` cannot be applied to {}, since {why}",
@@ -338,11 +383,8 @@ impl Mapping {
                 field = path;
             }
             if let Some(change) = change {
-                if column.is_key() {
-                    changes::check_unmasked(&column.name, found.as_ref(), &self.rules)?;
-                }
                 let source = self.source(index);
-                found = changes::column_value(
+                found = self.changes.column_value(
                     change,
                     tuple,
                     source,

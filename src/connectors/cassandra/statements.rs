@@ -9,6 +9,7 @@ use std::fmt::Display;
 
 use scylla::serialize::value::SerializeValue;
 use scylla::serialize::writers::CellWriter;
+use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlValue;
 
@@ -22,6 +23,8 @@ use crate::base::{Error, Result};
 pub(super) struct Statements {
     pub write: PreparedStatement,
     pub delete: PreparedStatement,
+    /// Finds whether a row exists. It is prepared only if the sink may get changes.
+    pub select_key: Option<PreparedStatement>,
     /// The removals for lists that are not frozen. Each write is sent in one batch with them.
     pub list_removals: Vec<ListRemoval>,
     /// For a counter table, the number of key columns. Its `UPDATE` binds the key last, and has no
@@ -105,10 +108,22 @@ impl CassandraSession {
             statement.set_consistency(settings.consistency);
             statement.set_is_idempotent(!table.has_counters());
         }
+        let mut select_key = None;
+        if settings.changes.gets_changes() {
+            let text = format!("SELECT {} FROM {name} WHERE {row}", quote(&key[0].name));
+            let select = select_key.insert(self.prepare_one(&text).await?);
+            select.set_is_idempotent(true);
+            // `ANY` is only for writes.
+            select.set_consistency(match settings.consistency {
+                Consistency::Any => Consistency::One,
+                other => other,
+            });
+        }
         let list_removals = self.prepare_list_removals(table, &name).await?;
         Ok(Statements {
             write,
             delete,
+            select_key,
             list_removals,
             counter_key_length: table.has_counters().then_some(key.len()),
         })

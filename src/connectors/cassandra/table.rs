@@ -63,15 +63,7 @@ impl Column {
     }
 
     pub fn class(&self) -> ColumnClass {
-        use NativeType::{BigInt, Blob, Decimal, Double, Float, Int, SmallInt, TinyInt, Varint};
-        match self.kind {
-            ColumnType::Native(Blob) => ColumnClass::Bytes,
-            ColumnType::Native(
-                TinyInt | SmallInt | Int | BigInt | Varint | Decimal | Float | Double,
-            ) => ColumnClass::Number,
-            ColumnType::Native(_) => ColumnClass::Other,
-            _ => ColumnClass::Document,
-        }
+        class_of(&self.kind)
     }
 
     pub fn is_counter(&self) -> bool {
@@ -194,4 +186,22 @@ pub(super) fn type_name(kind: &CqlType) -> String {
 /// Returns a `WHERE` condition that binds one value to each column of `key`.
 pub(super) fn key_condition(key: &[Column]) -> String {
     Vec::from_iter(key.iter().map(|column| format!("{} = ?", quote(&column.name)))).join(" AND ")
+}
+
+fn class_of(kind: &CqlType) -> ColumnClass {
+    use NativeType::{
+        BigInt, Blob, Boolean, Decimal, Double, Float, Int, SmallInt, TinyInt, Varint,
+    };
+    match kind {
+        ColumnType::Native(Blob) => ColumnClass::Bytes,
+        ColumnType::Native(Boolean) => ColumnClass::Boolean,
+        ColumnType::Native(
+            TinyInt | SmallInt | Int | BigInt | Varint | Decimal | Float | Double,
+        ) => ColumnClass::Number,
+        ColumnType::Native(_) => ColumnClass::Other,
+        ColumnType::Collection {
+            typ: CollectionType::List(of) | CollectionType::Set(of), ..
+        } => class_of(of).of_collection().unwrap_or(ColumnClass::Document),
+        _ => ColumnClass::Document,
+    }
 }

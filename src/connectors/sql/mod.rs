@@ -7,11 +7,14 @@
 //! - This file has [`SqlBolt`] and the connection handling. `connectors::batched` drives it, and
 //!   splits a refused batch until each bad row is alone. A sink has one connection in each worker,
 //!   for all its tables.
-//! - `row` converts a record into a row, by the columns that the table has, and `statements` groups
-//!   the rows of a batch.
+//! - `row` converts a record into a row, by the columns that the table has, with `cell` for each
+//!   value. `statements` groups the rows of a batch.
+//! - `constraints` refuses a table whose constraints a change stream would break.
 //! - `postgres` and `mysql` implement [`SqlConnection`].
 //! - `settings` reads the `[sql]` section, and `keys` declares its keys.
 
+mod cell;
+mod constraints;
 pub(crate) mod keys;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -31,14 +34,17 @@ use regex::Regex;
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use self::row::{Action, Column, Mapping, Row};
+use self::cell::Column;
+use self::constraints::Constraint;
+use self::row::{Action, Mapping, Row};
 use self::settings::{Dialect, Settings};
 use super::batched::{BatchWriter, Batched};
+use super::changes::no_row_error;
 use crate::api::{Context, DeliveryOrder, OnOldRecord, SinkOptions};
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
 use crate::topology::{IntoSink, Seal, Stream};
-use crate::tuple::{Message, Record, Tuple};
+use crate::tuple::{Record, Tuple};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -71,6 +77,7 @@ impl<T: Serialize + Record> IntoSink<T, ToSql> for SqlBolt {
             Batched::new(SqlWriter {
                 settings,
                 mappings: Default::default(),
+                constraints: Default::default(),
                 connection: Mutex::default(),
             })
         });
@@ -88,6 +95,8 @@ trait SqlConnection: Send {
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>>;
     /// Whether the table has a unique index on exactly the columns of `key`.
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool>;
+    /// Returns the foreign keys from and to the table, and its unique indexes.
+    async fn constraints(&mut self, table: &[String]) -> Result<Vec<Constraint>>;
     /// Writes all of `rows` or none. The rows must fill the same columns. Among rows with the same
     /// key, the highest version wins, and then the last row.
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()>;
@@ -101,11 +110,16 @@ trait SqlConnection: Send {
     async fn run(&mut self, statement: &'static str) -> Result<()>;
 }
 
+/// A mapping, and when its columns were read. Without a time, they are read again before the next write.
+type ReadMapping = (Arc<Mapping>, Option<Instant>);
+
 /// The SQL sink's settings and its one connection.
 struct SqlWriter {
     settings: Settings,
-    /// The mapping for each table's columns, and when they were read, by `TopicTables::key_of`.
-    mappings: parking_lot::Mutex<BTreeMap<String, (Arc<Mapping>, Instant)>>,
+    /// The mapping for each table's columns, by `TopicTables::key_of`.
+    mappings: parking_lot::Mutex<BTreeMap<String, ReadMapping>>,
+    /// The constraints of each table that gets changes, by the same keys.
+    constraints: parking_lot::Mutex<BTreeMap<String, Arc<[Constraint]>>>,
     connection: Mutex<Option<Box<dyn SqlConnection>>>,
 }
 
@@ -157,9 +171,35 @@ impl SqlWriter {
             );
             return Err(section.error("key", why));
         }
-        let read = (Arc::new(mapping), Instant::now());
+        self.check_constraints(database, topic, &mapping).await?;
+        let read = (Arc::new(mapping), Some(Instant::now()));
         self.mappings.lock().insert(tables.key_of(topic).to_owned(), read);
         Ok(true)
+    }
+
+    /// Checks the constraints of a topic's table, if that gets changes. The check is repeated, since
+    /// the topic's partitions are not known when the sink connects, and may grow.
+    async fn check_constraints(
+        &self,
+        database: &mut dyn SqlConnection,
+        topic: &str,
+        mapping: &Mapping,
+    ) -> Result<()> {
+        let Settings { tables, changes, server_label, .. } = &self.settings;
+        let key = tables.key_of(topic);
+        if !tables.topics_of(key).iter().any(|topic| changes.applies_to(topic)) {
+            return Ok(());
+        }
+        let known = self.constraints.lock().get(key).cloned();
+        let constraints = match known {
+            Some(known) => known,
+            None => {
+                let read = within(REQUEST_TIMEOUT, database.constraints(&mapping.table)).await;
+                let read = Arc::from(read.map_err(|error| error.context(server_label))?);
+                self.constraints.lock().entry(key.to_owned()).or_insert(read).clone()
+            }
+        };
+        constraints::check(&constraints, mapping, tables.has_several_source_partitions(key))
     }
 
     fn no_table(&self, topic: &str) -> Result<String> {
@@ -223,10 +263,7 @@ async fn write_group(database: &mut dyn SqlConnection, rows: &[&Row]) -> Result<
         Action::Upsert => database.upsert(mapping, rows).await,
         Action::Update => match database.update(mapping, rows).await? {
             true => Ok(()),
-            false => Err(Error::reject(
-                "the update leaves out a large value as unchanged, but the table has no row with \
-                 that value. Unless the source has deleted the row since, snapshot it again",
-            )),
+            false => Err(no_row_error()),
         },
         Action::Delete => database.delete(mapping, rows).await,
         // A refused truncate must not become a dead letter, since later rows would mix with old ones.
@@ -262,6 +299,8 @@ impl BatchWriter for SqlWriter {
         let listed = tables.listed_keys().into_iter();
         let listed = listed.filter_map(|key| Some(self.settings.table_of(&key).ok()?.join(".")));
         let template = tables.is_per_topic().then(|| tables.template().to_owned());
+        let needs_topics =
+            tables.is_per_topic() || changes.may_truncate() || changes.gets_changes();
         let add = |options: SinkOptions, table: String| {
             let what = format!("the table {database}.{table}");
             options.destination_at(&what, [&*format!("{host}:{port}")])
@@ -270,8 +309,8 @@ impl BatchWriter for SqlWriter {
             .into_iter()
             .chain(listed)
             .fold(SinkOptions::default(), add)
-            .tables((tables.is_per_topic() || changes.may_truncate()).then(|| tables.clone()))
-            .lone_tombstones(changes.gets_changes())
+            .tables(needs_topics.then(|| tables.clone()))
+            .applies_changes(changes.gets_changes())
             .concurrency(4 * *batch as u32)
             .ordered(DeliveryOrder::Serial, on_old_record)
             .server(format!("{host}:{port}"))
@@ -286,7 +325,7 @@ impl BatchWriter for SqlWriter {
         self.settings.changes = self.settings.changes.in_context(context);
     }
 
-    /// Reads the columns and checks the key of each known table, on a connection that is closed
+    /// Reads and checks the columns and constraints of each known table, on a connection that is closed
     /// afterwards. The connection for writing is opened on first use, by `take_connection`.
     async fn connect(&self, _: &Context) -> Result<()> {
         let connection = self.open_connection().await;
@@ -297,6 +336,10 @@ impl BatchWriter for SqlWriter {
                 return Err(Error::fatal(self.no_table(&topic)?));
             }
         }
+        // The first write checks again, when the partitions of its topic are known.
+        if self.settings.changes.gets_changes() {
+            self.mappings.lock().values_mut().for_each(|(_, read_at)| *read_at = None);
+        }
         Ok(())
     }
 
@@ -305,7 +348,7 @@ impl BatchWriter for SqlWriter {
         let is_fresh = || {
             let mappings = self.mappings.lock();
             let known = mappings.get(tables.key_of(topic));
-            known.is_some_and(|(_, read_at)| read_at.elapsed() < COLUMNS_AGE)
+            known.is_some_and(|(_, read_at)| read_at.is_some_and(|at| at.elapsed() < COLUMNS_AGE))
         };
         let mut slot = self.connection.lock().await;
         if is_fresh() {
@@ -361,16 +404,6 @@ impl BatchWriter for SqlWriter {
 
     fn keeps_order(&self) -> bool {
         true
-    }
-
-    async fn delete(&self, tombstone: Tuple<'_, Message>) -> Result<()> {
-        let topic = tombstone.topic();
-        if !self.settings.changes.applies_to(topic) {
-            return Ok(());
-        }
-        self.refresh(topic).await?;
-        let row = self.mapping(topic)?.row_of_tombstone(tombstone)?;
-        self.send(&[row]).await
     }
 
     async fn send(&self, rows: &[Row]) -> Result<()> {

@@ -13,7 +13,9 @@ use mysql_common::proto::codec::error::PacketCodecError;
 use openssl::pkcs12::Pkcs12;
 use openssl::stack::Stack;
 
-use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
+use super::cell::{Cell, Column, SqlColumnKind};
+use super::constraints::{Constraint, ConstraintKind};
+use super::row::{Mapping, Row};
 use super::settings::Settings;
 use super::{SqlConnection, classify_sqlstate, is_temporary_state, listed};
 use crate::base::{Error, Result};
@@ -23,12 +25,17 @@ use crate::net::tls_failure;
 /// Sets up each connection. Without strict mode, the server would silently truncate values.
 const SESSION: &str = "SET time_zone = '+00:00', autocommit = 1, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', 'NO_AUTO_VALUE_ON_ZERO')";
 const COLUMNS: &str = "\
-    SELECT column_name, column_type, data_type, column_key = 'PRI' FROM information_schema.columns \
+    SELECT column_name, column_type, data_type, column_key = 'PRI', \
+        extra <> '' OR COALESCE(column_default, '') LIKE '%()' FROM information_schema.columns \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND COALESCE(generation_expression, '') = '' \
     ORDER BY ordinal_position";
 const UNIQUE_INDEXES: &str = "\
     SELECT index_name, COALESCE(column_name, '') FROM information_schema.statistics \
     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ? AND non_unique = 0 ORDER BY index_name";
+const FOREIGN_KEYS: &str = "\
+    SELECT DISTINCT table_schema, table_name, constraint_name FROM information_schema.key_column_usage \
+    WHERE referenced_table_name IS NOT NULL AND (table_schema = COALESCE(?, DATABASE()) AND table_name = ? \
+        OR referenced_table_schema = COALESCE(?, DATABASE()) AND referenced_table_name = ?) ORDER BY 3";
 /// Error codes that a row causes, although their SQLSTATE does not say so.
 const BAD_ROW: [u16; 9] = [1118, 1153, 1265, 1300, 1364, 1366, 1526, 3819, 3988];
 /// Error codes for a used-up quota of connections or queries. Their SQLSTATE is that of an invalid
@@ -208,6 +215,22 @@ fn is_conflict_with_other_key(error: &mysql_async::Error, mapping: &Mapping) -> 
         && mapping.columns.iter().any(|column| column.is_key && is_named(column))
 }
 
+/// Returns the name and the columns of each unique index. An expression has an empty name.
+async fn unique_indexes(
+    connection: &mut Conn,
+    table: &[String],
+) -> Result<Vec<(String, Vec<String>)>> {
+    let schema_and_table = (table.iter().nth_back(1), table.last());
+    let rows: Vec<mysql_async::Row> =
+        connection.exec(UNIQUE_INDEXES, schema_and_table).await.map_err(classify)?;
+    let parts = rows.into_iter().map(mysql_async::from_row_opt);
+    let parts: Vec<(String, String)> = parts.collect::<Result<_, _>>().map_err(Error::fatal)?;
+    let index = |parts: &[(String, String)]| {
+        (parts[0].0.clone(), parts.iter().map(|(_, column)| column.clone()).collect())
+    };
+    Ok(parts.chunk_by(|one, other| one.0 == other.0).map(index).collect())
+}
+
 #[async_trait]
 impl SqlConnection for Conn {
     fn is_closed(&self) -> bool {
@@ -218,8 +241,13 @@ impl SqlConnection for Conn {
         let rows: Vec<mysql_async::Row> =
             self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(classify)?;
         let column = |row| {
-            let (name, sql_type, plain_type, is_key): (String, String, String, bool) =
-                mysql_async::from_row_opt(row).map_err(Error::fatal)?;
+            let (name, sql_type, plain_type, is_key, is_generated): (
+                String,
+                String,
+                String,
+                bool,
+                bool,
+            ) = mysql_async::from_row_opt(row).map_err(Error::fatal)?;
             let kind = match &*plain_type {
                 "json" => SqlColumnKind::Json,
                 "timestamp" => SqlColumnKind::Instant,
@@ -234,21 +262,44 @@ impl SqlConnection for Conn {
                 }
                 _ => SqlColumnKind::Text,
             };
-            Ok(Column { name, sql_type, kind, is_key, is_fixed: false })
+            Ok(Column {
+                name,
+                sql_type,
+                kind,
+                item_kind: None,
+                is_key,
+                is_fixed: false,
+                is_generated,
+            })
         };
         rows.into_iter().map(column).collect()
     }
 
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {
-        let schema_and_table = (table.iter().nth_back(1), table.last());
-        let rows: Vec<mysql_async::Row> =
-            self.exec(UNIQUE_INDEXES, schema_and_table).await.map_err(classify)?;
-        let parts = rows.into_iter().map(mysql_async::from_row_opt);
-        let parts: Vec<(String, String)> = parts.collect::<Result<_, _>>().map_err(Error::fatal)?;
-        let mut indexes = parts.chunk_by(|one, other| one.0 == other.0);
-        Ok(indexes.any(|index| {
-            index.len() == key.len() && index.iter().all(|(_, column)| key.contains(column))
+        Ok(unique_indexes(self, table).await?.iter().any(|(_, columns)| {
+            columns.len() == key.len() && columns.iter().all(|column| key.contains(column))
         }))
+    }
+
+    async fn constraints(&mut self, table: &[String]) -> Result<Vec<Constraint>> {
+        let (schema, name) = (table.iter().nth_back(1), table.last());
+        let rows: Vec<mysql_async::Row> =
+            self.exec(FOREIGN_KEYS, (schema, name, schema, name)).await.map_err(classify)?;
+        let mut constraints = Vec::new();
+        for row in rows {
+            let (schema, owner, name): (String, String, String) =
+                mysql_async::from_row_opt(row).map_err(Error::fatal)?;
+            let owner = table_name(&[schema, owner]);
+            let drop_statement = format!("ALTER TABLE {owner} DROP FOREIGN KEY {}", quote(&name));
+            constraints.push(Constraint { name, kind: ConstraintKind::ForeignKey, drop_statement });
+        }
+        for (name, columns) in unique_indexes(self, table).await? {
+            let drop_statement =
+                format!("ALTER TABLE {} DROP INDEX {}", table_name(table), quote(&name));
+            let kind = ConstraintKind::Unique(columns);
+            constraints.push(Constraint { name, kind, drop_statement });
+        }
+        Ok(constraints)
     }
 
     async fn upsert(&mut self, mapping: &Mapping, rows: &[&Row]) -> Result<()> {

@@ -7,8 +7,6 @@
 //! key: that with the highest version, and then the last. A stored row with a higher version is not
 //! replaced. A change stream's updates and deletes take their rows from such an array too.
 
-use std::fmt::Write;
-
 use async_trait::async_trait;
 use postgres_openssl::MakeTlsConnector;
 use tokio::task::JoinSet;
@@ -17,7 +15,9 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, NoTls};
 
-use super::row::{Cell, Column, Mapping, Row, SqlColumnKind};
+use super::cell::{Cell, Column, SqlColumnKind, bytea_text};
+use super::constraints::{Constraint, ConstraintKind};
+use super::row::{Mapping, Row};
 use super::settings::Settings;
 use super::{SqlConnection, classify_sqlstate, is_temporary_state, listed};
 use crate::base::{Error, Result};
@@ -27,10 +27,27 @@ const COLUMNS: &str = "\
     SELECT attname::text, format_type(atttypid, atttypmod), \
         format_type(coalesce(nullif(typbasetype, 0), atttypid), NULL), \
         EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)), \
-        attidentity = 'a' \
+        attidentity = 'a', \
+        attidentity <> '' OR EXISTS (SELECT FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum \
+            AND pg_get_expr(adbin, adrelid) ~ '^[^'']*[(]|^CURRENT_|^LOCALTIME') \
     FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = '' \
     ORDER BY attnum";
+/// Selects the name of each constraint, the statement that drops it, and for an index its columns.
+const CONSTRAINTS: &str = "\
+    SELECT conname::text, format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname), NULL::text[] \
+    FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND to_regclass($1) IN (conrelid, confrelid) \
+    UNION ALL \
+    SELECT relname::text, \
+        coalesce( \
+            (SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) \
+                FROM pg_constraint WHERE conindid = indexrelid AND contype IN ('p', 'u', 'x')), \
+            format('DROP INDEX %s', indexrelid::regclass)), \
+        ARRAY(SELECT attname::text FROM pg_attribute \
+            WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])) \
+    FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid \
+    WHERE indrelid = to_regclass($1) AND (indisunique OR indisexclusion) \
+    ORDER BY 1";
 
 /// A client, and the task that drives its connection. Dropping this ends the task.
 struct Postgres {
@@ -93,6 +110,21 @@ fn may_blame_a_row(error: &DbError) -> bool {
         ("42501", Some("ExecWithCheckOptions")) => true,
         (state, Some("exec_stmt_raise")) => !is_temporary_state(state),
         _ => false,
+    }
+}
+
+fn kind_of(plain_type: &str) -> SqlColumnKind {
+    match plain_type {
+        "text" | "character varying" | "character" => SqlColumnKind::Text,
+        "smallint" | "integer" | "bigint" => SqlColumnKind::Integer,
+        "json" | "jsonb" => SqlColumnKind::Json,
+        "bytea" => SqlColumnKind::Binary,
+        "timestamp with time zone" => SqlColumnKind::Instant,
+        "timestamp without time zone" => SqlColumnKind::LocalTime,
+        "date" => SqlColumnKind::Date,
+        "time without time zone" => SqlColumnKind::TimeOfDay,
+        "interval" => SqlColumnKind::Interval,
+        _ => SqlColumnKind::Other,
     }
 }
 
@@ -222,12 +254,7 @@ fn json(row: &Row) -> String {
                 json.clone()
             }
             Cell::Text(text) | Cell::Json(text) => serde_json::Value::from(&**text).to_string(),
-            Cell::Bytes(bytes) => {
-                bytes.iter().fold(r#""\\x"#.to_owned(), |mut hex, byte| {
-                    _ = write!(hex, "{byte:02x}");
-                    hex
-                }) + "\""
-            }
+            Cell::Bytes(bytes) => serde_json::Value::from(bytea_text(bytes)).to_string(),
         };
         Some(format!("\"c{index}\":{value}"))
     };
@@ -269,26 +296,28 @@ impl SqlConnection for Postgres {
             .await
             .map_err(classify)?;
         let column = |row: &tokio_postgres::Row| {
-            let kind = match row.try_get(2)? {
-                "text" | "character varying" | "character" => SqlColumnKind::Text,
-                "smallint" | "integer" | "bigint" => SqlColumnKind::Integer,
-                "json" | "jsonb" => SqlColumnKind::Json,
-                "bytea" => SqlColumnKind::Binary,
-                "timestamp with time zone" => SqlColumnKind::Instant,
-                "timestamp without time zone" => SqlColumnKind::LocalTime,
-                "date" => SqlColumnKind::Date,
-                "time without time zone" => SqlColumnKind::TimeOfDay,
-                _ => SqlColumnKind::Other,
-            };
+            let plain_type: &str = row.try_get(2)?;
             Ok(Column {
                 name: row.try_get(0)?,
                 sql_type: row.try_get(1)?,
-                kind,
+                kind: kind_of(plain_type),
+                item_kind: plain_type.strip_suffix("[]").map(kind_of),
                 is_key: row.try_get(3)?,
                 is_fixed: row.try_get(4)?,
+                is_generated: row.try_get(5)?,
             })
         };
         rows.iter().map(column).collect::<Result<_, _>>().map_err(classify)
+    }
+
+    async fn constraints(&mut self, table: &[String]) -> Result<Vec<Constraint>> {
+        let rows = self.client.query_typed(CONSTRAINTS, &[(&table_name(table), Type::TEXT)]).await;
+        let constraint = |row: &tokio_postgres::Row| {
+            let columns: Option<Vec<String>> = row.try_get(2)?;
+            let kind = columns.map_or(ConstraintKind::ForeignKey, ConstraintKind::Unique);
+            Ok(Constraint { name: row.try_get(0)?, kind, drop_statement: row.try_get(1)? })
+        };
+        rows.map_err(classify)?.iter().map(constraint).collect::<Result<_, _>>().map_err(classify)
     }
 
     async fn is_unique(&mut self, table: &[String], key: &[String]) -> Result<bool> {

@@ -1,83 +1,27 @@
-//! Converts a record into a row for the SQL sink. Most values are passed on as text for the server to
-//! convert. Times, bytes and integers are converted here, so that PostgreSQL and MySQL read them
-//! alike.
+//! Converts a record into a row for the SQL sink, with `cell` for each value.
 //!
 //! `SqlWriter` converts each record with a `Mapping`, and groups the rows with `statements`. An
 //! absent field leaves its column out of the statement, while a JSON `null` writes `NULL`. A record
 //! without a value for a key column or the version column is rejected. A change stream's record follows
 //! `connectors::changes`, and may be another [`Action`] than an upsert.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::cell::{Cell, Column, SqlColumnKind};
 use super::settings::Settings;
 use crate::base::{Error, Result};
-use crate::connectors::changes::{self, ChangeRules, ColumnClass, ColumnSource};
-use crate::connectors::tombstone_key::TombstoneKey;
+use crate::connectors::changes::{self, ChangeRules, ColumnSource, Coverage};
 use crate::records::View;
 use crate::records::avro::BytesAs;
 use crate::records::change::Operation;
 use crate::records::fields::{FieldRules, StoredAs};
-use crate::records::json::time::TimeReader;
 use crate::records::json::{
-    FieldPath, JsonField, JsonMember, JsonValue, find_member, require_a_column, time,
+    FieldPath, JsonMember, JsonValue, find_member, require_a_column, with_unwrapping_advice,
 };
-use crate::tuple::{Message, Record, Tuple};
-
-/// A column of the table, as the server describes it.
-pub(super) struct Column {
-    pub name: String,
-    /// The type as it is written in SQL.
-    pub sql_type: String,
-    pub kind: SqlColumnKind,
-    pub is_key: bool,
-    /// Whether the column can be set only on insert, as an identity column that is `GENERATED
-    /// ALWAYS`.
-    pub is_fixed: bool,
-}
-
-impl Column {
-    fn class(&self) -> ColumnClass {
-        const FRACTIONS: [&str; 6] = ["numeric", "decimal", "real", "double", "float", "money"];
-        match self.kind {
-            SqlColumnKind::Json => ColumnClass::Document,
-            SqlColumnKind::Binary => ColumnClass::Bytes,
-            SqlColumnKind::Integer => ColumnClass::Number,
-            _ if FRACTIONS.iter().any(|name| self.sql_type.starts_with(name)) => {
-                ColumnClass::Number
-            }
-            _ => ColumnClass::Other,
-        }
-    }
-}
-
-/// The groups of column types that need different conversions.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum SqlColumnKind {
-    Text,
-    Integer,
-    Json,
-    Binary,
-    /// A timestamp that the server keeps in UTC.
-    Instant,
-    /// A timestamp without a zone.
-    LocalTime,
-    Date,
-    TimeOfDay,
-    Other,
-}
-
-/// The value for one column.
-#[derive(PartialEq, Eq, Hash, Clone)]
-pub(super) enum Cell {
-    Null,
-    Text(String),
-    Json(String),
-    Bytes(Vec<u8>),
-}
+use crate::tuple::{Record, Tuple};
 
 /// What a row does to its table.
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +52,8 @@ pub(super) struct Row {
 /// The table's columns, and where each gets its value.
 pub(super) struct Mapping {
     pub table: Vec<String>,
+    /// The table's name in messages.
+    pub label: String,
     pub columns: Vec<Column>,
     /// The index of the version column.
     pub version: Option<usize>,
@@ -115,6 +61,7 @@ pub(super) struct Mapping {
     /// name.
     paths: Vec<Option<FieldPath>>,
     changes: ChangeRules,
+    coverage: Coverage,
     rules: Arc<FieldRules>,
 }
 
@@ -151,6 +98,8 @@ impl Mapping {
             columns.iter().map(|column| settings.columns.get(&column.name).cloned()).collect();
         Ok(Self {
             table: name,
+            label: table,
+            coverage: Coverage::default(),
             changes: settings.changes.clone(),
             columns,
             version,
@@ -167,7 +116,10 @@ impl Mapping {
     fn sources(&self) -> impl Iterator<Item = (&Column, ColumnSource<'_>)> + Clone {
         let columns = self.columns.iter().zip(&self.paths);
         columns.map(|(column, path)| {
-            (column, ColumnSource { name: &column.name, path: path.as_ref() })
+            (
+                column,
+                ColumnSource { name: &column.name, path: path.as_ref(), is_key: column.is_key },
+            )
         })
     }
 
@@ -177,29 +129,26 @@ impl Mapping {
         let members = record.whole().members().ok_or_else(|| {
             Error::reject("the record is not an object, so it cannot be written as a row")
         })?;
-        let times = self.rules.time_reader(tuple);
         let change = self.changes.change_of(tuple);
         if let Some(change) = change {
-            let key = self.sources().filter(|(column, _)| column.is_key).map(|(_, source)| source);
-            self.changes.check_key(change, tuple, key)?;
+            self.changes.check(change, tuple, self.sources().map(|(_, source)| source))?;
+            let columns = self.sources().enumerate().map(|(index, (column, source))| {
+                (source, column.is_generated || self.version == Some(index))
+            });
+            self.coverage.check(&self.changes, change, &members, &self.label, columns)?;
         }
         let is_delete = change.is_some_and(|change| change.operation == Operation::Delete);
         let action = if is_delete { Action::Delete } else { Action::Upsert };
-        let row = self.convert(action, tuple, &members, times)?;
+        let row = self.convert(action, tuple, &members);
+        let row = row.map_err(|error| match change {
+            Some(_) => changes::explain_tombstone(error, tuple),
+            None => error,
+        })?;
         // The version column has a default.
         let sources = self.sources().enumerate().filter(|(index, _)| self.version != Some(*index));
         let sources = sources.map(|(_, (column, source))| (&*column.name, source.path));
         require_a_column(tuple, &members, sources)?;
         Ok(row)
-    }
-
-    /// Returns the delete of the row that a tombstone's key names.
-    pub fn row_of_tombstone(self: Arc<Self>, tombstone: Tuple<'_, Message>) -> Result<Row> {
-        let key = TombstoneKey::decode(tombstone, &self.rules, false)?;
-        let members = key.members().unwrap_or_default();
-        let times = key.times(tombstone, &self.rules);
-        let row = self.convert(Action::Delete, tombstone, &members, times);
-        row.map_err(|error| error.context("the tombstone's key names no row"))
     }
 
     /// Converts the value of each column, or for a delete of each key column.
@@ -208,8 +157,8 @@ impl Mapping {
         action: Action,
         tuple: Tuple<'a, T>,
         members: &[JsonMember<'a>],
-        times: TimeReader<'_>,
     ) -> Result<Row> {
+        let times = self.changes.time_reader(tuple);
         let change = self.changes.change_of(tuple);
         let is_delete = action == Action::Delete;
         let mut row = Row {
@@ -247,10 +196,7 @@ impl Mapping {
                 None => (find_member(members, name).map(JsonValue::Json), name),
             };
             if let Some(change) = change {
-                if column.is_key {
-                    changes::check_unmasked(name, value.as_ref(), &self.rules)?;
-                }
-                value = changes::column_value(
+                value = self.changes.column_value(
                     change,
                     tuple,
                     source,
@@ -258,7 +204,7 @@ impl Mapping {
                     value,
                     &mut decoded,
                 )?;
-                if !is_delete && source.is_among(&change.unchanged) {
+                if !is_delete && source.is_unchanged(change) {
                     row.action = Action::Update;
                 }
             }
@@ -269,95 +215,22 @@ impl Mapping {
                 has_default.then(|| JsonValue::Integer(tuple.message().write_timestamp()));
             let value = value.or(default);
 
-            let convert = |value| {
-                let mismatch =
-                    |why: String| Error::reject(format!("`{name}` is {value}, which {why}"));
-                let cell =
-                    match time_cell(column.kind, &value, times.at(field)).map_err(mismatch)? {
-                        None => cell(column.kind, &value),
-                        time => time,
-                    };
-                cell.ok_or_else(|| mismatch(format!("is not a valid {}", column.sql_type)))
-            };
+            let convert = |value| column.cell(&value, times.at(field), change.is_some());
             let cell = value.map(convert).transpose()?;
             if (column.is_key || is_version) && matches!(cell, None | Some(Cell::Null)) {
-                return Err(Error::reject(format!(
+                let error = Error::reject(format!(
                     "the column `{name}` needs a value, and the record has none"
-                )));
+                ));
+                return Err(match source.field().filter(|_| cell.is_none() && change.is_none()) {
+                    Some(field) => with_unwrapping_advice(error, members, field),
+                    None => error,
+                });
             }
             row.key.extend(cell.iter().filter(|_| column.is_key).cloned());
             row.cells.push(cell);
         }
         Ok(row)
     }
-}
-
-/// Converts a value for a date or time column. Returns `None` if the value should be passed on
-/// unchanged. The error is a phrase to put after the value.
-fn time_cell(
-    kind: SqlColumnKind,
-    value: &JsonValue<'_>,
-    times: TimeReader<'_>,
-) -> Result<Option<Cell>, String> {
-    const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.6f";
-    let is_time = matches!(
-        kind,
-        SqlColumnKind::Instant
-            | SqlColumnKind::LocalTime
-            | SqlColumnKind::Date
-            | SqlColumnKind::TimeOfDay
-    );
-    let Some(text) = (is_time && !value.is_null()).then(|| value.text()).flatten() else {
-        return Ok(None);
-    };
-    // Other text is never left to the server: "now" would differ in a replay, and the meaning of
-    // 06/05/2024 depends on the server's settings.
-    let (nanos, pattern) = match kind {
-        SqlColumnKind::Date if matches!(&*text, "infinity" | "-infinity") => return Ok(None),
-        SqlColumnKind::Date => (times.local(&text)?, "%Y-%m-%d"),
-        // Sessions are in UTC.
-        SqlColumnKind::Instant => (times.instant(&text)?, TIMESTAMP),
-        SqlColumnKind::LocalTime => (times.local(&text)?, TIMESTAMP),
-        _ => match times.time_of_day(&text) {
-            // MySQL's times may be longer than a day.
-            Err(_) if text.contains(':') => return Ok(None),
-            read => (read?, "%H:%M:%S%.6f"),
-        },
-    };
-    let civil = time::civil(nanos).ok_or("is beyond the year 9999")?;
-    Ok(Some(Cell::Text(civil.strftime(pattern).to_string())))
-}
-
-/// Converts any other value. Returns `None` if the value does not fit the column.
-fn cell(kind: SqlColumnKind, value: &JsonValue<'_>) -> Option<Cell> {
-    let text = || value.text().map(Cow::into_owned);
-    Some(match (kind, value) {
-        _ if value.is_null() => Cell::Null,
-        (SqlColumnKind::Binary, _) => Cell::Bytes(value.bytes()?),
-        (SqlColumnKind::Json, JsonValue::Json(field)) => Cell::Json(field.0.to_owned()),
-        // A key or a header can be any text. Unless it is valid JSON it is quoted, so that it
-        // cannot break the batch's JSON.
-        (SqlColumnKind::Json, _) => Cell::Json(match text()? {
-            json if JsonField::parse(json.as_bytes()).is_some() => json,
-            other => serde_json::Value::from(other).to_string(),
-        }),
-        (SqlColumnKind::Integer, JsonValue::Json(field)) if matches!(field.0, "true" | "false") => {
-            Cell::Text(u8::from(field.0 == "true").to_string())
-        }
-        // PostgreSQL would refuse 1.0, and MySQL would round 1.5.
-        (SqlColumnKind::Integer, _) => {
-            let text = text()?;
-            let whole = text
-                .split_once('.')
-                .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
-                .map_or(&*text, |(whole, _)| whole);
-            Cell::Text(whole.parse::<i128>().ok()?.to_string())
-        }
-        (SqlColumnKind::Other, JsonValue::Json(field)) if field.0.starts_with(['[', '{']) => {
-            Cell::Json(field.0.to_owned())
-        }
-        _ => Cell::Text(text()?),
-    })
 }
 
 impl Row {

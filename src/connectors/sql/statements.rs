@@ -1,4 +1,4 @@
-//! Groups the rows of a batch into as few statements as the order of each key allows. `SqlWriter`
+//! Groups the rows of a batch into as few statements as their order allows. `SqlWriter`
 //! runs the groups in order.
 
 use std::collections::HashMap;
@@ -8,7 +8,7 @@ use super::row::{Action, Row};
 
 /// Splits rows into groups that do the same to the same columns of one table, one for each statement.
 /// A row never goes into an earlier group than the previous row with its key, and no row passes a
-/// truncate.
+/// truncate or a change: the source's order is what satisfies its unique indexes.
 pub(super) fn group(rows: &[Row]) -> Vec<Vec<&Row>> {
     let mut groups = Vec::<Vec<&Row>>::new();
     let mut last_group_of_key = HashMap::new();
@@ -19,12 +19,18 @@ pub(super) fn group(rows: &[Row]) -> Vec<Vec<&Row>> {
             first_open_group = groups.len();
             continue;
         }
+        if row.is_change {
+            first_open_group = first_open_group.max(groups.len().saturating_sub(1));
+        }
         let earliest = last_group_of_key.entry((&row.mapping.table, &row.key)).or_insert(0);
         *earliest = (first_open_group.max(*earliest)..groups.len())
             .find(|&group| is_same_statement(groups[group][0], row))
             .unwrap_or(groups.len());
         groups.resize_with(groups.len().max(*earliest + 1), Vec::new);
         groups[*earliest].push(row);
+        if row.is_change {
+            first_open_group = *earliest;
+        }
     }
     groups
 }

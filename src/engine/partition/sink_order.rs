@@ -36,7 +36,7 @@ impl SinkOrder {
                 DeliveryOrder::Serial | DeliveryOrder::Pipelined => {
                     let mut stages = topology.stages_of_topic_at(id, spout, topic);
                     // Tombstones come straight from the spout, in stage 0.
-                    if options.tombstones || options.lone_tombstones {
+                    if options.tombstones {
                         stages.insert(0);
                     }
                     order.by_partition.insert(id, PartitionOrder::new(stages));

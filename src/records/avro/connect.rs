@@ -23,7 +23,9 @@ const fn local(unit: Unit) -> Type {
     Type::Timestamp { unit, is_local: true }
 }
 
-static ALL: [ConnectTime; 10] = [
+static ALL: [ConnectTime; 11] = [
+    // Avro's own `duration` counts milliseconds, and cannot be negative.
+    declared("io.debezium.time.MicroDuration", Type::Long),
     declared("io.debezium.time.Date", Type::Date),
     declared("io.debezium.time.Time", Type::Time(Unit::Millis)),
     declared("io.debezium.time.MicroTime", Type::Time(Unit::Micros)),
@@ -48,9 +50,15 @@ impl ConnectTime {
     /// Returns the logical type that means the same, or the time itself if Avro has no such type.
     pub fn as_logical(&'static self) -> Type {
         match &self.logical {
-            Type::Time(Unit::Nanos) => Type::Connect(self),
+            Type::Time(Unit::Nanos) | Type::Long => Type::Connect(self),
             logical => logical.clone(),
         }
+    }
+
+    /// Whether this is a length of time in microseconds, which is a plain number except in a column
+    /// for durations.
+    pub fn is_duration(&self) -> bool {
+        self.logical == Type::Long
     }
 
     /// Returns the primitive type that the time is stored as.

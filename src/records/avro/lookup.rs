@@ -84,6 +84,11 @@ impl DeclaredUnits for Schema {
         self.value_types(self.find(path)?).into_iter().find_map(Type::time_unit)
     }
 
+    fn is_duration(&self, path: &[String]) -> bool {
+        let types = self.find(path).map(|id| self.value_types(id)).unwrap_or_default();
+        types.iter().any(|kind| matches!(kind, Type::Connect(time) if time.is_duration()))
+    }
+
     fn is_decimal(&self, path: &[String]) -> bool {
         let types = self.find(path).map(|id| self.value_types(id)).unwrap_or_default();
         types.iter().any(|kind| matches!(kind, Type::Decimal { .. } | Type::BigDecimal))

@@ -55,6 +55,8 @@ impl Printer<'_> {
                 self.print(*of, in_namespace);
                 self.out.push('}');
             }
+            // Files store a duration as a number, and ledgers have the fingerprint of that schema.
+            Type::Connect(time) if time.is_duration() => put!(self, "\"{}\"", kind.base()),
             Type::Connect(time) => {
                 put!(self, r#"{{"type":"{}","connect.name":"{}"}}"#, kind.base(), time.name)
             }

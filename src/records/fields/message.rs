@@ -8,7 +8,7 @@ use super::FieldRules;
 use crate::base::{Error, ErrorKind, Result};
 use crate::records::avro::{Avro, BytesAs};
 use crate::records::decoder::{Headers, Part, Payload};
-use crate::records::json::{FieldPath, JsonField, JsonValue, PathTarget};
+use crate::records::json::{FieldPath, JsonField, JsonValue, PathTarget, connect_payload};
 use crate::tuple::Tuple;
 
 /// Decodes the keys of the topics of one `[parse]` section.
@@ -183,7 +183,15 @@ impl FieldRules {
         let key = JsonField(str::from_utf8(scratch).map_err(Error::reject)?);
         let no_fields = || cannot_read(Error::reject("the key has no fields; write `$key`"));
         let members = key.members().ok_or_else(no_fields)?;
-        Ok(path.find_in_key(&members).map(JsonValue::Json))
+        let found = path.find_in_key(&members);
+        let is_for_payload = || path.to_string().starts_with("$key.payload");
+        if found.is_none() && !is_for_payload() && connect_payload(&members).is_some() {
+            return Err(cannot_read(Error::reject(
+                "the key is in Kafka Connect's envelope; write `$key.payload.` before the field, \
+                 or if the values have that envelope too, set `parse.envelope = \"connect\"`",
+            )));
+        }
+        Ok(found.map(JsonValue::Json))
     }
 
     /// Converts the value that `path` has `found` to what a sink may store. A key is decoded,

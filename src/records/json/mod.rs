@@ -51,4 +51,6 @@ pub(crate) use usage::PathReport;
 pub(crate) use value::JsonValue;
 #[cfg(feature = "cassandra")]
 pub(crate) use value::blob_from_text;
-pub(crate) use wrappers::{require_a_column, unwrapping_advice};
+pub(crate) use wrappers::{
+    connect_payload, is_wrapped_null, require_a_column, unwrapping_advice, with_unwrapping_advice,
+};

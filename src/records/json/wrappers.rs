@@ -1,9 +1,10 @@
 //! Rejects a record in which a sink finds none of its columns. The fields of such a record usually lie
-//! inside an envelope or another object, so the error names the setting that unwraps it.
+//! inside an envelope or another object, so the error names the setting that unwraps it. Also recognizes
+//! Kafka Connect's envelope around a key that no decoder has unwrapped.
 
 use std::any::Any;
 
-use super::field::JsonMember;
+use super::field::{JsonField, JsonMember};
 use super::names::{escaped, is_same_name};
 use super::path::{FieldPath, PathTarget, find_member};
 use crate::base::{Error, Result};
@@ -36,6 +37,28 @@ pub(crate) fn require_a_column<'c, T: Any>(
     }
     let advice = unwrapping_advice(members, &wanted);
     Err(Error::reject(format!("the record has none of the table's columns{advice}")))
+}
+
+/// Adds to the error about a missing key `field` which setting would unwrap the record, if any.
+pub(crate) fn with_unwrapping_advice(
+    error: Error,
+    members: &[JsonMember<'_>],
+    field: &str,
+) -> Error {
+    error.with_message(format!("{error}{}", unwrapping_advice(members, &[field])))
+}
+
+/// Returns the payload if these are exactly the members of Kafka Connect's envelope.
+pub(crate) fn connect_payload<'a>(members: &[JsonMember<'a>]) -> Option<JsonField<'a>> {
+    let (_, payload) = members.iter().find(|(name, _)| name == "payload")?;
+    (members.len() == 2 && members.iter().any(|(name, _)| name == "schema")).then_some(*payload)
+}
+
+/// Whether a message's key is Kafka Connect's envelope around null, which stands for no key.
+pub(crate) fn is_wrapped_null(key: &[u8]) -> bool {
+    let may_be = key.starts_with(b"{") && memchr::memmem::find(key, b"\"payload\"").is_some();
+    let members = may_be.then(|| JsonField::parse(key)?.members()).flatten();
+    members.and_then(|members| connect_payload(&members)).is_some_and(JsonField::is_null)
 }
 
 /// Returns the end of an error about a record with these `members`, which has none of the `wanted`

@@ -1,4 +1,4 @@
-//! Change events in Debezium's JSON without a schema, for a source table whose key is `id`.
+//! Change events in Debezium's JSON, for a source table whose key is `id`.
 
 use serde_json::{Value, json};
 
@@ -46,10 +46,36 @@ impl Event {
         Self::new("t", Value::Null, Value::Null)
     }
 
+    /// Puts the key and the value into Connect's envelope. The first of `columns` is the key.
+    pub fn with_schema(self, columns: &Value) -> Self {
+        let wrap = |fields: Value, payload: String| {
+            let schema = json!({ "type": "struct", "fields": fields });
+            format!(r#"{{"schema":{schema},"payload":{payload}}}"#)
+        };
+        let image = |name| json!({ "field": name, "type": "struct", "optional": true, "name": "Value", "fields": columns });
+        let source = json!({ "field": "source", "type": "struct", "fields": [{ "field": "connector", "type": "string" }] });
+        let op = json!({ "field": "op", "type": "string" });
+        let event = json!([image("before"), image("after"), source, op]);
+        Self {
+            key: self.key.map(|key| wrap(json!([columns[0]]), key)),
+            value: self.value.map(|value| wrap(event, value)),
+        }
+    }
+
+    pub fn with_key(self, key: &str) -> Self {
+        Self { key: Some(key.to_owned()), ..self }
+    }
+
     /// Returns the line for local mode with `--envelope`.
     pub fn line(&self) -> Value {
         json!({ "key": self.key, "value": self.value })
     }
+}
+
+/// Returns an optional column in Connect's schema. `logical` is its name after `io.debezium.`, or empty.
+pub fn column(name: &str, base: &str, logical: &str) -> Value {
+    let logical = (!logical.is_empty()).then(|| format!("io.debezium.{logical}"));
+    json!({ "field": name, "type": base, "optional": true, "name": logical })
 }
 
 impl Topic {

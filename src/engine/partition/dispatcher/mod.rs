@@ -18,22 +18,22 @@
 //! - `groupings`: bolts that run as several tasks.
 //! - `filters`: nodes that take only some of the tuples.
 //! - `skipped_messages`: oversized messages and tombstones.
-//! - `lone_tombstones`: the tombstones whose delete was compacted away.
+//! - `change_tombstones`: the tombstones of a change stream that a table applies.
 
 mod anchors;
+mod change_tombstones;
 mod elements;
 mod filters;
 mod groupings;
-mod lone_tombstones;
 mod replays;
 mod skipped_messages;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::change_tombstones::ChangeTombstones;
 pub(super) use self::filters::reached_nodes;
 use self::filters::retain_replay_routes;
-use self::lone_tombstones::LoneTombstones;
 use self::replays::note_durable_dead_letters;
 use super::anchor_links::AnchorLinks;
 use super::bolts::{PartitionBolt, PartitionBolts};
@@ -98,7 +98,7 @@ pub(super) struct Dispatcher {
     tombstone_sinks: Vec<NodeId>,
     /// Whether a tombstone has been emitted to the bolts, as those of an archived topic are.
     has_emitted_tombstones: bool,
-    lone_tombstones: LoneTombstones,
+    change_tombstones: ChangeTombstones,
     /// The lineage of the spout's messages. Set only if tuples can overtake one another.
     spout_lineage: Option<Arc<Lineage>>,
     sink_order: SinkOrder,
@@ -115,9 +115,10 @@ impl Dispatcher {
         max_message_size: usize,
     ) -> Self {
         let is_reached = reached_nodes(topology, spout, topic);
+        let change_tombstones = ChangeTombstones::new(topology, topic, &is_reached);
         let takes_tombstones = |&node: &NodeId| match &topology.nodes[node].kind {
             NodeKind::Sink(sink) | NodeKind::Async(sink) => {
-                is_reached[node] && sink.options().tombstones
+                is_reached[node] && sink.options().tombstones && !change_tombstones.reach(node)
             }
             _ => false,
         };
@@ -128,7 +129,7 @@ impl Dispatcher {
             shuffle_cursors: vec![handle.id as usize; is_reached.len()],
             tombstone_sinks: (0..is_reached.len()).filter(takes_tombstones).collect(),
             has_emitted_tombstones: false,
-            lone_tombstones: LoneTombstones::new(topology, &is_reached),
+            change_tombstones,
             spout_lineage: topology.can_reorder().then(Arc::default),
             sink_order: SinkOrder::new(topology, spout, topic, &is_reached),
             is_skipped: topology.nodes.iter().map(|node| node.is_skipped_by(topic)).collect(),
@@ -150,7 +151,6 @@ impl Dispatcher {
         }
         add(&cx.worker.live.components[self.spout_node].received, block.messages.len());
         self.emit_messages(block, 0..block.messages.len() as u32, 0, cx);
-        self.lone_tombstones.note_end_of(block);
     }
 
     /// Sends a tick to its bolt. `attempt` is 0 unless the tick's tree is replayed. Does nothing
@@ -178,7 +178,7 @@ impl Dispatcher {
     }
 
     /// Emits messages as the spout's output. Oversized messages are rejected instead, and tombstones
-    /// go straight to the sinks that delete. Only the tombstones of an archived topic are emitted too.
+    /// go straight to the sinks that delete. Those of an archived topic or a change stream may be emitted too.
     fn emit_messages(
         &mut self,
         block: &Arc<Block>,
@@ -249,6 +249,10 @@ impl Dispatcher {
 
         // An earlier branch may have failed some of these roots.
         cx.tracker.retain_live(&mut batch);
+        let tombstones = self.change_tombstones.extract_unwanted(id, &mut batch);
+        if !tombstones.is_empty() {
+            cx.tracker.note_dropped(id, &batch, &tombstones);
+        }
         if batch.block.origins.is_some() && node.is_sink() {
             let other_topics = extract_other_topics(node, &mut batch);
             cx.tracker.note_dropped(id, &batch, &other_topics);

@@ -3,6 +3,7 @@
 //! The dispatcher takes both kinds out of a block before it emits the spout's output. A tombstone is
 //! a message without a value. The size limit does not apply to the topic of a repartition.
 //! The tombstones of a topic with `format = "bytes"` do not skip the bolts, since an archive keeps them.
+//! Neither do those of a change stream that a table applies: see `change_tombstones`.
 
 use super::filters::retain_replay_routes;
 use super::{DispatchContext, Dispatcher};
@@ -35,8 +36,8 @@ impl Dispatcher {
         }
     }
 
-    /// Sends tombstones straight to the sinks that delete. If their topic is archived, adds them to
-    /// `messages`. Otherwise counts them as dropped by the spout.
+    /// Sends tombstones straight to the sinks that delete. Adds those that become records to
+    /// `messages`, and counts the others as dropped by the spout.
     pub(super) fn deliver_tombstones(
         &mut self,
         messages: &mut Batch,
@@ -46,17 +47,24 @@ impl Dispatcher {
         if tombstones.is_empty() {
             return;
         }
-        if cx.worker.topology.rules.is_archived(&messages.block.topic) {
-            self.has_emitted_tombstones = true;
-            messages.items.extend(&tombstones);
-            messages.items.sort_by_key(|item| item.root);
-        } else {
-            cx.tracker.note_dropped(self.spout_node, messages, &tombstones);
+        let is_archived = cx.worker.topology.rules.is_archived(&messages.block.topic);
+        // A tombstone without a key names no row.
+        let becomes_record = |item: &Item| {
+            let has_key = || messages.block.messages[item.root as usize].key().is_some();
+            is_archived || (self.change_tombstones.are_emitted() && has_key())
+        };
+        let (emitted, dropped): (Vec<Item>, Vec<Item>) =
+            tombstones.iter().copied().partition(becomes_record);
+        if !dropped.is_empty() {
+            cx.tracker.note_dropped(self.spout_node, messages, &dropped);
         }
-        let all = self.tombstone_sinks.iter().map(|&sink| (sink, tombstones.clone()));
-        let lone = self.lone_tombstones.for_each_sink(&messages.block, &tombstones);
-        for (sink, items) in Vec::from_iter(all.chain(lone)) {
-            let mut deletes = messages.select(items);
+        if !emitted.is_empty() {
+            self.has_emitted_tombstones = true;
+            messages.items.extend(emitted);
+            messages.items.sort_by_key(|item| item.root);
+        }
+        for sink in self.tombstone_sinks.clone() {
+            let mut deletes = messages.select(tombstones.clone());
             retain_replay_routes(self.spout_node, sink, &mut deletes, &cx.worker);
             self.deliver(sink, deletes, true, cx);
         }

@@ -16,11 +16,7 @@ use crate::records::avro::{
     write_json_form, write_long,
 };
 use crate::records::json::JsonField;
-
-/// The microseconds that Debezium's other timestamps have for PostgreSQL's `infinity`.
-const INFINITY: i64 = 9_223_372_036_825_200_000;
-/// The microseconds that Debezium's other timestamps have for PostgreSQL's `-infinity`.
-const NEGATIVE_INFINITY: i64 = -9_223_372_036_832_400_000;
+use crate::records::json::time::INFINITE_TIMESTAMPS;
 
 /// How many bytes a record may have beyond [`MAX_GROWTH`] times its payload.
 const SPARE_BYTES: usize = 1 << 20;
@@ -157,8 +153,8 @@ pub(super) fn write_scalar(kind: &Kind, json: JsonField<'_>, out: &mut Vec<u8>) 
             write_big_decimal(&digits, json.get("scale")?.0.parse().ok()?, out);
         }
         Kind::ZonedTimestamp => match json.0 {
-            "\"infinity\"" => write_long(INFINITY, out),
-            "\"-infinity\"" => write_long(NEGATIVE_INFINITY, out),
+            "\"infinity\"" => write_long(INFINITE_TIMESTAMPS[0], out),
+            "\"-infinity\"" => write_long(INFINITE_TIMESTAMPS[1], out),
             _ if json.is_string() => {
                 let instant = Type::Timestamp { unit: Unit::Micros, is_local: false };
                 write_json_form(&instant, json.0, out)?;

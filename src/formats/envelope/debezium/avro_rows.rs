@@ -147,11 +147,11 @@ impl EventLayout {
     ) -> Result<Parsed> {
         let members = read_members(avro).map_err(SchemaMismatch::reject)?;
         let event = Event::new(members.op, members.source_json.as_deref().map(JsonField))?;
-        let key = self.columns.iter().map(|column| &column.field.name);
-        let key = Vec::from_iter(key.filter(|name| message.key_value(name).is_some()).cloned());
+        let names = self.columns.iter().map(|column| &*column.field.name);
+        let has_key = || names.clone().any(|name| message.key_value(name).is_some());
         let image = match event.operation {
             Operation::Truncate => None,
-            Operation::Delete if members.before.is_some() || !key.is_empty() => members.before,
+            Operation::Delete if members.before.is_some() || has_key() => members.before,
             Operation::Delete => return Err(event.missing_row_error()),
             _ => Some(members.after.ok_or_else(|| event.missing_row_error())?),
         };
@@ -163,7 +163,7 @@ impl EventLayout {
         if self.has_decimal_records {
             self.record.check(&out).map_err(SchemaMismatch::reject)?;
         }
-        let change = event.change(message, &out, key, unchanged, !has_time_types);
+        let change = event.change(message, &out, names, unchanged, !has_time_types);
         let record = Avro { schema: self.record.clone(), bytes: out.into() };
         Ok(Parsed { change: Some(change), ..record.into() })
     }

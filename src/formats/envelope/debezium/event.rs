@@ -8,8 +8,9 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::base::{Error, Result};
-use crate::records::change::{CHANGE_FIELDS, Change, Operation};
+use crate::records::change::{CHANGE_FIELDS, Change, KeyField, Operation};
 use crate::records::decoder::Payload;
+use crate::records::fields::is_connect_struct;
 use crate::records::json::names::is_same_name;
 use crate::records::json::{JsonField, JsonMember};
 
@@ -30,6 +31,8 @@ const POSITIONS: [&[(&str, usize)]; 4] = [
 pub(super) struct MessageFacts<'a> {
     topic: &'a str,
     key_bytes: Option<&'a [u8]>,
+    /// The key as JSON or as other text. `None` if it is absent or cannot be decoded.
+    key_text: Option<&'a str>,
     /// The key's columns. Empty if the key is absent, or is not an object.
     key: Vec<JsonMember<'a>>,
 }
@@ -37,11 +40,20 @@ pub(super) struct MessageFacts<'a> {
 impl<'a> MessageFacts<'a> {
     pub fn new(value: &Payload<'a>, key_json: Option<&'a str>) -> Self {
         let key = key_json.and_then(|json| JsonField(json).members()).unwrap_or_default();
-        Self { topic: value.topic, key_bytes: value.headers.message_key(), key }
+        Self { topic: value.topic, key_bytes: value.headers.message_key(), key_text: key_json, key }
     }
 
     pub fn key(&self) -> &[JsonMember<'a>] {
         &self.key
+    }
+
+    /// Returns the JSON of the key, if that is a single value.
+    fn bare_key(&self) -> Option<String> {
+        let text = self.key_text.filter(|text| self.key.is_empty() && !is_connect_struct(text))?;
+        Some(match JsonField::parse(text.as_bytes()) {
+            Some(json) => json.0.to_owned(),
+            None => serde_json::Value::from(text).to_string(),
+        })
     }
 
     /// Returns the key's value for a column, if the column is part of the key.
@@ -150,19 +162,30 @@ impl<'a> Event<'a> {
         })
     }
 
-    /// Returns the event's [`Change`]. `record` is the encoded record, and `key` names its columns that
-    /// the message's key has too.
-    pub fn change(
+    /// Returns the event's [`Change`]. `record` is the encoded record, which has these `columns`.
+    pub fn change<'c>(
         &self,
         message: &MessageFacts<'_>,
         record: &[u8],
-        key: Vec<String>,
+        columns: impl Iterator<Item = &'c str> + Clone,
         unchanged: Vec<String>,
         is_untyped: bool,
     ) -> Arc<Change> {
+        let key_field = |(name, _): &JsonMember<'_>| KeyField {
+            name: name.to_string(),
+            in_record: columns.clone().find(|column| column == name).map(str::to_owned),
+        };
+        let is_namesake = |column: &&str| {
+            let key = message.key.iter().map(|(name, _)| &**name);
+            let mut listed = key.chain(unchanged.iter().map(String::as_str));
+            listed.any(|name| name != *column && is_same_name(name, column))
+        };
         Arc::new(Change {
             operation: self.operation,
-            key,
+            key: message.key.iter().map(key_field).collect(),
+            bare_key: message.bare_key(),
+            namesakes: columns.clone().filter(is_namesake).map(str::to_owned).collect(),
+            filter: None,
             unchanged,
             nulled: Vec::new(),
             is_untyped,

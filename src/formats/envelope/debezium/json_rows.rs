@@ -39,24 +39,21 @@ pub(super) fn row_of(json: &Json, message: &MessageFacts<'_>) -> Result<Option<P
     };
 
     let mut out = vec![b'{'];
-    let mut key = Vec::new();
     let mut unchanged = Vec::new();
-    for (name, mut value) in columns {
-        event::check_column_name(&name)?;
-        if message.key_value(&name).is_some() {
-            key.push(name.to_string());
-        }
+    for &(ref name, mut value) in &columns {
+        event::check_column_name(name)?;
         if placeholder::is_in_json(value) {
             value = NULL;
             unchanged.extend((event.operation != Operation::Delete).then(|| name.to_string()));
         }
-        write_name(&name, &mut out);
+        write_name(name, &mut out);
         decimals::copy_json(value, &mut out);
     }
     write_change_fields(&event, &unchanged, &mut out).map_err(Error::reject)?;
     out.push(b'}');
 
-    let change = event.change(message, &out, key, unchanged, true);
+    let names = columns.iter().map(|(name, _)| &**name);
+    let change = event.change(message, &out, names, unchanged, true);
     Ok(Some(Parsed { change: Some(change), ..Json::parse(out)?.into() }))
 }
 

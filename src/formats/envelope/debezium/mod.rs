@@ -6,17 +6,20 @@
 //! - [`avro_rows`] and [`json_rows`] build the record from either kind of event.
 //! - [`decimals`] turns the decimals that carry their own scale into numbers.
 //! - [`placeholder`] recognizes the values that stand in for those that the source did not send.
+//! - [`tombstones`] makes a delete of a tombstone's key.
 
 mod avro_rows;
 mod decimals;
 mod event;
 mod json_rows;
 mod placeholder;
+mod tombstones;
 
 use std::sync::Arc;
 
 use self::avro_rows::{EventLayout, EventLayouts};
 use self::event::MessageFacts;
+use self::tombstones::Tombstones;
 use crate::base::{ErrorKind, Result};
 use crate::records::avro::{Avro, BytesAs, FromJson, OnUnknown};
 use crate::records::decoder::{Decoded, Decoder, FixedFields, Part, Payload};
@@ -32,11 +35,18 @@ pub(super) struct DebeziumDecoder {
     /// Whether the schemas of the format say which integers are times.
     has_time_types: bool,
     layouts: EventLayouts,
+    tombstones: Tombstones,
 }
 
 impl DebeziumDecoder {
     pub fn new(events: Box<dyn Decoder>, keys: Arc<dyn KeyDecoder>, has_time_types: bool) -> Self {
-        Self { events, keys, has_time_types, layouts: EventLayouts::default() }
+        Self {
+            events,
+            keys,
+            has_time_types,
+            layouts: EventLayouts::default(),
+            tombstones: Tombstones::default(),
+        }
     }
 
     /// Returns the JSON of the message's key, or `None` if the key is absent or in no known format.
@@ -101,6 +111,13 @@ impl Decoder for DebeziumDecoder {
                 Decoded::Elements(events.into_iter().filter_map(row_of).collect())
             }
         })
+    }
+
+    fn decode_tombstone(&self, payload: &Payload<'_>) -> Option<Result<Parsed>> {
+        Some(self.key_json(payload).and_then(|key_json| {
+            let message = MessageFacts::new(payload, key_json.as_deref());
+            self.tombstones.record_of(payload, &*self.keys, &message, self.has_time_types)
+        }))
     }
 
     fn fork(&self, _: &[FieldPath]) -> Box<dyn Decoder> {

@@ -65,6 +65,7 @@ impl Times {
             field: &"",
             column_unit: None,
             is_from_debezium: false,
+            is_in_utc: false,
         }
     }
 

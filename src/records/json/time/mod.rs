@@ -22,7 +22,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use self::declared::Times;
 pub(crate) use self::format::TimeFormat;
-pub(crate) use self::reader::{DeclaredUnits, TimeReader};
+pub(crate) use self::reader::{DeclaredUnits, INFINITE_TIMESTAMPS, TimeReader};
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 /// A second, in nanoseconds.

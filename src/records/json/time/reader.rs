@@ -12,9 +12,22 @@ use jiff::Timestamp;
 use super::{DAY, ParsedTime, TimeFormat, Times, civil, digits, spellings};
 use crate::records::json::names::is_index;
 
+/// The counts that Debezium has for PostgreSQL's timestamps `infinity` and `-infinity`, in any unit.
+pub(crate) const INFINITE_TIMESTAMPS: [i64; 2] =
+    [9_223_372_036_825_200_000, -9_223_372_036_832_400_000];
+/// The days that Debezium has for the dates `infinity` and `-infinity`. They overflow 32 bits.
+const INFINITE_DATES: [i64; 2] = [-2_147_472_692, -2_147_472_691];
+/// A microsecond, in nanoseconds.
+const MICROSECOND: i128 = 1_000;
+
 /// A schema that may declare the unit in which a field counts time.
 pub(crate) trait DeclaredUnits {
     fn unit_of(&self, path: &[String]) -> Option<TimeFormat>;
+
+    /// Whether the field is a length of time in microseconds.
+    fn is_duration(&self, _path: &[String]) -> bool {
+        false
+    }
 
     /// Whether the field is a decimal.
     fn is_decimal(&self, _path: &[String]) -> bool {
@@ -39,6 +52,8 @@ pub(crate) struct TimeReader<'a> {
     /// Whether the record is a change event that does not declare its times. Debezium has a unit for
     /// each type of column, and dates of birth are far from the times that numbers usually mean.
     pub is_from_debezium: bool,
+    /// Whether UTC takes the place of the topology's zone.
+    pub is_in_utc: bool,
 }
 
 impl<'a> TimeReader<'a> {
@@ -56,6 +71,7 @@ impl<'a> TimeReader<'a> {
     pub fn instant(&self, text: &str) -> Result<i128, String> {
         Ok(match self.read(text)? {
             ParsedTime::Instant(instant) => instant,
+            ParsedTime::Local(local) if self.is_in_utc => local,
             ParsedTime::Local(local) => civil(local)
                 .and_then(|civil| self.times.zone.to_timestamp(civil).ok())
                 .map_or(local, Timestamp::as_nanosecond),
@@ -65,6 +81,7 @@ impl<'a> TimeReader<'a> {
     /// Returns nanoseconds since 1970 in the local time of the topology's zone.
     pub fn local(&self, text: &str) -> Result<i128, String> {
         Ok(match self.read(text)? {
+            ParsedTime::Instant(instant) if self.is_in_utc => instant,
             ParsedTime::Instant(instant) => instant + self.times.offset_at(instant),
             ParsedTime::Local(local) => local,
         })
@@ -72,13 +89,46 @@ impl<'a> TimeReader<'a> {
 
     /// Returns days since 1970, in the topology's zone.
     pub fn date(&self, text: &str) -> Result<i128, String> {
-        if self.is_from_debezium
-            && let Some(days) = digits::debezium_days(text)
-            && self.format(true).is_none()
-        {
-            return Ok(days);
+        let days = digits::debezium_days(text).filter(|_| self.format(true).is_none());
+        let local = match days {
+            Some(days) if self.is_from_debezium => return Ok(days),
+            Some(_) => self.local(text).map_err(|_| self.ambiguous_error("days")),
+            None => self.local(text),
+        };
+        Ok(local?.div_euclid(DAY))
+    }
+
+    /// Returns PostgreSQL's `infinity` or `-infinity`, if a number of Debezium's stands for that.
+    pub fn infinity(&self, text: &str) -> Option<&'static str> {
+        let count: i64 = text.parse().ok()?;
+        let index_in = |counts: [i64; 2]| counts.iter().position(|&own| own == count);
+        let is_days = || self.is_from_debezium || self.format(true) == Some(TimeFormat::DAYS);
+        let index = index_in(INFINITE_DATES).filter(|_| is_days());
+        let index = index.or_else(|| index_in(INFINITE_TIMESTAMPS))?;
+        Some(["infinity", "-infinity"][index])
+            .filter(|_| self.is_from_debezium || self.schema.is_some())
+    }
+
+    /// Returns a number as a length of time in nanoseconds, if its unit is known. Debezium counts
+    /// every interval in microseconds.
+    pub fn duration(&self, text: &str) -> Option<i128> {
+        let count = digits::parse(text.trim())?;
+        let unit = self.declared_unit().or(self.is_from_debezium.then_some(MICROSECOND))?;
+        count.to_nanos(unit)
+    }
+
+    /// Like [`duration`](Self::duration), if the settings or the record's schema declare the unit.
+    pub fn declared_duration(&self, text: &str) -> Option<i128> {
+        digits::parse(text.trim())?.to_nanos(self.declared_unit()?)
+    }
+
+    /// Returns the nanoseconds in the unit that is declared for the field's numbers.
+    fn declared_unit(&self) -> Option<i128> {
+        match self.format(true) {
+            Some(TimeFormat::Count { nanos, .. }) => Some(nanos),
+            Some(_) => None,
+            None => self.schema?.is_duration(&self.path()).then_some(MICROSECOND),
         }
-        Ok(self.local(text)?.div_euclid(DAY))
     }
 
     /// Returns nanoseconds since midnight.
@@ -88,12 +138,13 @@ impl<'a> TimeReader<'a> {
         let format = self.format(count.is_some());
         let nanos = match (format.as_ref().or(self.column_unit), &count) {
             (Some(format), _) if let Some(nanos) = format.read_time_of_day(text) => Some(nanos),
+            (None, Some(_)) if let Some(nanos) = self.declared_duration(text) => Some(nanos),
             (None, Some(count)) => {
                 let nanos = match self.is_from_debezium {
                     true => digits::debezium_time_of_day(count),
                     false => digits::time_of_day(count),
                 };
-                Some(nanos.ok_or_else(|| self.ambiguous_error())?)
+                Some(nanos.ok_or_else(|| self.ambiguous_error("millis"))?)
             }
             (_, None) => spellings::time_of_day(text),
             (Some(_), Some(_)) => None,
@@ -108,6 +159,11 @@ impl<'a> TimeReader<'a> {
         match (self.format(count.is_some()), count) {
             (Some(format), _) if let Some(parsed) = format.read(text) => Ok(parsed),
             (Some(_), Some(_)) => Err("does not fit its declared format".to_owned()),
+            // By its size, the count would be nanoseconds in the year 2262 or 1677.
+            (None, Some(count)) if self.is_from_debezium && is_infinite_timestamp(text) => {
+                let time = count.to_nanos(MICROSECOND).map(ParsedTime::Local);
+                time.ok_or_else(|| self.ambiguous_error("micros"))
+            }
             (None, Some(count)) => {
                 let unit = self
                     .column_unit
@@ -117,7 +173,7 @@ impl<'a> TimeReader<'a> {
                     true => digits::debezium_timestamp(&count, self.message_ms),
                     false => digits::read(text, &count, unit.as_ref(), self.message_ms),
                 };
-                time.ok_or_else(|| self.ambiguous_error())
+                time.ok_or_else(|| self.ambiguous_error("millis"))
             }
             (_, None) => spellings::read(text).ok_or_else(|| {
                 format!(
@@ -146,15 +202,16 @@ impl<'a> TimeReader<'a> {
         field.split('.').filter(|name| !is_index(name)).map(str::to_owned).collect()
     }
 
-    fn ambiguous_error(&self) -> String {
-        let example = "\"millis\"`, another unit, or a pattern such as `\"%Y%m%d%H\"";
+    /// `unit` is the most likely unit, which the advice names first.
+    fn ambiguous_error(&self, unit: &str) -> String {
+        let example = format!("\"{unit}\"`, another unit, or a pattern such as `\"%Y%m%d%H\"");
         let or_schemas = match self.is_from_debezium {
             true => {
                 "have the connector write Avro, or JSON with `value.converter.schemas.enable=true`, or "
             }
             false => "",
         };
-        format!("can be read as several times; {or_schemas}{}", self.advice(example))
+        format!("can be read as several times; {or_schemas}{}", self.advice(&example))
     }
 
     /// Returns the part of an error that says how to declare the field's format.
@@ -169,4 +226,8 @@ impl<'a> TimeReader<'a> {
             false => format!("set `times.formats.{field:?} = {example}`"),
         }
     }
+}
+
+fn is_infinite_timestamp(text: &str) -> bool {
+    text.parse().is_ok_and(|count| INFINITE_TIMESTAMPS.contains(&count))
 }

@@ -1,5 +1,5 @@
-//! Decodes the Kafka key of a tombstone, which is a message with no value. The Cassandra and SQL sinks
-//! build from it the key of the row to delete. An ambiguous key is rejected, because a misread key
+//! Decodes the Kafka key of a tombstone, which is a message with no value. With `on_tombstone = "delete"`,
+//! `row` builds from it the key of the row to delete. An ambiguous key is rejected, because a misread key
 //! would silently delete nothing.
 
 use std::sync::Arc;
