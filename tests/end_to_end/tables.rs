@@ -286,7 +286,7 @@ fn a_tombstone_passes_the_same_steps_as_its_delete() {
 fn a_restart_before_a_tombstone_changes_neither_the_table_nor_the_files() {
     let job = change_job(
         "user int PRIMARY KEY",
-        "when = \"record._op != 'd' || record.user == 1\"\n[dedup]\n[shape]\nrename.id = 'user'\n\
+        "[filter]\nkeep = \"record._op != 'd' || record.id == 1\"\n[dedup]\n[shape]\nrename.id = 'user'\n\
          [files]\nurl = 'file://./data'\npath = 'all'",
     );
     let topic = Topic::create(&job.name, 1);
@@ -300,11 +300,10 @@ fn a_restart_before_a_tombstone_changes_neither_the_table_nor_the_files() {
         assert_eq!(job.run_to_end()["dead_letters"], 0);
     }
     assert_eq!(CASSANDRA.rows(&job, "user"), [json!({ "user": 2 })]);
-    assert_eq!(FileTree::read(&job.path("data")).lines().len(), 4);
+    assert_eq!(FileTree::read(&job.path("data")).lines().len(), 3);
     job.start("audit --deep").exits(0, &[]);
     let trace = job.text("trace NAME:0:3");
     assert!(trace.contains("`cassandra` took the tombstone"), "{trace}");
-    assert!(trace.contains("`files` takes no tombstone"), "{trace}");
 }
 
 #[test]
@@ -408,4 +407,20 @@ fn an_envelope_that_is_not_set_is_named() {
     );
     let errors = job.local_errors();
     assert_eq!(errors.iter().filter(|error| error.contains("`$key` is null")).count(), 2);
+}
+
+#[test]
+fn a_rejected_tombstone_is_replayed_only_into_its_table() {
+    let job = change_job(
+        "id int PRIMARY KEY",
+        "[filter]\nkeep = \"record._op == 'c' || 1 / (record.id - 1) > 0\"\n\
+         [files]\nurl = 'file://./data'\npath = 'all'",
+    );
+    let events = [Event::insert(json!({ "id": 1 })), Event::tombstone(1)];
+    Topic::create(&job.name, 1).send_events(0, &events);
+    assert_eq!(job.run_to_end()["dead_letters"], 1);
+    job.report("replay --dead-letters --set filter.keep=record.id>0");
+    assert_eq!(rows_of(&job, ""), [""; 0]);
+    assert_eq!(FileTree::read(&job.path("data")).lines().len(), 1);
+    job.start("audit --deep").exits(0, &[]);
 }

@@ -144,9 +144,6 @@ fn describe_drops(event: &TraceEvent) -> Vec<String> {
         let name = &drop.component;
         let part = drop.part().unwrap_or_else(|| "it".to_owned());
         lines.push(match &drop.reason {
-            DropReason::OtherTopic { sink } if event.is_tombstone() => {
-                format!("`{sink}` takes no tombstone")
-            }
             DropReason::OtherTopic { sink } => {
                 for_other_topics.push(sink);
                 continue;

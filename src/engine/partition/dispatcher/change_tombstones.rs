@@ -7,7 +7,7 @@
 
 use crate::topology::{NodeKind, Topology};
 use crate::tracking::NodeId;
-use crate::tuple::batch::{Batch, Item};
+use crate::tuple::batch::Batch;
 
 /// The nodes that the tombstones of one partition may reach as records.
 pub(super) struct ChangeTombstones {
@@ -40,12 +40,11 @@ impl ChangeTombstones {
         self.leads_to_table.get(node) == Some(&true)
     }
 
-    /// Removes and returns the tuples of tombstones, unless `node` leads to a table.
-    pub fn extract_unwanted(&self, node: NodeId, batch: &mut Batch) -> Vec<Item> {
-        if !self.are_emitted() || self.reach(node) || batch.block.tick.is_some() {
-            return Vec::new();
+    /// Removes the tuples of tombstones, unless `node` leads to a table. The spout has counted them as
+    /// dropped, which accounts for them in all other sinks.
+    pub fn remove_unwanted(&self, node: NodeId, batch: &mut Batch) {
+        if self.are_emitted() && !self.reach(node) && batch.block.tick.is_none() {
+            batch.items.retain(|item| !batch.block.messages[item.root as usize].is_tombstone());
         }
-        let Batch { block, items, .. } = batch;
-        items.extract_if(.., |item| block.messages[item.root as usize].is_tombstone()).collect()
     }
 }

@@ -249,10 +249,7 @@ impl Dispatcher {
 
         // An earlier branch may have failed some of these roots.
         cx.tracker.retain_live(&mut batch);
-        let tombstones = self.change_tombstones.extract_unwanted(id, &mut batch);
-        if !tombstones.is_empty() {
-            cx.tracker.note_dropped(id, &batch, &tombstones);
-        }
+        self.change_tombstones.remove_unwanted(id, &mut batch);
         if batch.block.origins.is_some() && node.is_sink() {
             let other_topics = extract_other_topics(node, &mut batch);
             cx.tracker.note_dropped(id, &batch, &other_topics);

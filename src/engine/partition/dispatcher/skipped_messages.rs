@@ -37,7 +37,7 @@ impl Dispatcher {
     }
 
     /// Sends tombstones straight to the sinks that delete. Adds those that become records to
-    /// `messages`, and counts the others as dropped by the spout.
+    /// `messages`, and counts all as dropped by the spout unless their topic is archived.
     pub(super) fn deliver_tombstones(
         &mut self,
         messages: &mut Batch,
@@ -48,16 +48,15 @@ impl Dispatcher {
             return;
         }
         let is_archived = cx.worker.topology.rules.is_archived(&messages.block.topic);
+        if !is_archived {
+            cx.tracker.note_dropped(self.spout_node, messages, &tombstones);
+        }
         // A tombstone without a key names no row.
         let becomes_record = |item: &Item| {
             let has_key = || messages.block.messages[item.root as usize].key().is_some();
             is_archived || (self.change_tombstones.are_emitted() && has_key())
         };
-        let (emitted, dropped): (Vec<Item>, Vec<Item>) =
-            tombstones.iter().copied().partition(becomes_record);
-        if !dropped.is_empty() {
-            cx.tracker.note_dropped(self.spout_node, messages, &dropped);
-        }
+        let emitted = Vec::from_iter(tombstones.iter().copied().filter(becomes_record));
         if !emitted.is_empty() {
             self.has_emitted_tombstones = true;
             messages.items.extend(emitted);
