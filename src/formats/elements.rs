@@ -49,7 +49,7 @@ fn emit_all<T: Record>(
     let count = records.len() as u32;
     for (index, record) in (0..).zip(records) {
         let record = record.and_then(&convert);
-        // An only record stands for its message, as most rows of CSV do.
+        // A message with one record has no elements, so a reject covers the whole message.
         if count == 1 {
             out.emit(record?);
         } else {

@@ -46,9 +46,9 @@ pub(crate) struct RejectedRoot {
     /// If the node rejected only elements of the message, each of them with its error. `error` is
     /// then the first of those errors.
     pub elements: BTreeMap<Element, Error>,
-    /// Whether the node is the dedup whose output starts the tree. A replay of the tree does not run
-    /// that node again, and so must not forget the reject.
-    pub precedes_tree: bool,
+    /// Whether a replay of the tree keeps the reject. It does if the node is the dedup whose output
+    /// starts the tree, since the replay does not run that node again.
+    pub survives_replay: bool,
 }
 
 impl RejectedRoot {
@@ -59,7 +59,7 @@ impl RejectedRoot {
             anchored_by: None,
             derives_from_state: false,
             elements: BTreeMap::new(),
-            precedes_tree: false,
+            survives_replay: false,
         }
     }
 
@@ -141,7 +141,7 @@ impl InFlightBlock {
 
         let is_of_other_tree = |at: &RootAtNode| at.stage != stage || at.root != root;
         self.dropped.retain(is_of_other_tree);
-        self.rejected.retain(|at, rejected| is_of_other_tree(at) || rejected.precedes_tree);
+        self.rejected.retain(|at, rejected| is_of_other_tree(at) || rejected.survives_replay);
     }
 
     /// Returns the element of each tuple of this root that a sink has acked.

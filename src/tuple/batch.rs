@@ -243,11 +243,11 @@ impl Batch {
         self.items
             .first()
             .is_some_and(|item| self.block.messages[item.root as usize].is_tombstone())
-            && self.has_messages()
+            && self.holds_raw_messages()
     }
 
     /// Returns whether the records are messages, and not what a bolt has made of them.
-    pub fn has_messages(&self) -> bool {
+    pub fn holds_raw_messages(&self) -> bool {
         self.records.is::<Vec<Message>>()
     }
 

@@ -17,8 +17,7 @@
 //! - `events`: what a task can be sent, and the handle for sending it.
 //! - `worker_view`: what the parts may use of the worker.
 //! - `bolts`: the partition's own instances of the bolts.
-//! - `failures`: chooses between a replay, a dead letter and stopping. `element_errors` words the
-//!   dead letter of a message's rejected elements.
+//! - `failures`: chooses between a replay, a dead letter and stopping, and builds the dead letters.
 //! - `stateful`: runs stateful bolts on sealed trees. `claims` and `dedup` add what dedup needs.
 //! - `sink_order`: delays tuples for sinks that need them in order.
 //! - `expansion`: bounds the memory of what bolts emit.
@@ -32,7 +31,6 @@ mod checkpointer;
 mod claims;
 mod dedup;
 mod dispatcher;
-mod element_errors;
 mod events;
 mod expansion;
 mod failures;

@@ -12,14 +12,14 @@ pub(super) const MAX_UNPACKED_SIZE: usize = 64 << 20;
 
 /// A container's `avro.codec`.
 #[derive(Clone, Copy)]
-pub(super) enum Codec {
+pub(super) enum ContainerCodec {
     Null,
     Deflate,
     Snappy,
     Zstandard,
 }
 
-impl Codec {
+impl ContainerCodec {
     pub fn from_name(name: &[u8]) -> Option<Self> {
         match name {
             b"null" => Some(Self::Null),

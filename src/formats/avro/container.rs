@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::codec::{Codec, MAX_UNPACKED_SIZE};
+use super::codec::{ContainerCodec, MAX_UNPACKED_SIZE};
 use crate::base::{Error, Result};
 use crate::records::avro::{Avro, AvroReader, AvroResult, WriterSchema, write_bytes, write_long};
 use crate::records::json::RedactionPaths;
@@ -25,7 +25,7 @@ const CACHED_SCHEMAS: usize = 16;
 pub(crate) struct Container {
     /// The header's bytes, which end with the sync marker.
     header: Bytes,
-    codec: Codec,
+    codec: ContainerCodec,
     writer: Arc<WriterSchema>,
     pub records: Vec<Avro>,
 }
@@ -89,7 +89,7 @@ impl ContainerReader {
         let header =
             ContainerHeader::read(&mut reader).map_err(|_| "has a truncated or damaged header")?;
         let header_bytes = bytes.slice(..bytes.len() - reader.0.len());
-        let codec = Codec::from_name(header.codec).ok_or_else(|| {
+        let codec = ContainerCodec::from_name(header.codec).ok_or_else(|| {
             let name = String::from_utf8_lossy(header.codec);
             format!(
                 "has the codec {:.20}; only null, deflate, snappy and zstandard are read",

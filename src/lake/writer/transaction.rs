@@ -199,24 +199,19 @@ impl FileTransaction {
             let is_element = item.element.is_some();
             let mut index = match open_file {
                 Some(index) if self.files[index].has_room(roll_size, *announced) => index,
-                // A folder's elements of one message stay in one file, because a repair of a file
+                // A full file still takes the rest of its last message, because a repair of a file
                 // replays whole messages.
                 Some(index) if is_element && self.files[index].ends_with(partition, offset) => {
                     index
                 }
                 _ => self.begin_file(sink, target, line, lines.time_ms(item.record), timer)?,
             };
-            // So a file must also have the columns for the later elements. A new file can still add them.
             if is_element
                 && target.has_inferred_columns()
                 && !self.files[index].ends_with(partition, offset)
             {
-                let later = &batch.items[position..];
-                if !self.accepts_elements(index, lines, later) {
-                    index =
-                        self.begin_file(sink, target, line, lines.time_ms(item.record), timer)?;
-                    self.accepts_elements(index, lines, later);
-                }
+                index =
+                    self.file_for_element(index, sink, lines, &batch.items[position..], timer)?;
             }
             previous = Some((target, index));
 
@@ -237,9 +232,34 @@ impl FileTransaction {
         Ok(())
     }
 
-    /// Offers a file the leading `items` that have the message and the folder of the first. Returns
-    /// whether it accepts them all.
-    fn accepts_elements(&mut self, index: usize, lines: &EncodedLines, items: &[Item]) -> bool {
+    /// Returns the file for the first of `items`, which is its message's first element in its folder.
+    /// The later elements follow it into that file, so the file needs their inferred columns too. That
+    /// is the file `index`, unless it can no longer add columns.
+    fn file_for_element(
+        &mut self,
+        index: usize,
+        sink: &FileSinkInfo,
+        lines: &EncodedLines,
+        items: &[Item],
+        timer: &mut dyn CommitTimer,
+    ) -> Result<usize> {
+        if self.try_add_element_columns(index, lines, items) {
+            return Ok(index);
+        }
+        let (target, line) = lines.get(items[0].record);
+        let index = self.begin_file(sink, target, line, lines.time_ms(items[0].record), timer)?;
+        self.try_add_element_columns(index, lines, items);
+        Ok(index)
+    }
+
+    /// Adds to a file the columns of the leading `items` that have the message and the folder of the
+    /// first. Returns whether the file then has them all.
+    fn try_add_element_columns(
+        &mut self,
+        index: usize,
+        lines: &EncodedLines,
+        items: &[Item],
+    ) -> bool {
         let (first, _) = lines.get(items[0].record);
         let of_message = items.iter().take_while(|item| item.root == items[0].root);
         of_message

@@ -124,7 +124,7 @@ impl LostFile<'_> {
             plan,
             supply,
             original,
-            bypasses_dedup: true,
+            is_repair: true,
             rewrite: None,
         }
         .run(admin)

@@ -26,18 +26,18 @@ pub(super) struct OriginalRun {
     pub lead_ins: BTreeMap<i32, i64>,
     /// The decisions of each dedup or expiry node in each partition.
     decisions: BTreeMap<(NodeId, i32), RecordedDecisions>,
-    /// The messages whose elements did not all fare alike.
-    split_messages: BTreeMap<PartitionOffset, ElementFates>,
+    /// The messages whose elements did not all have the same outcome.
+    split_messages: BTreeMap<PartitionOffset, ElementOutcomes>,
 }
 
 /// What happened to single elements of one message.
 #[derive(Default)]
-struct ElementFates {
+struct ElementOutcomes {
     rejected: BTreeMap<NodeId, Elements>,
     /// What each dedup dropped, if it passed other elements.
     dropped: BTreeMap<NodeId, Elements>,
     /// Whether a replay of a range repeats the decisions in `dropped`.
-    is_trusted: bool,
+    repeats_dedup_decisions: bool,
 }
 
 /// The decisions of one node in one partition. A record that had some tuples dropped and others
@@ -127,7 +127,7 @@ impl OriginalRun {
         topology: &Topology,
         partition: i32,
         span: &PartitionSpan,
-        is_trusted: bool,
+        repeats_dedup_decisions: bool,
     ) {
         // After a seek back, an offset is committed twice, and the later commit counts.
         let committed = (partition, span.from)..(partition, span.to);
@@ -136,14 +136,14 @@ impl OriginalRun {
         for (id, node) in topology.nodes.iter().enumerate() {
             for (&offset, elements) in span.rejected_elements.get(&*node.name).into_iter().flatten()
             {
-                let fates = self.split_messages.entry((partition, offset)).or_default();
-                fates.rejected.insert(id, elements.clone());
+                let outcomes = self.split_messages.entry((partition, offset)).or_default();
+                outcomes.rejected.insert(id, elements.clone());
             }
             for (&offset, elements) in span.dropped_elements.get(&*node.name).into_iter().flatten()
             {
-                let fates = self.split_messages.entry((partition, offset)).or_default();
-                fates.dropped.insert(id, elements.clone());
-                fates.is_trusted = is_trusted;
+                let outcomes = self.split_messages.entry((partition, offset)).or_default();
+                outcomes.dropped.insert(id, elements.clone());
+                outcomes.repeats_dedup_decisions = repeats_dedup_decisions;
             }
         }
     }
@@ -154,8 +154,8 @@ impl OriginalRun {
         record: PartitionOffset,
         element: ElementNumber,
     ) -> impl Iterator<Item = NodeId> {
-        let fates = element.and_then(|_| self.split_messages.get(&record));
-        let rejects = fates.into_iter().flat_map(|fates| &fates.rejected);
+        let outcomes = element.and_then(|_| self.split_messages.get(&record));
+        let rejects = outcomes.into_iter().flat_map(|outcomes| &outcomes.rejected);
         let has_element =
             move |elements: &Elements| element.is_some_and(|one| elements.contains(one));
         rejects.filter(move |(_, elements)| has_element(elements)).map(|(&node, _)| node)
@@ -168,14 +168,16 @@ impl OriginalRun {
         record: PartitionOffset,
         element: ElementNumber,
     ) -> bool {
-        let dropped = self.split_messages.get(&record).and_then(|fates| fates.dropped.get(&dedup));
+        let dropped =
+            self.split_messages.get(&record).and_then(|outcomes| outcomes.dropped.get(&dedup));
         dropped.zip(element).is_some_and(|(dropped, number)| dropped.contains(number))
     }
 
     /// Whether any decision of a dedup or expiry node is known.
     pub fn has_decisions(&self, node: NodeId) -> bool {
-        let has_dropped_some =
-            |fates: &ElementFates| fates.is_trusted && fates.dropped.contains_key(&node);
+        let has_dropped_some = |outcomes: &ElementOutcomes| {
+            outcomes.repeats_dedup_decisions && outcomes.dropped.contains_key(&node)
+        };
         self.split_messages.values().any(has_dropped_some)
             || self.decisions.iter().any(|(&(of_node, _), decisions)| {
                 of_node == node && !(decisions.dropped.is_empty() && decisions.passed.is_empty())
@@ -190,10 +192,10 @@ impl OriginalRun {
         element: ElementNumber,
     ) -> Option<bool> {
         if let Some(number) = element
-            && let Some(fates) = self.split_messages.get(&record)
-            && let Some(dropped) = fates.dropped.get(&node)
+            && let Some(outcomes) = self.split_messages.get(&record)
+            && let Some(dropped) = outcomes.dropped.get(&node)
         {
-            return fates.is_trusted.then(|| !dropped.contains(number));
+            return outcomes.repeats_dedup_decisions.then(|| !dropped.contains(number));
         }
         let (partition, offset) = record;
         let decisions = self.decisions.get(&(node, partition))?;

@@ -122,7 +122,7 @@ pub(crate) async fn replay_range(
         let home = range.home(&admin).to_owned();
         let supply = RecordSupply::Log(bounds.earliest);
         let job =
-            ReplayRun { topic, name, home, plan, supply, original, bypasses_dedup: false, rewrite };
+            ReplayRun { topic, name, home, plan, supply, original, is_repair: false, rewrite };
         report.jobs.push(job.run(admin).await?);
     }
     Ok(report)

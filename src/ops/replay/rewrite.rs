@@ -84,7 +84,7 @@ pub(super) async fn note_later_writes(
         .await?,
         plan: later,
         supply: RecordSupply::LogAfter(bounds.earliest.clone(), Box::new(plan.clone())),
-        bypasses_dedup: false,
+        is_repair: false,
         rewrite: Some(Rewrite { shift, is_dry_run: true, later_writes }),
     };
     job.run(admin).await?;

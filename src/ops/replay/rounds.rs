@@ -215,7 +215,7 @@ pub(super) async fn run_round(
         plan,
         supply,
         original: OriginalRun::default(),
-        bypasses_dedup: false,
+        is_repair: false,
         rewrite: None,
     };
     report.jobs.push(job.run(admin).await?);

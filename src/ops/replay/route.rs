@@ -26,8 +26,8 @@ pub(super) struct ReplayRouting {
     nodes: Vec<RoutedNode>,
     /// For each component name in a dead letter, the node that the record must reach again.
     rejecters: BTreeMap<Arc<str>, NodeId>,
-    /// Whether each record is known to have passed every dedup, as those of a lost file have.
-    bypasses_dedup: bool,
+    /// Whether the replay rebuilds a lost file, whose messages are known to have passed every dedup.
+    is_repair: bool,
     rewrite: Option<Rewrite>,
 }
 
@@ -44,7 +44,7 @@ impl ReplayRouting {
         topology: &Topology,
         plan: &ReplayPlan,
         original: Arc<OriginalRun>,
-        bypasses_dedup: bool,
+        is_repair: bool,
         rewrite: Option<Rewrite>,
     ) -> Result<Self> {
         let sinks =
@@ -72,7 +72,7 @@ impl ReplayRouting {
             rejecters
                 .extend(topology.dedups_of(retired.spout).map(|(dedup, _)| (name.clone(), dedup)));
         }
-        Ok(Self { plan: plan.clone(), original, nodes, rejecters, bypasses_dedup, rewrite })
+        Ok(Self { plan: plan.clone(), original, nodes, rejecters, is_repair, rewrite })
     }
 
     /// Whether any record of the replay may reach a node.
@@ -130,7 +130,7 @@ impl ReplayHooks for ReplayRouting {
         element: ElementNumber,
     ) -> bool {
         // A lost file lacks the elements that were rejected, even if they would succeed now.
-        if self.bypasses_dedup && self.was_stopped_before(to, record, element) {
+        if self.is_repair && self.was_stopped_before(to, record, element) {
             return false;
         }
         // Only the plan of a round of dead letters has rejects. Any other plan takes every branch
@@ -151,7 +151,7 @@ impl ReplayHooks for ReplayRouting {
         let was_rejected_downstream = self
             .rejecters(record, element)
             .any(|rejecter| rejecter != dedup && self.feeds(dedup, rejecter));
-        if self.bypasses_dedup {
+        if self.is_repair {
             Some(!self.original.has_dropped_element(dedup, record, element))
         } else if was_rejected_downstream {
             Some(true)

@@ -34,8 +34,8 @@ pub(super) struct ReplayRun {
     pub plan: ReplayPlan,
     pub supply: RecordSupply,
     pub original: OriginalRun,
-    /// Whether all records are known to have passed every dedup, as those of a lost file have.
-    pub bypasses_dedup: bool,
+    /// Whether the replay rebuilds a lost file, whose messages are known to have passed every dedup.
+    pub is_repair: bool,
     /// Set if the replay's rows must replace the rows that its records wrote before.
     pub rewrite: Option<Rewrite>,
 }
@@ -63,7 +63,7 @@ impl ReplayRun {
             &topology,
             &self.plan,
             original.clone(),
-            self.bypasses_dedup,
+            self.is_repair,
             self.rewrite,
         )?;
         let tally = TopicTally::new(&topology, &self.topic, TimeRange::default());
@@ -79,7 +79,7 @@ impl ReplayRun {
         // A key log is where dedup stores the keys that it has seen. Dead letters go into the live
         // sinks, so their dedup uses the live key logs. A range replay has key logs of its own.
         let keys = match &supply {
-            _ if self.bypasses_dedup => ReplayKeys::Unused,
+            _ if self.is_repair => ReplayKeys::Unused,
             Some(RecordSupply::DeadLetters(_)) => {
                 let live = |live: &Connection| (live.source.clone(), live.changelog.clone());
                 ReplayKeys::Live(connections.iter().map(live).collect())

@@ -26,10 +26,17 @@ impl Dispatcher {
         cx: &mut DispatchContext<'_>,
     ) {
         let node = at.node;
-        let alone = Some(element).filter(|_| takes_any_order(&cx.worker.topology.nodes[node]));
+        let retried_element =
+            Some(element).filter(|_| takes_any_order(&cx.worker.topology.nodes[node]));
         let block = &batch.block;
-        match cx.failures.decide_for_element(block, (at, alone), error, cx.tracker, &cx.worker) {
-            FailureAction::Retry { failures } if alone.is_some() => {
+        match cx.failures.decide_for_element(
+            block,
+            (at, retried_element),
+            error,
+            cx.tracker,
+            &cx.worker,
+        ) {
+            FailureAction::Retry { failures } if retried_element.is_some() => {
                 let batch = batch.select(vec![item]);
                 cx.tracker.anchor(&batch);
                 self.send_after_backoff(failures, PartitionEvent::RetryElement { node, batch }, cx);

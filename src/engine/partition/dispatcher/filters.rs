@@ -1,8 +1,8 @@
 //! Decides which nodes a partition's tuples may reach, apart from the wiring of the graph.
 //!
 //! A sink or a step may take only some topics, and the `replay` command may send records to only some sinks.
-//! The partition task calls `reached_nodes` once, when it is built. The dispatcher applies a replay's
-//! routes to each batch.
+//! The partition task and its dispatcher each call `reached_nodes` when they are built. The dispatcher
+//! applies a replay's routes to each batch.
 
 use super::{DispatchContext, Dispatcher};
 use crate::engine::partition::worker_view::WorkerView;

@@ -78,7 +78,7 @@ impl Dispatcher {
         cx: &mut DispatchContext<'_>,
     ) {
         if self.has_emitted_tombstones
-            && (batch.has_messages() || self.tombstone_sinks.contains(&sink))
+            && (batch.holds_raw_messages() || self.tombstone_sinks.contains(&sink))
         {
             batch.items.retain(|item| !batch.block.messages[item.root as usize].is_tombstone());
             if batch.items.is_empty() {

@@ -118,11 +118,11 @@ impl Group {
                 Some(index) => index,
                 None => {
                     // Each side has used its own spelling for all spellings of this name.
-                    let is_rival = |own: &FieldColumns| {
+                    let differs_only_in_case = |own: &FieldColumns| {
                         is_same_name(&own.field, &theirs.field)
                             && other.find(&own.field, 0).is_none()
                     };
-                    if self.fields[..own_fields].iter().any(is_rival) {
+                    if self.fields[..own_fields].iter().any(differs_only_in_case) {
                         return Err(theirs.field.clone());
                     }
                     self.fields.push(FieldColumns { columns: Vec::new(), ..theirs.clone() });

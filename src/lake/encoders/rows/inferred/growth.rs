@@ -44,7 +44,7 @@ struct Growth<'a> {
 
 /// The values of one family, or of one kind that is in no family, in a field.
 #[derive(Clone, Copy)]
-enum Part<'a> {
+enum ValueFamily<'a> {
     Scalars(Kinds),
     /// Arrays, with what was seen in their elements.
     Arrays(&'a SeenValues),
@@ -53,14 +53,14 @@ enum Part<'a> {
 
 /// The field for which a type is chosen.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct FieldContext<'a> {
     field: &'a str,
     /// The type of the values in the table's column of this name, if another schema has made one.
     existing: Option<Scalar>,
     depth: usize,
 }
 
-impl Place<'_> {
+impl FieldContext<'_> {
     fn inside(self) -> Self {
         Self { depth: self.depth + 1, ..self }
     }
@@ -70,10 +70,10 @@ impl Growth<'_> {
     /// `parent` is empty, or the group's path in lower case and a dot.
     fn grow_group(&mut self, group: &mut Group, seen: &SeenObjects, parent: &str, depth: usize) {
         group.has_extra |= seen.unlisted.as_ref().is_some_and(|values| !values.is_blank());
-        // Twins come first, since their fields decide where the other spellings of their name go.
-        let (twins, others): (Vec<_>, Vec<_>) =
-            seen.members.iter().partition(|member| member.has_twin);
-        for member in twins.into_iter().chain(others) {
+        // Names with a case variant come first, since their fields decide where the other spellings of their name go.
+        let (with_variants, others): (Vec<_>, Vec<_>) =
+            seen.members.iter().partition(|member| member.has_case_variant);
+        for member in with_variants.into_iter().chain(others) {
             if !member.values.is_blank() {
                 self.grow_field(group, seen, member, parent, depth);
             }
@@ -88,25 +88,28 @@ impl Growth<'_> {
         parent: &str,
         depth: usize,
     ) {
-        let SeenMember { name, values, has_twin } = member;
-        let mut index =
-            group.find(name, 0).or_else(|| group.find_in_any_case(name).filter(|_| !has_twin));
+        let SeenMember { name, values, has_case_variant } = member;
+        let mut index = group
+            .find(name, 0)
+            .or_else(|| group.find_in_any_case(name).filter(|_| !has_case_variant));
         let path = format!("{parent}{}", proper_name(name).to_lowercase());
         let existing = self.existing.value_type(&path);
         let existing = Scalar::ALL.into_iter().find(|scalar| Some(scalar.name()) == existing);
-        let place = Place { field: name, existing, depth: depth + 1 };
+        let context = FieldContext { field: name, existing, depth: depth + 1 };
 
         let mut declared = declared_type(values, existing).filter(|_| index.is_none());
-        let mut parts = parts_of(values);
+        let mut families = families_of(values);
         loop {
             let columns = index.map_or(&mut [][..], |index| &mut group.fields[index].columns);
             // The parts that the field's columns hold may still need new columns inside those.
-            parts.retain_mut(|part| !self.place_part(part, columns, parent, place.depth));
-            let kind = match (declared.take(), parts.first()) {
+            families.retain_mut(|family| !self.place_part(family, columns, parent, context.depth));
+            let kind = match (declared.take(), families.first()) {
                 (Some(declared), _) => ColumnType::Scalar(declared),
                 (None, None) => return,
                 _ if columns.len() >= MAX_TYPES_OF_FIELD => ColumnType::Scalar(Scalar::Json),
-                (None, Some(&part)) => self.type_for_part(part, values.declared, columns, place),
+                (None, Some(&family)) => {
+                    self.type_for_part(family, values.declared, columns, context)
+                }
             };
 
             let max_width = if depth == 0 { MAX_COLUMNS } else { MAX_COLUMNS_FOR_NESTED };
@@ -126,16 +129,16 @@ impl Growth<'_> {
         }
     }
 
-    /// Returns whether `columns` hold all of `part`, and grows the column that does. Of scalars, the kinds
-    /// that some column holds are removed from `part`.
+    /// Returns whether `columns` hold all of `family`, and grows the column that does. Of scalars, the kinds
+    /// that some column holds are removed from `family`.
     fn place_part(
         &mut self,
-        part: &mut Part<'_>,
+        family: &mut ValueFamily<'_>,
         columns: &mut [Column],
         parent: &str,
         depth: usize,
     ) -> bool {
-        if let Part::Scalars(kinds) = part {
+        if let ValueFamily::Scalars(kinds) = family {
             for column in columns {
                 if let ColumnType::Scalar(scalar) = column.kind {
                     *kinds = kinds.without(scalar.kinds());
@@ -143,83 +146,96 @@ impl Growth<'_> {
             }
             return kinds.is_empty();
         }
-        let Some(column) = columns.iter_mut().find(|column| holds(&column.kind, *part, depth))
+        let Some(column) = columns.iter_mut().find(|column| holds(&column.kind, *family, depth))
         else {
             return false;
         };
         let path = format!("{parent}{}.", column.name.to_lowercase());
-        self.grow_inside(&mut column.kind, *part, &path, depth);
+        self.grow_inside(&mut column.kind, *family, &path, depth);
         true
     }
 
-    /// Grows the group that a type has inside it, if any. The type must hold `part`.
-    fn grow_inside(&mut self, kind: &mut ColumnType, part: Part<'_>, path: &str, depth: usize) {
+    /// Grows the group that a type has inside it, if any. The type must hold `family`.
+    fn grow_inside(
+        &mut self,
+        kind: &mut ColumnType,
+        family: ValueFamily<'_>,
+        path: &str,
+        depth: usize,
+    ) {
         let map_values;
-        let (of, inner) = match (kind, part) {
-            (ColumnType::Struct(group), Part::Objects(seen)) => {
+        let (of, inner) = match (kind, family) {
+            (ColumnType::Struct(group), ValueFamily::Objects(seen)) => {
                 return self.grow_group(group, seen, path, depth);
             }
-            (ColumnType::Array(of), Part::Arrays(items)) => (of, items),
-            (ColumnType::Map(of), Part::Objects(seen)) => {
+            (ColumnType::Array(of), ValueFamily::Arrays(items)) => (of, items),
+            (ColumnType::Map(of), ValueFamily::Objects(seen)) => {
                 map_values = seen.all_values(depth);
                 (of, &map_values)
             }
             _ => return,
         };
-        for part in parts_of(inner) {
-            self.grow_inside(of, part, path, depth + 1);
+        for family in families_of(inner) {
+            self.grow_inside(of, family, path, depth + 1);
         }
     }
 
-    /// Chooses the type of a field's next column, which holds `part` or, for scalars, some of it.
+    /// Chooses the type of a field's next column, which holds `family` or, for scalars, some of it.
     fn type_for_part(
         &self,
-        part: Part<'_>,
+        family: ValueFamily<'_>,
         declared: Option<Scalar>,
         columns: &[Column],
-        place: Place<'_>,
+        context: FieldContext<'_>,
     ) -> ColumnType {
         let has_map = columns.iter().any(|column| matches!(column.kind, ColumnType::Map(_)));
-        match part {
-            Part::Scalars(kinds) => {
-                ColumnType::Scalar(match self.scalar_for(kinds, declared, place) {
+        match family {
+            ValueFamily::Scalars(kinds) => {
+                ColumnType::Scalar(match self.scalar_for(kinds, declared, context) {
                     // No one type holds both `1e-30` and a large integer, so they get two columns.
                     Scalar::Json if kinds.contains(Kind::Float) => Scalar::Double,
                     scalar => scalar,
                 })
             }
-            Part::Arrays(items) => ColumnType::Array(self.item_type(items, place.inside()).into()),
-            Part::Objects(seen) if has_map || seen.is_map() => {
-                let values = seen.all_values(place.depth);
-                ColumnType::Map(self.item_type(&values, place.inside()).into())
+            ValueFamily::Arrays(items) => {
+                ColumnType::Array(self.item_type(items, context.inside()).into())
             }
-            Part::Objects(_) => ColumnType::Struct(Group::default()),
+            ValueFamily::Objects(seen) if has_map || seen.is_map() => {
+                let values = seen.all_values(context.depth);
+                ColumnType::Map(self.item_type(&values, context.inside()).into())
+            }
+            ValueFamily::Objects(_) => ColumnType::Struct(Group::default()),
         }
     }
 
     /// Chooses the one type that holds all elements of some arrays, or all values of some maps.
-    fn item_type(&self, items: &SeenValues, place: Place<'_>) -> ColumnType {
-        let part = match (&items.items, &items.object) {
+    fn item_type(&self, items: &SeenValues, context: FieldContext<'_>) -> ColumnType {
+        let family = match (&items.items, &items.object) {
             (None, None) => {
-                return ColumnType::Scalar(self.scalar_for(items.kinds, items.declared, place));
+                return ColumnType::Scalar(self.scalar_for(items.kinds, items.declared, context));
             }
-            (Some(inner), None) if items.kinds.is_empty() => Part::Arrays(inner),
-            (None, Some(seen)) if items.kinds.is_empty() => Part::Objects(seen),
+            (Some(inner), None) if items.kinds.is_empty() => ValueFamily::Arrays(inner),
+            (None, Some(seen)) if items.kinds.is_empty() => ValueFamily::Objects(seen),
             _ => return ColumnType::Scalar(Scalar::Json),
         };
-        match parts_of(items).is_empty() {
+        match families_of(items).is_empty() {
             true => ColumnType::Scalar(Scalar::Json),
-            false => self.type_for_part(part, None, &[], place),
+            false => self.type_for_part(family, None, &[], context),
         }
     }
 
     /// Chooses a type that holds all of `kinds`.
-    fn scalar_for(&self, kinds: Kinds, declared: Option<Scalar>, place: Place<'_>) -> Scalar {
-        let is_integer = is_id(place.field) || (self.is_typed && !kinds.contains(Kind::Round));
+    fn scalar_for(
+        &self,
+        kinds: Kinds,
+        declared: Option<Scalar>,
+        context: FieldContext<'_>,
+    ) -> Scalar {
+        let is_integer = is_id(context.field) || (self.is_typed && !kinds.contains(Kind::Round));
         let is_text =
-            place.field == "_topic" || (!self.is_typed && kinds == Kinds::of(&[Kind::NotFinite]));
+            context.field == "_topic" || (!self.is_typed && kinds == Kinds::of(&[Kind::NotFinite]));
         let preferred = [
-            place.existing,
+            context.existing,
             declared,
             is_integer.then_some(Scalar::Bigint),
             is_text.then_some(Scalar::String),
@@ -253,22 +269,22 @@ impl Growth<'_> {
 }
 
 /// Splits the values of a field into the parts that need a column, in the order of their columns.
-fn parts_of(values: &SeenValues) -> Vec<Part<'_>> {
+fn families_of(values: &SeenValues) -> Vec<ValueFamily<'_>> {
     let scalars = |family: Kinds| {
         let kinds = values.kinds.intersection(family);
-        (!kinds.is_empty()).then_some(Part::Scalars(kinds))
+        (!kinds.is_empty()).then_some(ValueFamily::Scalars(kinds))
     };
-    let part = |family: Family| match family {
+    let family = |family: Family| match family {
         Family::Array => {
-            values.items.as_deref().filter(|items| !items.is_blank()).map(Part::Arrays)
+            values.items.as_deref().filter(|items| !items.is_blank()).map(ValueFamily::Arrays)
         }
         Family::Object => {
-            values.object.as_deref().filter(|seen| !seen.is_blank()).map(Part::Objects)
+            values.object.as_deref().filter(|seen| !seen.is_blank()).map(ValueFamily::Objects)
         }
         _ => scalars(family.kinds()),
     };
     let others = Family::ALL.into_iter().filter(|family| Some(*family) != values.first);
-    let families = values.first.into_iter().chain(others).filter_map(part);
+    let families = values.first.into_iter().chain(others).filter_map(family);
     // These come last, because a column for another part may hold them too.
     let rest = [Kind::NotFinite, Kind::Opaque].map(|kind| scalars(Kinds::of(&[kind])));
     families.chain(rest.into_iter().flatten()).collect()
@@ -287,19 +303,20 @@ fn declared_type(values: &SeenValues, existing: Option<Scalar>) -> Option<Scalar
     }
 }
 
-/// Whether a column of this type, at `depth`, holds `part` once the groups inside it have grown.
-fn holds(kind: &ColumnType, part: Part<'_>, depth: usize) -> bool {
+/// Whether a column of this type, at `depth`, holds `family` once the groups inside it have grown.
+fn holds(kind: &ColumnType, family: ValueFamily<'_>, depth: usize) -> bool {
     let holds_all = |of: &ColumnType, items: &SeenValues| {
-        let scalars = (!items.kinds.is_empty()).then_some(Part::Scalars(items.kinds));
-        let arrays = items.items.as_deref().map(Part::Arrays);
-        let objects = items.object.as_deref().map(Part::Objects);
-        [scalars, arrays, objects].into_iter().flatten().all(|part| holds(of, part, depth + 1))
+        let scalars = (!items.kinds.is_empty()).then_some(ValueFamily::Scalars(items.kinds));
+        let arrays = items.items.as_deref().map(ValueFamily::Arrays);
+        let objects = items.object.as_deref().map(ValueFamily::Objects);
+        [scalars, arrays, objects].into_iter().flatten().all(|family| holds(of, family, depth + 1))
     };
-    match (kind, part) {
-        (ColumnType::Scalar(Scalar::Json), _) | (ColumnType::Struct(_), Part::Objects(_)) => true,
-        (ColumnType::Scalar(scalar), Part::Scalars(kinds)) => scalar.holds(kinds),
-        (ColumnType::Array(of), Part::Arrays(items)) => holds_all(of, items),
-        (ColumnType::Map(of), Part::Objects(seen)) => holds_all(of, &seen.all_values(depth)),
+    match (kind, family) {
+        (ColumnType::Scalar(Scalar::Json), _)
+        | (ColumnType::Struct(_), ValueFamily::Objects(_)) => true,
+        (ColumnType::Scalar(scalar), ValueFamily::Scalars(kinds)) => scalar.holds(kinds),
+        (ColumnType::Array(of), ValueFamily::Arrays(items)) => holds_all(of, items),
+        (ColumnType::Map(of), ValueFamily::Objects(seen)) => holds_all(of, &seen.all_values(depth)),
         _ => false,
     }
 }
@@ -316,7 +333,7 @@ fn is_id(field: &str) -> bool {
 
 /// Turns a field's name into one that Avro, Hive and Spark accept.
 fn proper_name(field: &str) -> String {
-    // A few letters change their length with their case, and readers would disagree on their twins.
+    // A few letters change their length with their case, and readers would disagree on their case variants.
     let is_proper = |letter: char| {
         letter.is_ascii_alphanumeric()
             || (letter.is_alphabetic() && letter.to_lowercase().len() == 1)

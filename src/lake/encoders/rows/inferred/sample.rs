@@ -64,7 +64,7 @@ pub(super) struct SeenMember {
     pub name: String,
     pub values: SeenValues,
     /// Whether an object had this name and also the same name in another letter case.
-    pub has_twin: bool,
+    pub has_case_variant: bool,
 }
 
 impl Sample {
@@ -126,7 +126,8 @@ impl SeenValues {
         let Some(object) = &other.object else { return };
         let own = self.object.get_or_insert_default();
         for member in &object.members {
-            own.member(&member.name, member.has_twin, depth).absorb(&member.values, depth + 1);
+            own.member(&member.name, member.has_case_variant, depth)
+                .absorb(&member.values, depth + 1);
         }
         if let Some(unlisted) = &object.unlisted {
             own.unlisted.get_or_insert_default().absorb(unlisted, depth + 1);
@@ -158,14 +159,14 @@ impl SeenObjects {
             spellings.entry(fold(name)).or_default().insert(name, *value);
         }
         for (name, _) in members {
-            let twins = &spellings[&fold(name)];
-            let value = twins[&**name];
-            self.member(name, twins.len() > 1, depth).add(value, depth + 1);
+            let variants = &spellings[&fold(name)];
+            let value = variants[&**name];
+            self.member(name, variants.len() > 1, depth).add(value, depth + 1);
         }
     }
 
     /// Returns the place at which the values of the member `name` are noted.
-    fn member(&mut self, name: &str, has_twin: bool, depth: usize) -> &mut SeenValues {
+    fn member(&mut self, name: &str, has_case_variant: bool, depth: usize) -> &mut SeenValues {
         let index = match self.indexes.get(name) {
             Some(&index) => index,
             None if self.members.len() >= max_fields(depth) || name.len() > MAX_NAME_LENGTH => {
@@ -174,12 +175,12 @@ impl SeenObjects {
             None => {
                 let values = SeenValues::default();
                 self.indexes.insert(name.to_owned(), self.members.len());
-                self.members.push(SeenMember { name: name.to_owned(), values, has_twin });
+                self.members.push(SeenMember { name: name.to_owned(), values, has_case_variant });
                 self.members.len() - 1
             }
         };
         let member = &mut self.members[index];
-        member.has_twin |= has_twin;
+        member.has_case_variant |= has_case_variant;
         &mut member.values
     }
 

@@ -30,7 +30,7 @@ impl InferredColumns {
 
 /// Why a value was not written.
 #[derive(PartialEq)]
-enum Misfit {
+enum WriteFailure {
     /// The column does not hold the value, but another column of the field may.
     Type,
     /// The value would fill too many cells.
@@ -59,17 +59,19 @@ impl<'a> RowWriter<'a> {
         kind: &ColumnType,
         json: JsonField<'_>,
         depth: usize,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), WriteFailure> {
         if json.is_null() {
             self.out.push(NULL);
             return Ok(());
         }
         self.out.push(NOT_NULL);
         match kind {
-            ColumnType::Scalar(scalar) => return scalar.write(json, self.out).ok_or(Misfit::Type),
+            ColumnType::Scalar(scalar) => {
+                return scalar.write(json, self.out).ok_or(WriteFailure::Type);
+            }
             ColumnType::Struct(group) => return self.write_group(group, json, depth),
             ColumnType::Array(of) => {
-                let elements = elements_at(json, depth).ok_or(Misfit::Type)?;
+                let elements = elements_at(json, depth).ok_or(WriteFailure::Type)?;
                 self.begin_items(of, elements.iter().copied())?;
                 for element in elements {
                     self.write_value(of, element, depth + 1)?;
@@ -77,7 +79,8 @@ impl<'a> RowWriter<'a> {
             }
             ColumnType::Map(of) => {
                 // Many readers refuse a map with a repeated key, so only the last member is written.
-                let entries = BTreeMap::from_iter(members_at(json, depth).ok_or(Misfit::Type)?);
+                let entries =
+                    BTreeMap::from_iter(members_at(json, depth).ok_or(WriteFailure::Type)?);
                 self.begin_items(of, entries.values().copied())?;
                 for (key, value) in entries {
                     write_bytes(key.as_bytes(), self.out);
@@ -95,14 +98,14 @@ impl<'a> RowWriter<'a> {
         &mut self,
         of: &ColumnType,
         items: impl ExactSizeIterator<Item = JsonField<'j>>,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), WriteFailure> {
         if items.len() > 0 {
             write_long(items.len() as i64, self.out);
         }
         if !matches!(of, ColumnType::Scalar(_)) {
             let sparse = items.filter(|item| item.0.starts_with(['n', '[', '{'])).count();
             let cells = sparse.saturating_mul(of.width());
-            self.cells_left = self.cells_left.checked_sub(cells).ok_or(Misfit::Cells)?;
+            self.cells_left = self.cells_left.checked_sub(cells).ok_or(WriteFailure::Cells)?;
         }
         Ok(())
     }
@@ -112,33 +115,33 @@ impl<'a> RowWriter<'a> {
         group: &Group,
         json: JsonField<'_>,
         depth: usize,
-    ) -> Result<(), Misfit> {
-        let members = members_at(json, depth).ok_or(Misfit::Type)?;
+    ) -> Result<(), WriteFailure> {
+        let members = members_at(json, depth).ok_or(WriteFailure::Type)?;
         let is_oversized = members.len() > max_fields(depth);
-        let (matched, mut homeless) = match_members(group, members);
+        let (matched, mut without_column) = match_members(group, members);
         let mut extra = Vec::new();
         for (field, member) in group.fields.iter().zip(matched) {
             let value = member.as_ref().map_or(JsonField("null"), |(_, value)| *value);
             let start = self.out.len();
-            let Err(misfit) = self.write_field(field, value, depth + 1) else { continue };
+            let Err(failure) = self.write_field(field, value, depth + 1) else { continue };
             self.out.truncate(start);
             self.out.resize(start + field.columns.len(), NULL);
-            match misfit {
-                Misfit::Type => homeless.extend(member),
-                Misfit::Cells if depth == 0 && group.has_extra => extra.extend(member),
-                Misfit::Cells => return Err(misfit),
+            match failure {
+                WriteFailure::Type => without_column.extend(member),
+                WriteFailure::Cells if depth == 0 && group.has_extra => extra.extend(member),
+                WriteFailure::Cells => return Err(failure),
             }
         }
 
-        homeless.retain(|(_, value)| !is_blank(*value, depth + 1));
-        for (name, _) in &homeless {
+        without_column.retain(|(_, value)| !is_blank(*value, depth + 1));
+        for (name, _) in &without_column {
             let can_get_column = !group.is_full && !is_oversized && name.len() <= MAX_NAME_LENGTH;
             self.needs_column |= can_get_column || !group.has_extra;
             if !group.has_extra && !self.is_trial {
-                return Err(Misfit::Type);
+                return Err(WriteFailure::Type);
             }
         }
-        extra.append(&mut homeless);
+        extra.append(&mut without_column);
         if group.has_extra {
             self.write_extra(&extra);
         }
@@ -151,12 +154,12 @@ impl<'a> RowWriter<'a> {
         field: &FieldColumns,
         value: JsonField<'_>,
         depth: usize,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), WriteFailure> {
         let needed_column = self.needs_column;
         let cells_left = self.cells_left;
-        let mut outcome = Err(Misfit::Type);
+        let mut outcome = Err(WriteFailure::Type);
         for column in &field.columns {
-            if outcome == Err(Misfit::Type) {
+            if outcome == Err(WriteFailure::Type) {
                 let start = self.out.len();
                 outcome = self.write_value(&column.kind, value, depth);
                 if outcome.is_ok() {
@@ -208,14 +211,14 @@ fn match_members<'j>(
             }
         }
     }
-    let mut homeless = Vec::new();
+    let mut without_column = Vec::new();
     for member in others {
         match group.find_in_any_case(&member.0).filter(|&index| matched[index].is_none()) {
             Some(index) => matched[index] = Some(member),
-            None => homeless.push(member),
+            None => without_column.push(member),
         }
     }
-    (matched, homeless)
+    (matched, without_column)
 }
 
 /// Whether a value is null, or an array or an object with nothing but such values in it.
