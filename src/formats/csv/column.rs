@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::numbers::NumberStyle;
 use crate::records::avro::{
-    Type, accepted_forms, write_bytes, write_json_form, write_long, write_time,
+    Type, accepted_forms, write_bytes, write_json_form, write_long, write_time_as_read,
 };
 use crate::records::json::MASK;
 use crate::records::json::time::TimeReader;
@@ -89,7 +89,8 @@ impl Column {
                         self.name
                     ));
                 }
-                write_time(&self.kind, text, times.at(&self.name), out)?;
+                // `parse.types` declares no unit, so a number is read by its magnitude alone.
+                write_time_as_read(&self.kind, text, times.at(&self.name), out)?;
             }
             Type::Double if let Some(number) = non_finite(text.trim()) => {
                 out.extend(number.to_le_bytes());

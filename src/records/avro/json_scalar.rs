@@ -112,7 +112,16 @@ pub(crate) fn write_time(
     out: &mut Vec<u8>,
 ) -> Result<(), String> {
     let unit = kind.time_unit();
-    let times = TimeReader { column_unit: unit.as_ref(), ..times };
+    write_time_as_read(kind, text, TimeReader { column_unit: unit.as_ref(), ..times }, out)
+}
+
+/// Like [`write_time`], but the unit of `kind` says nothing about what a number in `text` counts.
+pub(crate) fn write_time_as_read(
+    kind: &Type,
+    text: &str,
+    times: TimeReader<'_>,
+    out: &mut Vec<u8>,
+) -> Result<(), String> {
     let count = match *kind {
         Type::Connect(time) => return write_time(&time.logical, text, times, out),
         Type::Time(unit) => times.time_of_day(text)? / unit.nanos(),

@@ -61,7 +61,7 @@ pub(crate) use connect::ConnectTime;
 pub(crate) use edit::Edit;
 pub(crate) use from_json::{FromJson, OnUnknown};
 pub(crate) use infer::SchemaInference;
-pub(crate) use json_scalar::{accepted_forms, write_json_form, write_time};
+pub(crate) use json_scalar::{accepted_forms, write_json_form, write_time_as_read};
 pub(crate) use json_schema::JsonSchemaColumns;
 pub(crate) use mismatch::{AvroResult, SchemaMismatch};
 pub use record::Avro;

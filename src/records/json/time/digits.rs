@@ -73,15 +73,23 @@ pub(super) fn read(
     {
         return count.to_nanos(1_000_000).map(ParsedTime::Instant);
     }
+    // No program pads a count with zeros, but `06052024` is a date.
+    if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]) {
+        return None;
+    }
     let unit = unit_by_size(whole);
     let as_date = as_date(text);
     // Many programs write the last day of 9999 for "never".
     let is_never_in =
         |unit: i128| count.to_nanos(unit).and_then(civil).is_some_and(|time| time.year() == 9999);
     if let Some(own @ &TimeFormat::Count { nanos, .. }) = column_unit {
-        let has_no_other = unit.is_none() && as_date.is_none();
-        if unit == Some(nanos) || has_no_other || is_never_in(nanos) {
+        if unit == Some(nanos) || is_never_in(nanos) {
             return own.read(text);
+        }
+        if unit.is_none() && as_date.is_none() {
+            let may_be_date =
+                has_year_last(text) || (nanos == DAY && is_unlikely_days(text, whole));
+            return own.read(text).filter(|_| !may_be_date);
         }
         // The number is a time in the column's unit too, so there are two readings.
         if count.to_nanos(nanos).and_then(civil).is_some() {
@@ -100,6 +108,7 @@ pub(super) fn read(
         let may_be_never = text.starts_with("25");
         as_date.is_some()
             || has_short_year(text)
+            || (!USUAL_TIMES.contains(&instant) && has_year_last(text))
             || may_be_ticks(whole)
             || is_date_in_finer_unit(instant, unit)
             || (may_be_never && UNITS.into_iter().any(is_never_in))
@@ -128,6 +137,36 @@ fn is_date_in_finer_unit(instant: i128, unit: i128) -> bool {
 fn has_short_year(text: &str) -> bool {
     let may_be = matches!(text.len(), 10 | 12) && text.starts_with(['2', '3']);
     may_be && as_date(&format!("20{text}")).is_some()
+}
+
+/// Whether the digits are a date with the year last, such as `31122023`, and perhaps a time.
+fn has_year_last(text: &str) -> bool {
+    year_last_patterns(text).next().is_some()
+}
+
+/// Returns the patterns in which the digits have a day and a month before a year of 1900 to 2099. A
+/// program that has taken such a date for a number has dropped its leading zero.
+pub(super) fn year_last_patterns(text: &str) -> impl Iterator<Item = String> {
+    let time = match text.len() {
+        7 | 8 => Some(""),
+        10 => Some("%H"),
+        11 | 12 => Some("%H%M"),
+        13 | 14 => Some("%H%M%S"),
+        _ => None,
+    };
+    let zeros = text.len() % 2;
+    let time = time.filter(|_| matches!(text.get(4 - zeros..6 - zeros), Some("19" | "20")));
+    let patterns =
+        time.into_iter().flat_map(|time| [format!("%d%m%Y{time}"), format!("%m%d%Y{time}")]);
+    patterns.filter(move |pattern| read_pattern(pattern, &("0".repeat(zeros) + text)).is_some())
+}
+
+/// Whether a count of days is beyond the year 9999, or is also a date without its century, such as
+/// `240506`.
+fn is_unlikely_days(text: &str, days: i128) -> bool {
+    let fits = |pattern: &&str| read_pattern(pattern, text).is_some();
+    days.checked_mul(DAY).and_then(civil).is_none()
+        || (text.len() == 6 && ["%y%m%d", "%d%m%y", "%m%d%y"].iter().any(fits))
 }
 
 /// Returns the unit in which a number is 3 to 316 years from 1970.

@@ -7,6 +7,7 @@
 //! - `format`: times in a declared unit or pattern.
 //! - `digits`: numbers without a declared format.
 //! - `spellings`: text without a declared format.
+//! - `suggest`: the patterns that an error offers for a refused time.
 //! - `declared`: the topology's time zone and declared formats.
 
 mod declared;
@@ -14,6 +15,7 @@ mod digits;
 mod format;
 mod reader;
 mod spellings;
+mod suggest;
 #[cfg(test)]
 mod tests;
 

@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 
-use super::{DAY, ParsedTime, TimeFormat, Times, civil, digits, spellings};
+use super::{DAY, ParsedTime, TimeFormat, Times, civil, digits, spellings, suggest};
 use crate::records::json::names::is_index;
 
 /// The counts that Debezium has for PostgreSQL's timestamps `infinity` and `-infinity`, in any unit.
@@ -144,12 +144,15 @@ impl<'a> TimeReader<'a> {
                     true => digits::debezium_time_of_day(count),
                     false => digits::time_of_day(count),
                 };
-                Some(nanos.ok_or_else(|| self.ambiguous_error("millis"))?)
+                Some(nanos.ok_or_else(|| self.ambiguous_error("millis", text))?)
             }
             (_, None) => spellings::time_of_day(text),
             (Some(_), Some(_)) => None,
         };
-        let mismatch = || "is not a time of day, such as 23:59:59 with no offset".to_owned();
+        let mismatch = || match &format {
+            Some(format @ TimeFormat::Pattern(_)) => self.mismatch_error(format, text),
+            _ => "is not a time of day, such as 23:59:59 with no offset".to_owned(),
+        };
         nanos.filter(|nanos| (0..DAY).contains(nanos)).ok_or_else(mismatch)
     }
 
@@ -158,11 +161,11 @@ impl<'a> TimeReader<'a> {
         let count = digits::parse(text);
         match (self.format(count.is_some()), count) {
             (Some(format), _) if let Some(parsed) = format.read(text) => Ok(parsed),
-            (Some(_), Some(_)) => Err("does not fit its declared format".to_owned()),
+            (Some(format), Some(_)) => Err(self.mismatch_error(&format, text)),
             // By its size, the count would be nanoseconds in the year 2262 or 1677.
             (None, Some(count)) if self.is_from_debezium && is_infinite_timestamp(text) => {
                 let time = count.to_nanos(MICROSECOND).map(ParsedTime::Local);
-                time.ok_or_else(|| self.ambiguous_error("micros"))
+                time.ok_or_else(|| self.ambiguous_error("micros", text))
             }
             (None, Some(count)) => {
                 let unit = self
@@ -173,13 +176,11 @@ impl<'a> TimeReader<'a> {
                     true => digits::debezium_timestamp(&count, self.message_ms),
                     false => digits::read(text, &count, unit.as_ref(), self.message_ms),
                 };
-                time.ok_or_else(|| self.ambiguous_error("millis"))
+                time.ok_or_else(|| self.ambiguous_error("millis", text))
             }
-            (_, None) => spellings::read(text).ok_or_else(|| {
-                format!(
-                    "is not a time in a recognized format; {}",
-                    self.advice("\"%d/%m/%Y %H:%M\"")
-                )
+            (format, None) => spellings::read(text).ok_or_else(|| match format {
+                Some(format) => self.mismatch_error(&format, text),
+                None => self.unrecognized_error(text),
             }),
         }
     }
@@ -202,9 +203,27 @@ impl<'a> TimeReader<'a> {
         field.split('.').filter(|name| !is_index(name)).map(str::to_owned).collect()
     }
 
+    fn mismatch_error(&self, format: &TimeFormat, text: &str) -> String {
+        let declared = match format {
+            TimeFormat::Pattern(pattern) => format!(" `{pattern:?}`"),
+            _ => String::new(),
+        };
+        let advice = fitting_patterns(text).map(|patterns| format!("; {}", self.advice(&patterns)));
+        format!("does not fit its declared format{declared}{}", advice.unwrap_or_default())
+    }
+
+    fn unrecognized_error(&self, text: &str) -> String {
+        let advice = match fitting_patterns(text) {
+            Some(patterns) => self.advice(&patterns),
+            None => format!("if it is a valid time, {}", self.advice("\"<its strftime pattern>\"")),
+        };
+        format!("is not a time in a recognized format; {advice}")
+    }
+
     /// `unit` is the most likely unit, which the advice names first.
-    fn ambiguous_error(&self, unit: &str) -> String {
-        let example = format!("\"{unit}\"`, another unit, or a pattern such as `\"%Y%m%d%H\"");
+    fn ambiguous_error(&self, unit: &str, text: &str) -> String {
+        let patterns = fitting_patterns(text).unwrap_or_else(|| "\"%Y%m%d%H\"".to_owned());
+        let example = format!("\"{unit}\"`, another unit, or a pattern such as `{patterns}");
         let or_schemas = match self.is_from_debezium {
             true => {
                 "have the connector write Avro, or JSON with `value.converter.schemas.enable=true`, or "
@@ -230,4 +249,10 @@ impl<'a> TimeReader<'a> {
 
 fn is_infinite_timestamp(text: &str) -> bool {
     text.parse().is_ok_and(|count| INFINITE_TIMESTAMPS.contains(&count))
+}
+
+/// Returns the patterns that would read `text`, as the example for [`TimeReader::advice`].
+fn fitting_patterns(text: &str) -> Option<String> {
+    let quoted = suggest::patterns_for(text).into_iter().map(|pattern| format!("{pattern:?}"));
+    quoted.reduce(|others, pattern| format!("{others}` or `{pattern}"))
 }

@@ -128,3 +128,54 @@ fn a_date_is_that_of_the_zone_however_its_instant_is_spelt() {
         assert_eq!(times.reader().date(text), Ok(19_850), "{text}");
     }
 }
+
+#[test]
+fn digits_that_may_be_a_date_are_not_counted_in_the_unit_of_their_column() {
+    let times = Times::default();
+    let millis: TimeFormat = "millis".parse().unwrap();
+    let in_column = |unit| TimeReader { column_unit: unit, ..times.reader() };
+    for unit in [None, Some(&millis), Some(&TimeFormat::DAYS)] {
+        for text in
+            ["06052024", "31122023", "1022024", "00000000", "060520241030", "16052024103000"]
+        {
+            assert!(utc(in_column(unit), text).expect_err(text).contains("times.formats"));
+        }
+        assert_eq!(in_column(unit).date("0"), Ok(0));
+    }
+    let days = in_column(Some(&TimeFormat::DAYS));
+    for text in ["20240230", "99999999", "240506", "160520241030"] {
+        assert!(days.date(text).is_err(), "{text}");
+    }
+    for text in ["19849", "20240506", "1714953600", "1714953600000"] {
+        assert_eq!(days.date(text), Ok(19_849), "{text}");
+    }
+    assert_eq!((days.date("2932896"), days.date("-719162")), (Ok(2_932_896), Ok(-719_162)));
+    assert_eq!(in_column(Some(&millis)).instant("86400000"), Ok(DAY));
+}
+
+#[test]
+fn the_patterns_that_an_error_offers_read_the_value() {
+    for (text, expected) in [
+        ("06/05/2024", &["%d/%m/%Y", "%m/%d/%Y"][..]),
+        ("16.05.2024", &["%d.%m.%Y"]),
+        ("5/16/2024 1:05 pm", &["%m/%d/%Y %I:%M %p"]),
+        ("16/05/99 10:00:30.5", &["%d/%m/%y %H:%M:%S%.f"]),
+        ("16-05-2024T10:00:30+02:00", &["%d-%m-%YT%H:%M:%S%:z"]),
+        ("6-May-24", &["%d-%b-%y"]),
+        ("2024-5-6", &["%Y-%m-%d"]),
+        ("31122023", &["%d%m%Y"]),
+        ("30/02/2024", &[]),
+        ("soon", &[]),
+    ] {
+        assert_eq!(suggest::patterns_for(text), expected);
+        let error = utc(berlin(None).reader(), text).expect_err(text);
+        for pattern in expected {
+            assert!(error.contains(pattern) && !error.contains(text), "{error}");
+            assert!(utc(berlin(Some(pattern)).reader(), text).is_ok(), "{pattern}");
+        }
+    }
+    assert_eq!(
+        utc(berlin(Some("%d/%m/%Y %H:%M")).reader(), "16/05/2024").unwrap_err(),
+        r#"does not fit its declared format `"%d/%m/%Y %H:%M"`; set `times.formats.User.at = "%d/%m/%Y"`"#
+    );
+}
