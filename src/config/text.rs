@@ -123,13 +123,18 @@ impl LineStream {
     /// Returns the next line without its line end, and whether it had a line end. A line of more
     /// than `max_bytes` bytes is returned in pieces.
     pub fn line(&mut self, max_bytes: u64) -> io::Result<Option<(Vec<u8>, bool)>> {
-        let mut line = Vec::new();
-        if self.text.by_ref().take(max_bytes).read_until(self.end, &mut line)? == 0 {
-            return Ok(None);
-        }
-        let has_end = line.pop_if(|last| *last == self.end).is_some();
+        let Some((mut line, has_end)) = self.line_with_end(max_bytes)? else { return Ok(None) };
+        line.pop_if(|last| *last == self.end);
         line.pop_if(|last| *last == b'\r');
         Ok(Some((line, has_end)))
+    }
+
+    /// Like [`line`](Self::line), but the line keeps its line end.
+    pub fn line_with_end(&mut self, max_bytes: u64) -> io::Result<Option<(Vec<u8>, bool)>> {
+        let mut line = Vec::new();
+        let length = self.text.by_ref().take(max_bytes).read_until(self.end, &mut line)?;
+        let has_end = line.last() == Some(&self.end);
+        Ok((length > 0).then_some((line, has_end)))
     }
 
     /// Returns a reader of the remaining text.

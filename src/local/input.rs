@@ -84,7 +84,7 @@ impl InputFile {
         &self,
         splitter: Option<&dyn FileSplitter>,
     ) -> Result<impl Iterator<Item = Result<NumberedText>> + Send + use<'_>> {
-        let lines = all_lines(self.stream()?);
+        let lines = all_lines(self.stream()?, splitter.is_some());
         let values =
             match splitter {
                 Some(splitter) => splitter.messages(lines),
@@ -111,10 +111,12 @@ impl InputFile {
     }
 }
 
-/// Returns each line of a stream, even if it is blank.
-fn all_lines(mut stream: LineStream) -> NumberedTexts<'static> {
+/// Returns each line of a stream, even if it is blank. A splitter `keeps_ends`, since a line break may
+/// be part of a value.
+fn all_lines(mut stream: LineStream, keeps_ends: bool) -> NumberedTexts<'static> {
+    let next_line = if keeps_ends { LineStream::line_with_end } else { LineStream::line };
     let read = move |number| {
-        let line = match stream.line(LONGEST_LINE).transpose()? {
+        let line = match next_line(&mut stream, LONGEST_LINE).transpose()? {
             Err(error) => Err(error.to_string()),
             Ok((line, false)) if line.len() as u64 == LONGEST_LINE => {
                 Err("the line is longer than 128 MiB; each line must be a message".to_owned())

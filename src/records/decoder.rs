@@ -190,6 +190,6 @@ pub(crate) type NumberedTexts<'a> =
 
 /// Splits an input file into messages, for a format in which a line is not always one message.
 pub(crate) trait FileSplitter: Send + Sync {
-    /// Returns the values of the messages. `lines` has blank lines too, and no line ends.
+    /// Returns the values of the messages. `lines` has blank lines too, and each has its line end.
     fn messages<'a>(&self, lines: NumberedTexts<'a>) -> NumberedTexts<'a>;
 }

@@ -33,6 +33,8 @@ fn messages_and_files_give_the_same_rows_however_they_were_saved() {
         format!(" 01 , Ada , +19.9 \n2, {bob} , \n"),
         format!("Unit Price,Name,ID\n19.90,Ada,1\n,{bob},2"),
         format!("sep=;\n1;Ada;19.90\n2;{bob};"),
+        format!("\n\"id\";\"name\";\"unit_price\"\n1;Ada;19.90\n2;{bob};"),
+        format!("id,name,unit_price\n1,Ada,19.90\nid;name;unit_price\n2;{bob};"),
         format!("id\tname\tunit_price\n1\tAda\t19.90\n2\t{bob}\t"),
         format!("id,name,unit_price,,\n1,Ada,19.90,,\nname,id\n{bob},2"),
     ] {
@@ -62,6 +64,116 @@ fn a_header_line_alone_is_dropped_unless_later_rows_would_be_misread() {
 
     run(&job, "--set parse.header=true", &["unit_price,name,id", "20,Ada,1"]);
     assert!(job.local_errors()[0].contains("follows no header line"));
+}
+
+/// Returns a job whose columns are all text, so that no type shows a misread row.
+fn text_job(columns: &str) -> Job {
+    Job::new(&format!("[parse]\nformat = 'csv'\ncolumns = {columns}\n{FILES}"))
+}
+
+#[test]
+fn a_header_line_below_a_title_shows_the_delimiter_and_the_order() {
+    let job = text_job("['name', 'price']");
+    for text in [
+        "Report\nname;price\nAnn;1,50",
+        "Report, May\n\nprice;name\n1,50;Ann",
+        "Name,\nprice,name\n\"1,50\",Ann",
+    ] {
+        job.write("rows.csv", text);
+        job.write("rows.jsonl", &json!({ "value": text }).to_string());
+        for input in ["rows.csv", "rows.jsonl --envelope"] {
+            job.report(&format!("local --out out --input {input}"));
+            assert_eq!(lines(&job), [r#"{"name":"Ann","price":"1,50"}"#], "{text:?}");
+            assert_eq!(
+                job.local_errors(),
+                ["element 1 of 2: the row comes before the header line"]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_header_line_without_rows_stops_the_worker_if_later_rows_need_it() {
+    let job = text_job("['id', 'name', 'ssn', 'total']");
+    for (header, cause) in [
+        ("id;name;ssn;total", "`parse.delimiter = \";\"`"),
+        ("Report\nid\tname\tssn\ttotal", "`parse.delimiter = \"tab\"`"),
+        ("sep=;", "`parse.delimiter = \";\"`"),
+        ("Report\nid,ssn,name,total", "another order"),
+        ("id,ssn,name,total,extra", "another order"),
+        ("id,ssn,name", "another order"),
+    ] {
+        let messages =
+            [header, "1,SECRET,Ann,5"].map(|value| json!({ "value": value }).to_string());
+        job.write("rows.jsonl", &messages.join("\n"));
+        job.start("local --input rows.jsonl --envelope --out out").exits(1, &[cause]);
+        assert!(!job.path("out/files/all").exists(), "{header}");
+    }
+}
+
+#[test]
+fn a_row_that_may_be_a_header_line_or_data_is_neither_stored_nor_dropped() {
+    let job = text_job("['id', 'name', 'ssn', 'type']");
+    let cases = [
+        ("id,social,customer,type\n1,SECRET,Ann,a", "too few names"),
+        ("ID;Full Name;SSN No;Kind\n1;Ann,a,b,c;SECRET;a", "too few names"),
+        ("id,type,,", "too few names"),
+        ("id,name", "lacks some of `parse.columns`"),
+        ("1,a,b,c\nid,ssn,name,type\n9,SECRET,Ann,a", "elements 2-3 of 3: a row below other rows"),
+        ("2,a,b,c\nnr,name,ssn,type\n3,a,b,c", "element 2 of 3: the row may be data"),
+    ];
+    let data =
+        ["4,name,b,type", "id,name,ssn,type\n5,name,ssn,c\nid,type,,\nid,name,ssn,type\n6,a,b,c"];
+    run(&job, "", &[&cases.map(|(text, _)| text)[..], &data].concat());
+    let ids =
+        || Vec::from_iter(lines(&job).iter().map(|line| crate::support::json(line)["id"].take()));
+    assert_eq!(ids(), ["1", "2", "3", "4", "5", "id", "6"]);
+    let errors = job.local_errors();
+    assert_eq!(errors.len(), cases.len());
+    for (error, (_, cause)) in errors.iter().zip(cases) {
+        assert!(error.contains(cause) && error.contains("`parse.header = false`"), "{error}");
+    }
+
+    job.write("rows.csv", data[1]);
+    assert_eq!(job.report("local --input rows.csv --out out")["dead_letters"], 0);
+    assert_eq!(ids(), ["5", "id", "6"]);
+    for (case, place) in [(0, "rows.csv:1"), (4, "rows.csv:2")] {
+        job.write("rows.csv", cases[case].0);
+        job.start("local --input rows.csv --out out").exits(2, &[place, "`parse.header = false`"]);
+    }
+}
+
+#[test]
+fn digits_are_a_time_only_if_they_have_one_likely_meaning() {
+    let job = text_job("['d', 't']\ntypes = { d = 'date', t = 'timestamp' }");
+    let good = ["20240506,1714953600", "1714953600,1714953600000", "1714953600000,20240506000000"];
+    let bad = [
+        "06052024,",
+        "20240230,",
+        "1022024,",
+        ",31122023",
+        ",20240230",
+        ",160520241030",
+        ",06052024103000",
+    ];
+    run(&job, "", &[&good[..], &bad].concat());
+    assert_eq!(lines(&job), [r#"{"d":"2024-05-06","t":"2024-05-06T00:00:00Z"}"#; 3]);
+    let errors = job.local_errors();
+    assert!(
+        errors.len() == bad.len() && errors.iter().all(|error| error.contains("times.formats"))
+    );
+}
+
+#[test]
+fn avro_files_get_valid_names_for_the_columns() {
+    let job = text_job("['Order ID', 'a.b', 'a_b', '1st']");
+    assert_eq!(job.local("--set files.format=avro", &["1,x,y,z"])["written"]["files"], 1);
+    let files = FileTree::read(&job.path("out/files"));
+    let file = String::from_utf8_lossy(files.data().next().unwrap().1);
+    let ddl = job.text("schema --input input.jsonl --ddl hive --set files.format=avro");
+    for name in ["\"Order_ID\"", "\"a_b_\"", "\"a_b\"", "\"_1st\""] {
+        assert!(file.contains(name) && ddl.contains(name), "{name}: {ddl}");
+    }
 }
 
 #[test]
@@ -164,7 +276,7 @@ fn produce_sends_each_row_of_a_file_with_the_lines_that_it_needs() {
     job.start("produce --input open.csv").exits(2, &["open.csv:2", "never closed"]);
     let messages = topic.messages();
     let values = messages.iter().map(|message| rdkafka::Message::payload(message).unwrap());
-    let expected = ["id,name,unit_price", "1,\"a\n\nb\",2", "sep=;\nname;id\nAda;3"];
+    let expected = ["id,name,unit_price", "1,\"a\r\n\r\nb\",2", "sep=;\nname;id\nAda;3"];
     assert_eq!(Vec::from_iter(values), expected.map(str::as_bytes));
     assert_eq!(job.run_to_end()["written"]["files"], 2);
 }

@@ -7,8 +7,11 @@ use std::sync::Arc;
 
 use csv::{ByteRecord, QuoteStyle, WriterBuilder};
 
-use super::header::{Layout, delimiter_of_header};
-use super::rows::{BOM, RowReader, RowShape, declared_delimiter, delimiter_that_fits, next_row};
+use super::header::Layout;
+use super::row_roles::{Ambiguity, RowRole, RowRoles};
+use super::rows::{
+    BOM, RowReader, RowShape, USUAL_DELIMITERS, declared_delimiter, delimiter_that_fits, next_row,
+};
 use super::settings::{CsvSettings, HeaderLine};
 use crate::base::{Error, Result};
 use crate::config::text;
@@ -24,8 +27,6 @@ const MAX_ROWS: usize = 100_000;
 pub(super) struct CsvDecoder {
     settings: Arc<CsvSettings>,
     reader: RowReader,
-    /// The layout of rows that have no header line.
-    plain_layout: Layout,
 }
 
 /// A row of a message that is neither blank nor a header line.
@@ -38,12 +39,14 @@ struct DataRow<'a> {
     delimiter: u8,
     layout: &'a Layout,
     has_header: bool,
+    /// Set if the row may be a header line, or is below a row that may be one.
+    ambiguity: Option<Ambiguity>,
 }
 
 impl CsvDecoder {
     pub fn new(settings: Arc<CsvSettings>) -> Self {
         let reader = RowReader::new(settings.delimiter);
-        Self { plain_layout: Layout::in_order(settings.columns.len()), reader, settings }
+        Self { reader, settings }
     }
 
     /// Calls `visit` with each data row of `text`. Returns the layout of the last header line.
@@ -52,11 +55,10 @@ impl CsvDecoder {
         text: &[u8],
         mut visit: impl FnMut(&CsvSettings, DataRow<'_>),
     ) -> Result<Option<Layout>> {
-        let (delimiter, mut start) = declared_delimiter(text).unwrap_or_else(|| {
-            (delimiter_of_header(text, &self.settings).unwrap_or(self.settings.delimiter), 0)
-        });
+        let declared = declared_delimiter(text);
+        let (delimiter, mut start) = declared.unwrap_or((self.settings.delimiter, 0));
         self.reader.set_delimiter(delimiter);
-        let mut header = None;
+        let mut roles = RowRoles::new(&self.settings, declared.is_some());
         let mut rows = 0;
         while let rest @ [_, ..] = next_row(&text[start..]) {
             rows += 1;
@@ -64,36 +66,69 @@ impl CsvDecoder {
                 return Err(Error::reject(format!("the value has more than {MAX_ROWS} rows")));
             }
             start = text.len() - rest.len();
-            let shape = self.reader.read(rest).map_err(Error::reject)?;
+            let (shape, role) =
+                roles.read(rest, &mut self.reader, &self.settings).map_err(Error::reject)?;
             let range = start..start + shape.length;
             start = range.end;
-            if self.reader.is_blank(&shape) {
-                continue;
-            }
-            let fields = &self.reader.fields;
-            if let Some(layout) = Layout::of_header(fields, &self.settings) {
-                header = Some(layout);
-                continue;
-            }
-            let layout = header.as_ref().unwrap_or(&self.plain_layout);
-            let has_header = header.is_some();
-            let row = DataRow { text, range, shape, fields, delimiter, layout, has_header };
+            let ambiguity = match role {
+                RowRole::Blank | RowRole::Header => continue,
+                RowRole::Data => None,
+                RowRole::Ambiguous(ambiguity) => Some(ambiguity),
+            };
+            let row = DataRow {
+                text,
+                range,
+                shape,
+                fields: &self.reader.fields,
+                delimiter: self.reader.delimiter(),
+                layout: roles.layout(&self.settings),
+                has_header: roles.header.is_some(),
+                ambiguity,
+            };
             visit(&self.settings, row);
         }
-        Ok(header)
+        Ok(roles.header)
     }
 
-    /// Checks a header line that has no rows in its message. Later messages cannot be read by it.
-    fn check_lone_header(&self, layout: &Layout) -> Result<()> {
-        if self.settings.header == HeaderLine::Detected && layout.is_misread_without_header() {
-            return Err(Error::fatal(
-                "a message is a header line alone, with the columns in another order than \
-                 `parse.columns`, so the rows of later messages would be misread. Put \
-                 `parse.columns` in that order, or set `parse.header = true` if each message has \
-                 its own header line",
-            ));
+    /// Stops the worker if a message has no rows below its header line or its line `sep=`, and the
+    /// rows of later messages would be misread without that line.
+    fn check_later_messages(&self, header: Option<&Layout>) -> Result<()> {
+        let settings = &self.settings;
+        let is_reordered = |layout: &Layout| {
+            layout.moves_columns_of(&settings.plain_layout) && layout.names_most_columns()
+        };
+        let delimiter = self.reader.delimiter();
+        let (difference, fix) = if settings.header == HeaderLine::Required {
+            return Ok(());
+        } else if delimiter != settings.delimiter {
+            let usual = USUAL_DELIMITERS.into_iter().find(|&(usual, _)| usual == delimiter);
+            let spelling = usual.map_or(char::from(delimiter).into(), |(_, name)| name.to_owned());
+            ("another delimiter", format!("Set `parse.delimiter = {spelling:?}`"))
+        } else if header.is_some_and(is_reordered) {
+            let fix = "Put `parse.columns` in that order, or set `parse.header = false` if the line is data";
+            ("the columns in another order than `parse.columns`", fix.to_owned())
+        } else {
+            return Ok(());
+        };
+        Err(Error::fatal(format!(
+            "a message has a header line without rows, with {difference}, so the rows of later \
+             messages would be misread. {fix}. If each message has its own header line, set \
+             `parse.header = true`"
+        )))
+    }
+
+    /// Returns why a header line without rows is a dead letter, if it is not simply dropped.
+    fn lone_header_error(&self, layout: &Layout) -> Option<Error> {
+        if let Some(field) = layout.unknown_field {
+            return Some(Error::reject(unknown_name(field)));
         }
-        layout.unknown_field.map_or(Ok(()), |field| Err(Error::reject(unknown_name(field))))
+        let lacks_columns = layout.field_of_column.contains(&None);
+        (lacks_columns && self.settings.header == HeaderLine::Detected).then(|| {
+            Error::reject(
+                "the row may be a header line without rows, but lacks some of `parse.columns`; set \
+                 `parse.header = false` if it is data",
+            )
+        })
     }
 }
 
@@ -109,12 +144,17 @@ impl Decoder for CsvDecoder {
             records.push(row.record(settings, times).map_err(Error::reject));
         })?;
 
-        match header {
-            Some(layout) if records.is_empty() => self.check_lone_header(&layout)?,
+        let has_rows = records.len() > if header.is_some() { rows_without_header } else { 0 };
+        if !has_rows {
+            self.check_later_messages(header.as_ref())?;
+        }
+        if let Some(layout) = &header {
             // Such rows are titles or notes.
-            Some(_) => records[..rows_without_header]
-                .fill_with(|| Err(Error::reject("the row comes before the header line"))),
-            None => {}
+            records[..rows_without_header]
+                .fill_with(|| Err(Error::reject("the row comes before the header line")));
+            if !has_rows {
+                records.extend(self.lone_header_error(layout).map(Err));
+            }
         }
         // If no row is good, the settings may be wrong, and a header line may have counted as a row.
         // One dead letter for the whole message can be replayed even if that count changes.
@@ -139,9 +179,9 @@ impl Decoder for CsvDecoder {
 
         let text = text_of(&payload.bytes).ok()?;
         let mut rewritten = Vec::new();
-        // The fields of a malformed row cannot be told apart, so that row is left as it is.
+        // The fields of a malformed or ambiguous row cannot be told apart, so it is left as it is.
         let visit = |settings: &CsvSettings, row: DataRow<'_>| {
-            if row.fields.len() == row.layout.width {
+            if row.fields.len() == row.layout.width && row.ambiguity.is_none() {
                 rewritten.push((row.range.clone(), row.without(&removed, settings)));
             }
         };
@@ -199,6 +239,9 @@ impl DataRow<'_> {
     /// Fails unless it is clear which field holds which column.
     fn check_fields(&self, settings: &CsvSettings) -> Result<(), String> {
         let width = self.layout.width;
+        if let Some(ambiguity) = self.ambiguity {
+            return Err(ambiguity.error().to_owned());
+        }
         if let Some(fault) = self.shape.fault() {
             return Err(format!("the row {fault}{}", self.other_delimiter().unwrap_or_default()));
         }
@@ -251,7 +294,8 @@ impl DataRow<'_> {
         for &index in removed {
             let column = &settings.columns[index];
             let Some(field) = self.layout.field_of_column[index] else { continue };
-            if !column.is_null(&String::from_utf8_lossy(fields[field])) {
+            let value = String::from_utf8_lossy(fields[field]);
+            if !value.is_empty() && !column.is_null(&value) {
                 fields[field] = column.placeholder().as_bytes();
             }
         }

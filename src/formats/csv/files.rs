@@ -2,12 +2,14 @@
 //!
 //! Each row is one message, even if it has quoted line breaks. A header line is a message of its
 //! own. If the rows cannot be read without it, or without a line such as `sep=;`, each row's message
-//! begins with those lines instead.
+//! begins with those lines instead. A file is refused where it is unclear which field holds which
+//! column, since the message of a single row would not show that.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::header::{Layout, delimiter_of_header};
+use super::header::NamedRow;
+use super::row_roles::{Ambiguity, RowRole, RowRoles};
 use super::rows::{Place, RowReader, declared_delimiter, scan};
 use super::settings::{CsvSettings, HeaderLine};
 use crate::records::decoder::{FileSplitter, NumberedText, NumberedTexts};
@@ -25,11 +27,14 @@ impl FileSplitter for CsvFiles {
         let mut file = CsvFile {
             lines,
             reader: RowReader::new(self.0.delimiter),
+            roles: RowRoles::new(&self.0, false),
             settings: self.0.clone(),
             delimiter_line: Vec::new(),
             header_line: Vec::new(),
-            has_started: false,
-            first_rows: VecDeque::new(),
+            needs_header: false,
+            first_rows: Some(Vec::new()),
+            titles: None,
+            messages: VecDeque::new(),
         };
         Box::new(std::iter::from_fn(move || file.next_message().transpose()))
     }
@@ -42,97 +47,124 @@ type Failure = (usize, String);
 struct CsvFile<'a> {
     lines: NumberedTexts<'a>,
     reader: RowReader,
+    roles: RowRoles,
     settings: Arc<CsvSettings>,
     /// The line `sep=` with its line end, if each message needs it.
     delimiter_line: Vec<u8>,
-    /// The last header line with its line end, if each message needs it.
+    /// The last header line, with its line end.
     header_line: Vec<u8>,
-    has_started: bool,
-    /// The rows that were read in search of a header line, and not yet returned.
-    first_rows: VecDeque<NumberedText>,
+    /// Whether each message needs `header_line`.
+    needs_header: bool,
+    /// The rows that wait until it is known whether a header line follows them. `None` after that.
+    first_rows: Option<Vec<Row>>,
+    /// The lines above the header line. They go into the next message, before its header line, so that
+    /// the decoder does not take them for data.
+    titles: Option<NumberedText>,
+    /// The messages that are not yet returned.
+    messages: VecDeque<NumberedText>,
+}
+
+/// A row of the file, without its line end.
+struct Row {
+    /// The number of the row's first line.
+    number: usize,
+    text: Vec<u8>,
+    role: RowRole,
+    /// Whether the row has names of columns, so that it would not be data at the start of a message.
+    has_names: bool,
 }
 
 impl CsvFile<'_> {
     fn next_message(&mut self) -> Result<Option<NumberedText>, Failure> {
-        if !std::mem::replace(&mut self.has_started, true)
-            && let Some(titles) = self.read_first_rows()?
-        {
-            return Ok(Some(titles));
-        }
-        loop {
-            let next = self.first_rows.pop_front().map(Ok).or_else(|| self.next_row().transpose());
-            let Some((number, row)) = next.transpose()? else { return Ok(None) };
-            if let Some(layout) = self.layout_of(&row) {
-                self.header_line.clear();
-                let is_needed = self.settings.header == HeaderLine::Required
-                    || self.reader.delimiter() != self.settings.delimiter
-                    || !layout.is_in_order();
-                if is_needed {
-                    self.header_line = [&row[..], b"\n"].concat();
-                    continue;
+        while self.messages.is_empty() {
+            let Some(row) = self.next_row()? else {
+                self.add_first_rows()?;
+                if let Some((number, _)) = self.titles.take() {
+                    return Err((number, "the file has no rows below its header line".to_owned()));
+                }
+                break;
+            };
+            match &mut self.first_rows {
+                _ if row.role == RowRole::Header => self.add_header(row),
+                Some(first_rows) if first_rows.len() < MAX_TITLE_ROWS => first_rows.push(row),
+                _ => {
+                    self.add_first_rows()?;
+                    self.add_row(row)?;
                 }
             }
-            return Ok(Some((
-                number,
-                [&self.delimiter_line[..], &self.header_line, &row].concat(),
-            )));
+        }
+        Ok(self.messages.pop_front())
+    }
+
+    fn add_header(&mut self, header: Row) {
+        for title in self.first_rows.take().unwrap_or_default() {
+            let (_, titles) = self.titles.get_or_insert((title.number, Vec::new()));
+            titles.extend(title.text);
+            titles.push(b'\n');
+        }
+        self.header_line = [&header.text[..], b"\n"].concat();
+        self.needs_header = self.settings.header == HeaderLine::Required
+            || self.reader.delimiter() != self.settings.delimiter
+            || *self.roles.layout(&self.settings) != self.settings.plain_layout;
+        if !self.needs_header {
+            self.add_message(header, false);
         }
     }
 
-    /// Reads up to the header line. If rows come before it, returns them with that line as one
-    /// message, in which the decoder does not take them for data.
-    fn read_first_rows(&mut self) -> Result<Option<NumberedText>, Failure> {
-        while self.first_rows.len() <= MAX_TITLE_ROWS
-            && let Some((number, row)) = self.next_row()?
+    /// Ends the search for a header line at the start of the file.
+    fn add_first_rows(&mut self) -> Result<(), Failure> {
+        self.first_rows.take().into_iter().flatten().try_for_each(|row| self.add_row(row))
+    }
+
+    fn add_row(&mut self, row: Row) -> Result<(), Failure> {
+        if let RowRole::Ambiguous(ambiguity) = row.role
+            && ambiguity != Ambiguity::OtherNames
         {
-            if self.layout_of(&row).is_none() {
-                self.first_rows.push_back((number, row));
-                continue;
-            }
-            let first_number = self.first_rows.front().map(|&(number, _)| number);
-            let mut message = self.delimiter_line.clone();
-            for (_, title) in self.first_rows.drain(..) {
-                message.extend(title);
-                message.push(b'\n');
-            }
-            message.extend(&row);
-            self.first_rows.push_back((number, row));
-            return Ok(first_number.map(|number| (number, message)));
+            return Err((row.number, ambiguity.error().to_owned()));
         }
-        Ok(None)
+        let with_header = self.needs_header || row.has_names;
+        self.add_message(row, with_header);
+        Ok(())
     }
 
-    fn layout_of(&mut self, row: &[u8]) -> Option<Layout> {
-        self.reader.read(row).ok()?;
-        Layout::of_header(&self.reader.fields, &self.settings)
+    fn add_message(&mut self, row: Row, with_header: bool) {
+        let (number, titles) = self.titles.take().unwrap_or((row.number, Vec::new()));
+        let header_line = if with_header { &self.header_line[..] } else { &[] };
+        let message = [&self.delimiter_line[..], &titles, header_line, &row.text].concat();
+        self.messages.push_back((number, message));
     }
 
-    /// Returns the next row that is not blank, with the number of its first line.
-    fn next_row(&mut self) -> Result<Option<NumberedText>, Failure> {
-        while let Some((number, mut row)) = self.lines.next().transpose()? {
+    /// Returns the next row that is not blank.
+    fn next_row(&mut self) -> Result<Option<Row>, Failure> {
+        while let Some((number, mut text)) = self.lines.next().transpose()? {
             if number == 1
-                && let Some((delimiter, _)) = declared_delimiter(&row)
+                && let Some((delimiter, length)) = declared_delimiter(&text)
             {
                 if delimiter != self.settings.delimiter {
                     self.reader.set_delimiter(delimiter);
-                    self.delimiter_line = [&row[..], b"\n"].concat();
+                    self.delimiter_line = [&text[..length], b"\n"].concat();
+                    self.roles = RowRoles::new(&self.settings, true);
                 }
                 continue;
             }
-            if number == 1
-                && let Some(delimiter) = delimiter_of_header(&row, &self.settings)
-            {
-                self.reader.set_delimiter(delimiter);
+            if self.ends_in_quotes(&text, Place::Start) {
+                self.read_to_closing_quote(number, &mut text)?;
             }
-            let shape = self.reader.read(&row).map_err(|error| (number, error.to_string()))?;
-            if shape.is_open {
-                self.read_to_closing_quote(number, &mut row)?;
-            }
-            if shape.length < row.len() || !self.reader.is_blank(&shape) {
-                return Ok(Some((number, row)));
+            text.pop_if(|last| *last == b'\n');
+            text.pop_if(|last| *last == b'\r');
+
+            let read = self.roles.read(&text, &mut self.reader, &self.settings);
+            let (shape, role) = read.map_err(|error| (number, error.to_string()))?;
+            if shape.length < text.len() || role != RowRole::Blank {
+                let has_names = NamedRow::of(&self.reader.fields, &self.settings).is_some();
+                return Ok(Some(Row { number, text, role, has_names }));
             }
         }
         Ok(None)
+    }
+
+    fn ends_in_quotes(&self, line: &[u8], start: Place) -> bool {
+        scan(line, self.reader.delimiter(), start, &mut Vec::new()).is_open
     }
 
     /// Appends lines to a row that ends within quotes, until the row is complete.
@@ -140,9 +172,8 @@ impl CsvFile<'_> {
         while row.len() <= MAX_ROW_BYTES
             && let Some((_, line)) = self.lines.next().transpose()?
         {
-            row.push(b'\n');
             row.extend(&line);
-            if !scan(&line, self.reader.delimiter(), Place::Quoted, &mut Vec::new()).is_open {
+            if !self.ends_in_quotes(&line, Place::Quoted) {
                 return Ok(());
             }
         }

@@ -1,12 +1,14 @@
-//! Recognizes a header line, and says which field of the rows below it holds which column. The
-//! decoder uses it for messages, and `files` for input files.
+//! Matches the fields of a row to the names of the columns, and says which field of the rows below a
+//! header line holds which column. `row_roles` decides from this whether a row is a header line.
 
 use csv::ByteRecord;
 
 use super::rows::{RowReader, USUAL_DELIMITERS};
 use super::settings::{CsvSettings, HeaderLine};
+use crate::records::json::MASK;
 
 /// Which field of a row holds which column.
+#[derive(PartialEq)]
 pub(super) struct Layout {
     /// For each column, the index of its field. `None` if the header line lacks the column.
     pub field_of_column: Vec<Option<usize>>,
@@ -18,27 +20,95 @@ pub(super) struct Layout {
     pub unknown_field: Option<usize>,
 }
 
-/// Returns a name in lower case and without its separators, so that `Order ID` equals `order_id`.
-pub(super) fn comparable_name(name: &str) -> String {
-    let is_separator = |c: char| c.is_whitespace() || matches!(c, '_' | '-' | '\u{feff}');
-    name.chars().filter(|&c| !is_separator(c)).flat_map(char::to_lowercase).collect()
+/// A row that has names of columns.
+pub(super) enum NamedRow {
+    /// Enough fields are names for a header line.
+    Header(Layout),
+    /// Too few fields are names for a header line, but more than data usually has.
+    Partial,
 }
 
-/// Returns the delimiter of the first line of `text`, if that is a header line with another delimiter
-/// than the default, and the settings name none.
-pub(super) fn delimiter_of_header(text: &[u8], settings: &CsvSettings) -> Option<u8> {
-    let text = text.trim_ascii_start();
-    let line = &text[..memchr::memchr2(b'\r', b'\n', text).unwrap_or(text.len())];
-    if settings.is_delimiter_set || settings.columns.len() < 2 || line.contains(&settings.delimiter)
-    {
-        return None;
-    }
-    let is_header_with = |&delimiter: &u8| {
+/// Returns a name in lower case and without its separators, so that `Order ID` equals `order_id`.
+pub(super) fn comparable_name(name: &str) -> String {
+    comparable_letters(name).collect()
+}
+
+fn comparable_letters(name: &str) -> impl Iterator<Item = char> {
+    let is_separator = |c: char| c.is_whitespace() || matches!(c, '_' | '-' | '\u{feff}');
+    name.chars().filter(move |&c| !is_separator(c)).flat_map(char::to_lowercase)
+}
+
+/// Returns a usual delimiter other than `current` with which `line` has names of columns.
+pub(super) fn delimiter_of_header(line: &[u8], current: u8, settings: &CsvSettings) -> Option<u8> {
+    let has_names_with = |&delimiter: &u8| {
+        // A reader is slow to build, and most lines that come here are malformed data.
+        let words = line.split(|&byte| byte == delimiter || byte == b'"');
+        if named_fields(words, settings).is_empty() {
+            return false;
+        }
         let mut reader = RowReader::new(delimiter);
-        reader.read(line).is_ok() && Layout::of_header(&reader.fields, settings).is_some()
+        reader.read(line).is_ok() && NamedRow::of(&reader.fields, settings).is_some()
     };
     let delimiters = USUAL_DELIMITERS.into_iter().map(|(delimiter, _)| delimiter);
-    delimiters.filter(|delimiter| line.contains(delimiter)).find(is_header_with)
+    delimiters.filter(|other| *other != current && line.contains(other)).find(has_names_with)
+}
+
+/// Returns the index of each field that names a column, with the index of that column.
+fn named_fields<'a>(
+    fields: impl Iterator<Item = &'a [u8]>,
+    settings: &CsvSettings,
+) -> Vec<(usize, usize)> {
+    let mut name = String::new();
+    let with_column = |(index, field)| {
+        name.clear();
+        name.extend(comparable_letters(str::from_utf8(field).ok()?));
+        Some((index, *settings.column_indexes.get(&name)?))
+    };
+    fields.enumerate().filter_map(with_column).collect()
+}
+
+/// Whether a field is a number, a date or a masked value, which a header line is unlikely to have.
+fn is_value(field: &[u8]) -> bool {
+    matches!(field, [b'0'..=b'9', ..] | [b'-' | b'+', b'0'..=b'9', ..]) || field == MASK.as_bytes()
+}
+
+impl NamedRow {
+    /// Returns `None` for a row that is data wherever it stands.
+    pub fn of(row: &ByteRecord, settings: &CsvSettings) -> Option<Self> {
+        if settings.header == HeaderLine::Absent {
+            return None;
+        }
+        let named = named_fields(row.iter(), settings);
+        if named.is_empty() {
+            return None;
+        }
+        let columns = settings.columns.len();
+        let mut field_of_column = vec![None; columns];
+        let mut is_used = vec![false; row.len()];
+        for &(index, column) in &named {
+            is_used[index] = *field_of_column[column].get_or_insert(index) == index;
+        }
+        let unused = || (0..row.len()).filter(|&index| !is_used[index]);
+        let layout = Layout {
+            field_of_column,
+            width: row.len(),
+            unnamed_fields: unused().filter(|&index| row[index].is_empty()).collect(),
+            unknown_field: unused().find(|&index| !row[index].is_empty()),
+        };
+
+        let names = layout.named_columns();
+        if names < 3 && unused().any(|index| is_value(&row[index])) {
+            return None;
+        }
+        let empty = layout.unnamed_fields.len();
+        // Data with many empty fields may have nothing else than two words that are also names.
+        let is_sparse = empty > 0 && !layout.names_most_columns();
+        if names >= columns.min(2) && 2 * names > row.len() - empty && !is_sparse {
+            return Some(Self::Header(layout));
+        }
+        let has_own_name = named.iter().any(|(index, column)| index == column);
+        (row.len() == columns && (has_own_name || names >= 2)).then_some(Self::Partial)
+    }
 }
 
 impl Layout {
@@ -52,52 +122,17 @@ impl Layout {
         }
     }
 
-    /// Returns the layout that a row declares, or `None` if the row is no header line. In a header
-    /// line, more than half of the names are those of columns, and at least two are.
-    pub fn of_header(row: &ByteRecord, settings: &CsvSettings) -> Option<Self> {
-        if settings.header == HeaderLine::Absent {
-            return None;
-        }
-        let named = row.iter().filter(|field| !field.is_empty()).count();
-        let mut known = Vec::new();
-        let mut unknown = 0;
-        for (index, field) in row.iter().enumerate().filter(|(_, field)| !field.is_empty()) {
-            let name = comparable_name(&String::from_utf8_lossy(field));
-            match settings.column_indexes.get(&name) {
-                Some(&column) => known.push((index, column)),
-                None if 2 * (unknown + 1) >= named => return None,
-                None => unknown += 1,
-            }
-        }
-
-        let mut field_of_column = vec![None; settings.columns.len()];
-        let mut is_used = vec![false; row.len()];
-        for (index, column) in known {
-            is_used[index] = *field_of_column[column].get_or_insert(index) == index;
-        }
-        let found = field_of_column.iter().flatten().count();
-        if found < settings.columns.len().min(2) || 2 * found <= named {
-            return None;
-        }
-        let unused = || (0..row.len()).filter(|&index| !is_used[index]);
-        Some(Self {
-            field_of_column,
-            width: row.len(),
-            unnamed_fields: unused().filter(|&index| row[index].is_empty()).collect(),
-            unknown_field: unused().find(|&index| !row[index].is_empty()),
-        })
+    fn named_columns(&self) -> usize {
+        self.field_of_column.iter().flatten().count()
     }
 
-    /// Whether rows mean the same without their header line.
-    pub fn is_in_order(&self) -> bool {
-        self.width == self.field_of_column.len()
-            && self.field_of_column.iter().enumerate().all(|(column, &field)| field == Some(column))
+    pub fn names_most_columns(&self) -> bool {
+        2 * self.named_columns() > self.field_of_column.len()
     }
 
-    /// Whether rows would be accepted without their header line, with values in the wrong columns.
-    pub fn is_misread_without_header(&self) -> bool {
-        let mut fields = self.field_of_column.iter().enumerate();
-        self.width == self.field_of_column.len()
-            && fields.any(|(column, field)| field.is_some_and(|field| field != column))
+    /// Whether any column is in another field than in `other`.
+    pub fn moves_columns_of(&self, other: &Self) -> bool {
+        let mut pairs = self.field_of_column.iter().zip(&other.field_of_column);
+        pairs.any(|(own, other)| own.is_some() && own != other)
     }
 }

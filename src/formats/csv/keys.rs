@@ -20,8 +20,8 @@ pub(super) const CSV: Keys = &[
     key(
         "delimiter",
         Text,
-        "For CSV, the character between fields, or `tab`. By default it is a comma, unless a message \
-         begins with a header line that has semicolons, tabs or bars.",
+        "For CSV, the character between fields, or `tab`. By default it is a comma, unless a \
+         message's header line has semicolons, tabs or bars.",
     ),
     key(
         "header",

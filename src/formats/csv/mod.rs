@@ -6,7 +6,7 @@
 //!
 //! - [`keys`] declares the settings, and [`settings`] reads them.
 //! - [`rows`] splits text into rows and fields.
-//! - [`header`] recognizes a header line, and matches its names to the columns.
+//! - [`header`] matches the names in a row to the columns, and [`row_roles`] tells header lines from data.
 //! - [`column`] converts a field to its column's type, and [`numbers`] reads numbers for it.
 //! - [`decoder`] puts these together.
 //! - [`files`] splits a CSV file into messages, for local mode and `produce`.
@@ -17,6 +17,7 @@ mod files;
 mod header;
 mod keys;
 mod numbers;
+mod row_roles;
 mod rows;
 mod settings;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::column::{Column, avro_type};
-use super::header::comparable_name;
+use super::header::{Layout, comparable_name};
 use super::numbers::NumberStyle;
 use super::rows::{MAX_FIELDS, is_delimiter};
 use crate::base::Result;
@@ -29,6 +29,8 @@ pub(super) struct CsvSettings {
     pub columns: Vec<Column>,
     /// The index of each column, by its [`comparable_name`].
     pub column_indexes: HashMap<String, usize>,
+    /// The layout of rows that have no header line.
+    pub plain_layout: Layout,
     /// The schema of the records. Each field is a union of null and its column's type.
     pub schema: Arc<Schema>,
     pub delimiter: u8,
@@ -58,6 +60,7 @@ impl CsvSettings {
         Ok(Self {
             columns: columns.collect(),
             column_indexes,
+            plain_layout: Layout::in_order(names.len()),
             schema,
             delimiter: parse.parse("delimiter", delimiter)?.unwrap_or(b','),
             is_delimiter_set: parse.has("delimiter"),

@@ -212,6 +212,14 @@ impl RowEncoder {
         Ok(schema)
     }
 
+    /// Returns a record's own schema with field names that the format can hold, such as `Order_ID` for
+    /// the CSV column `Order ID` in an Avro file.
+    pub fn with_storable_names(&self, schema: &Arc<Schema>) -> Arc<Schema> {
+        let renamed =
+            self.files.format.is_read_with_avro_schema().then(|| schema.with_proper_names());
+        renamed.flatten().map_or(schema.clone(), Arc::new)
+    }
+
     /// Appends a record whose columns are inferred, as a framed row of JSON text. Returns its shape.
     pub fn write_json<T: Record>(
         &mut self,
@@ -282,7 +290,7 @@ impl RowEncoder {
                 .without_connect_times()
                 .filter(|_| is_declared)
                 .map_or(record_schema.clone(), Arc::new);
-            let schema = self.row_schema(&record_schema, has_extra)?;
+            let schema = self.row_schema(&self.with_storable_names(&record_schema), has_extra)?;
             let cells = self.files.format.cell_counter(&schema)?;
             self.layouts.insert(key, RowLayout { fingerprint: schema.fingerprint, schema, cells });
         }

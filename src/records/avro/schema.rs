@@ -311,6 +311,32 @@ impl Schema {
             .find(|name| !is_valid_avro_name(name))
     }
 
+    /// Returns a copy without [improper names](Self::improper_name), or `None` if there are none. Each
+    /// refused character becomes `_`. The binary encoding of records stays the same.
+    pub fn with_proper_names(&self) -> Option<Self> {
+        self.improper_name()?;
+        self.with_types(|kind| {
+            let Type::Record { name, fields } = kind else { return None };
+            let mut taken = BTreeSet::from_iter(fields.iter().map(|one| one.name.to_lowercase()));
+            let mut fields = fields.clone();
+            for field in &mut fields {
+                // Such a default may have the old names of a nested record's fields.
+                field.default.take_if(|default| default.to_string().contains("{\""));
+                if is_valid_avro_name(&field.name) {
+                    continue;
+                }
+                field.name = field.name.replace(|c: char| !c.is_alphanumeric(), "_");
+                if !is_valid_avro_name(&field.name) {
+                    field.name.insert(0, '_');
+                }
+                while !taken.insert(field.name.to_lowercase()) {
+                    field.name.push('_');
+                }
+            }
+            Some(Type::Record { name: name.clone(), fields })
+        })
+    }
+
     /// Returns the name of a field that differs only in letter case from an earlier field of its
     /// record.
     pub fn name_in_two_cases(&self) -> Option<&str> {
