@@ -46,6 +46,15 @@ fn emit_all<T: Record>(
     if records.len() > MAX_ELEMENTS {
         return Err(too_many_elements());
     }
+    // One dead letter without a list of elements can be replayed under settings that split it otherwise.
+    let is_rejected = |record: &Result<Parsed>| {
+        record.as_ref().is_err_and(|error| error.kind() == ErrorKind::Reject)
+    };
+    if let [Err(first), _, ..] = &records[..]
+        && records.iter().all(is_rejected)
+    {
+        return Err(first.clone().context("no element of the message is good. The first"));
+    }
     let count = records.len() as u32;
     for (index, record) in (0..).zip(records) {
         let record = record.and_then(&convert);

@@ -22,6 +22,8 @@ mod bytes;
 mod csv;
 mod elements;
 mod envelope;
+#[cfg(test)]
+pub(crate) mod fuzz;
 pub(crate) mod json;
 pub(crate) mod keys;
 mod message_keys;

@@ -10,6 +10,7 @@ use super::csv::likely_delimiter;
 use super::packing::compression::Codec;
 use super::packing::non_finite::NonFinite;
 use super::registry::{FRAME_LENGTH, FoundId};
+use super::split::leading_elements;
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
 use crate::records::decoder::{Decoded, Headers};
@@ -27,6 +28,7 @@ const CSV: Setting = ("format", "csv");
 const TEXT: Setting = ("format", "text");
 const BYTES: Setting = ("format", "bytes");
 const EMBEDDED: Setting = ("embedded_json", "$value");
+const ARRAY: Setting = ("split", "$array");
 const NAN: Setting = ("nan", "null");
 
 /// The keys whose values a [`Recognizer`] compares as text.
@@ -40,7 +42,7 @@ struct Appearance {
     settings: Vec<Setting>,
     /// What else the format needs, as a phrase to put after the settings.
     also_needs: &'static str,
-    /// The formats whose own damaged messages look like this too.
+    /// The settings under which damaged messages look like this too.
     usual_in: &'static [Setting],
 }
 
@@ -88,7 +90,7 @@ impl Recognizer {
         Self { current }
     }
 
-    /// Returns `decoded` with advice in its errors, unless some record of `value` is good.
+    /// Returns `decoded` with advice in its first error, unless some record of `value` is good.
     #[inline]
     pub fn explain(
         &self,
@@ -98,9 +100,8 @@ impl Recognizer {
     ) -> Result<Decoded> {
         match decoded {
             Ok(Decoded::Elements(mut elements)) if elements.iter().all(Result::is_err) => {
-                let advice = elements.first().and_then(|_| self.advice(value, headers));
-                for error in elements.iter_mut().filter_map(|element| element.as_mut().err()) {
-                    *error = with_advice(error.clone(), advice.as_deref());
+                if let Some(Err(first)) = elements.first_mut() {
+                    *first = self.explain_error(first.clone(), value, headers);
                 }
                 Ok(Decoded::Elements(elements))
             }
@@ -254,13 +255,20 @@ fn of_json(text: &[u8]) -> Option<Appearance> {
     };
     match text.first()? {
         b'{' => Some(Appearance::new("a JSON object", &[JSON])),
-        b'[' => Some(Appearance::new("a JSON array", &[JSON, ("split", "$array")])),
+        b'[' => Some(of_array(&leading_elements(text).ok()?)),
         b'"' if json.text()?.trim_start().starts_with(['{', '[', '"']) => {
             Some(Appearance::new("JSON within a JSON string", &[JSON, EMBEDDED]))
         }
         b'"' => Some(Appearance::new("a JSON string", &[TEXT]).usual_in(&[CSV])),
         _ => None,
     }
+}
+
+fn of_array(elements: &[JsonField<'_>]) -> Appearance {
+    if elements.is_empty() || elements.iter().any(|element| element.0.starts_with('{')) {
+        return Appearance::new("a JSON array", &[JSON, ARRAY]);
+    }
+    Appearance::new("a JSON array without objects", &[TEXT]).usual_in(&[ARRAY, CSV])
 }
 
 fn of_binary(value: &[u8], headers: &dyn Headers) -> Appearance {

@@ -14,6 +14,7 @@ mod connect_envelope;
 mod csv;
 mod dedup;
 mod dedup_keys;
+mod elements;
 mod every_format;
 mod examples;
 mod files;

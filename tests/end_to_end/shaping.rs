@@ -289,3 +289,21 @@ fn a_sinks_condition_rejects_no_record_of_a_topic_that_the_sink_does_not_take() 
     assert_eq!(report["dead_letters"], 0);
     assert_eq!(FileTree::read(&job.path("out/files/all")).lines(), [r#"{"id":1}"#]);
 }
+
+#[test]
+fn the_schema_command_merges_letter_cases_and_does_not_choose_among_tables() {
+    let job = Job::new("[files]\nurl = 'file://./lake'\nformat = 'parquet'");
+    job.local("", &[r#"{"a":1,"l":[{"b":1},{"B":2}]}"#, r#"{"A":2}"#]);
+    job.write("proposed.avsc", &job.text("schema --input input.jsonl"));
+    let report = job.report("local --input input.jsonl --out out --set files.schema=proposed.avsc");
+    assert_eq!(report["written"]["files"], 2);
+
+    let messages =
+        ["one", "two"].map(|topic| json!({ "topic": topic, "value": { topic: 1 } }).to_string());
+    job.write("topics.jsonl", &messages.join("\n"));
+    let ddl = "schema --input topics.jsonl --envelope --ddl hive --set kafka.topics=one,two";
+    job.start(ddl).exits(2, &["--topic: one, two"]);
+    assert!(job.text(&format!("{ddl} --topic two")).contains("lake/two"));
+    let shared = job.text(&format!("{ddl} --set files.path=all"));
+    assert!(shared.contains("`one`") && shared.contains("`two`"), "{shared}");
+}

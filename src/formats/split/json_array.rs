@@ -1,7 +1,42 @@
 //! Takes an array out of a JSON object, for `field`, and makes the text of a record of each element.
 //! Values are copied as text, so numbers keep every digit.
 
+use serde::Deserializer;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::MAX_ELEMENTS;
 use crate::records::json::{JsonField, names, write_name};
+
+/// Returns the elements of a JSON array, up to one more than a message may have. The others take no
+/// memory.
+pub(in crate::formats) fn leading_elements(text: &[u8]) -> serde_json::Result<Vec<JsonField<'_>>> {
+    let mut reader = serde_json::Deserializer::from_slice(text);
+    let elements = reader.deserialize_seq(LeadingElements)?;
+    reader.end().map(|()| elements)
+}
+
+struct LeadingElements;
+
+impl<'a> Visitor<'a> for LeadingElements {
+    type Value = Vec<JsonField<'a>>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let mut elements = Vec::new();
+        while let Some(element) = array.next_element::<&RawValue>()? {
+            elements.push(JsonField(element.get()));
+            if elements.len() > MAX_ELEMENTS {
+                while array.next_element::<IgnoredAny>()?.is_some() {}
+                break;
+            }
+        }
+        Ok(elements)
+    }
+}
 
 /// A JSON object, taken apart at an array.
 pub(super) struct SplitObject<'a> {
@@ -19,7 +54,7 @@ impl<'a> SplitObject<'a> {
         let elements = match value.0.as_bytes().first() {
             Some(b'n') => Vec::new(),
             Some(b'{') => vec![value],
-            _ => value.elements().ok_or("is not an array")?,
+            _ => leading_elements(value.0.as_bytes()).map_err(|_| "is not an array")?,
         };
         Ok(Self { elements, others })
     }

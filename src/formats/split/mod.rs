@@ -13,7 +13,8 @@ pub(super) mod keys;
 mod pieces;
 
 use self::field::FieldSplitter;
-use self::pieces::{Cut, PieceSplitter};
+pub(super) use self::json_array::leading_elements;
+use self::pieces::{Boundary, PieceSplitter};
 use crate::base::{Error, Result};
 use crate::config::Section;
 use crate::records::decoder::Decoder;
@@ -21,7 +22,7 @@ use crate::records::json::FieldPath;
 use crate::records::json::names::{Case, rest_after};
 
 /// The most records that one message may have. All of them are in memory at once.
-pub(super) const MAX_ELEMENTS: usize = 1_000_000;
+pub(super) const MAX_ELEMENTS: usize = 100_000;
 const DEFAULT_PARENT_FIELD: &str = "_parent";
 
 /// A value of `parse.split`.
@@ -61,9 +62,14 @@ pub(super) fn wrap(
 
     let path = match (split, format) {
         (None, _) => return Ok(inner),
-        (Some(Split::Array), "json") => return Ok(Box::new(PieceSplitter::new(Cut::Array, inner))),
-        (Some(Split::Lines), "json" | "text") => {
-            return Ok(Box::new(PieceSplitter::new(Cut::Lines, inner)));
+        (Some(Split::Array), "json") => {
+            return Ok(Box::new(PieceSplitter::new(Boundary::Array, inner)));
+        }
+        (Some(Split::Lines), "json") => {
+            return Ok(Box::new(PieceSplitter::new(Boundary::JsonLines, inner)));
+        }
+        (Some(Split::Lines), "text") => {
+            return Ok(Box::new(PieceSplitter::new(Boundary::Lines, inner)));
         }
         // An Avro value that is not a record is read as a record with this one field.
         (Some(Split::Array), "avro") => vec!["value".to_owned()],

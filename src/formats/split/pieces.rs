@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
+use super::json_array::leading_elements;
 use super::{MAX_ELEMENTS, too_many_elements};
 use crate::base::{Error, ErrorKind, Result};
 use crate::records::decoder::{Decoded, Decoder, Payload};
@@ -13,48 +14,43 @@ use crate::records::json::{FieldPath, RedactionPaths, split_registry_frame};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Where a message is cut.
+/// Where one piece of a message ends and the next begins.
 #[derive(Clone, Copy)]
-pub(super) enum Cut {
+pub(super) enum Boundary {
     /// At each line break. Blank lines are skipped.
     Lines,
+    /// Between JSON values, each of which may take several lines.
+    JsonLines,
     /// Between the elements of a JSON array.
     Array,
 }
 
 pub(super) struct PieceSplitter {
-    cut: Cut,
+    boundary: Boundary,
     inner: Box<dyn Decoder>,
 }
 
 impl PieceSplitter {
-    pub fn new(cut: Cut, inner: Box<dyn Decoder>) -> Self {
-        Self { cut, inner }
+    pub fn new(boundary: Boundary, inner: Box<dyn Decoder>) -> Self {
+        Self { boundary, inner }
     }
 
     /// Returns the pieces as slices of the payload, or `None` if the payload is read whole.
-    fn pieces(&mut self, payload: &Payload<'_>) -> Result<Option<Vec<Bytes>>> {
+    fn pieces(&self, payload: &Payload<'_>) -> Result<Option<Vec<Bytes>>> {
         let bytes = &payload.bytes;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
         let (_, json) = split_registry_frame(text);
-        let pieces = match self.cut {
-            Cut::Array if !json.trim_ascii_start().starts_with(b"[") => return Ok(None),
-            Cut::Array => array_elements(json)?,
-            Cut::Lines => lines(text),
+        let pieces = match self.boundary {
+            Boundary::Array if !json.trim_ascii_start().starts_with(b"[") => return Ok(None),
+            Boundary::Array => array_elements(json)?,
+            _ if text.trim_ascii().is_empty() => return Ok(None),
+            Boundary::Lines => lines(text),
+            Boundary::JsonLines => json_lines(text)?,
         };
         if pieces.len() > MAX_ELEMENTS {
             return Err(too_many_elements());
         }
-        let is_whole = match (self.cut, &pieces[..]) {
-            (Cut::Array, _) | (Cut::Lines, [_]) => false,
-            (Cut::Lines, []) => true,
-            // The lines may be those of one record, as in JSON that is printed for people.
-            (Cut::Lines, [first, ..]) => {
-                self.inner.decode(payload.with_bytes(bytes.slice_ref(first))).is_err()
-                    && self.inner.decode(payload.clone()).is_ok()
-            }
-        };
-        Ok((!is_whole).then(|| pieces.into_iter().map(|piece| bytes.slice_ref(piece)).collect()))
+        Ok(Some(pieces.into_iter().map(|piece| bytes.slice_ref(piece)).collect()))
     }
 }
 
@@ -64,10 +60,48 @@ fn lines(text: &[u8]) -> Vec<&[u8]> {
     lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).take(MAX_ELEMENTS + 1).collect()
 }
 
+/// Returns the JSON values in `text`, up to one more than the limit. If one is malformed, returns the
+/// lines, so that it costs only its own line.
+fn json_lines(text: &[u8]) -> Result<Vec<&[u8]>> {
+    let (frame, json) = split_registry_frame(text);
+    let values = serde_json::Deserializer::from_slice(json).into_iter::<&RawValue>();
+    let values = values.take(MAX_ELEMENTS + 1).map(|value| Ok(value?.get().as_bytes()));
+    match values.collect::<serde_json::Result<Vec<_>>>() {
+        Ok(values) if frame.is_empty() => Ok(values),
+        // The frame belongs to the first value.
+        Ok(mut values) => {
+            let end = values.first().map_or(text.as_ptr_range(), |one| one.as_ptr_range()).end;
+            values.splice(..values.len().min(1), [&text[..end.addr() - text.as_ptr().addr()]]);
+            Ok(values)
+        }
+        Err(error) => match lines(text) {
+            // A line that is a nested object would be taken for a record.
+            lines if lines.len() > 1 && lines.iter().any(|line| is_part_of_longer_value(line)) => {
+                Err(Error::reject(format!(
+                    "the value is not valid JSON: {error}. Its records take several lines each, so \
+                     the good ones cannot be told from nested objects"
+                )))
+            }
+            lines => Ok(lines),
+        },
+    }
+}
+
+/// Whether a line begins or ends as only a line of pretty-printed JSON does.
+fn is_part_of_longer_value(line: &[u8]) -> bool {
+    matches!(
+        line.trim_ascii(),
+        [b'}' | b']' | b',', ..]
+            | [.., b'{' | b'[']
+            | [.., b'}' | b']', b',']
+            | [b'"', .., b',' | b':']
+    )
+}
+
 fn array_elements(text: &[u8]) -> Result<Vec<&[u8]>> {
-    let elements: Vec<&RawValue> = serde_json::from_slice(text)
+    let elements = leading_elements(text)
         .map_err(|error| Error::reject(format!("the value is not valid JSON: {error}")))?;
-    Ok(elements.into_iter().map(|element| element.get().as_bytes()).collect())
+    Ok(elements.into_iter().map(|element| element.0.as_bytes()).collect())
 }
 
 impl Decoder for PieceSplitter {
@@ -86,7 +120,7 @@ impl Decoder for PieceSplitter {
     }
 
     fn fork(&self, field_hints: &[FieldPath]) -> Box<dyn Decoder> {
-        Box::new(Self::new(self.cut, self.inner.fork(field_hints)))
+        Box::new(Self::new(self.boundary, self.inner.fork(field_hints)))
     }
 
     /// A malformed piece stays as it is, as a malformed message does, and so marks its dead letter as

@@ -5,7 +5,7 @@
 
 pub(crate) mod ddl;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -49,8 +49,7 @@ struct SamplingSink {
 #[derive(Default)]
 struct TableSample {
     records: u64,
-    /// The topic of the first record.
-    topic: Option<String>,
+    topics: BTreeSet<String>,
     /// The schema to propose for the records that are not Avro.
     guess: SchemaInference,
     /// For each topic, what the sink infers the columns of those records from.
@@ -85,7 +84,7 @@ impl<T: Serialize + Record> Sink<T> for SamplingSink {
                 }
             }
         }
-        seen.topic.get_or_insert_with(|| tuple.topic().to_owned());
+        seen.topics.insert(tuple.topic().to_owned());
         seen.records += 1;
         Ok(())
     }
@@ -139,20 +138,33 @@ impl SinkTable {
     /// Does nothing unless the sample has records whose columns are inferred.
     pub async fn read_stored_columns(&self, topic: Option<&str>, open: &OpenStore) -> Result<()> {
         let has_json = !self.sample.seen.lock().json.is_empty();
-        match (&self.encoder.rows, self.topic_or_first(topic)) {
+        match (&self.encoder.rows, self.described_topic(topic)?) {
             (Some(rows), Some(topic)) if has_json => rows.files.peek_columns(&topic, open).await,
             _ => Ok(()),
         }
     }
 
-    fn topic_or_first(&self, topic: Option<&str>) -> Option<String> {
-        topic.map(str::to_owned).or(self.sample.seen.lock().topic.clone())
+    /// Returns `topic`, or else a topic of the sample. Fails if the sample's topics have several tables.
+    fn described_topic(&self, topic: Option<&str>) -> Result<Option<String>> {
+        let seen = self.sample.seen.lock();
+        let (None, Some(first), Some(rows)) = (topic, seen.topics.first(), &self.encoder.rows)
+        else {
+            return Ok(topic.map(str::to_owned));
+        };
+        if seen.topics.iter().all(|other| rows.files.registry.is_same_table(first, other)) {
+            return Ok(Some(first.clone()));
+        }
+        let topics = Vec::from_iter(seen.topics.iter().map(String::as_str)).join(", ");
+        Err(Error::settings(format!(
+            "each topic has its own table; name one with --topic: {topics}"
+        )))
     }
 
     /// Returns the schemas of the rows in the table of `topic`.
     fn row_schemas(&self, rows: &RowEncoder, topic: &str) -> Result<Vec<Arc<Schema>>> {
-        let row_schema =
-            |schema, has_extra| rows.row_schema(schema, has_extra).map_err(Error::fatal);
+        let row_schema = |schema: &Arc<Schema>, has_extra| {
+            rows.row_schema(schema, has_extra).map_err(Error::fatal)
+        };
         if let Some(from_json) = &rows.from_json {
             // Files lack the column for unknown fields until they need it.
             let variants = [from_json.keeps_unknown(), false].into_iter();
@@ -164,7 +176,7 @@ impl SinkTable {
         let mut schemas = Vec::new();
         for (_, schema) in seen.schemas.iter().filter(|(own, _)| registry.is_same_table(own, topic))
         {
-            schemas.push(row_schema(schema, false)?);
+            schemas.push(row_schema(&rows.with_storable_names(schema), false)?);
         }
         let samples = seen.json.iter().filter(|(own, _)| registry.is_same_table(own, topic));
         let grown = Vec::from_iter(samples.map(|(_, sample)| registry.infer(topic, sample)));
@@ -177,6 +189,10 @@ impl SinkTable {
 
     /// Returns why the sink would refuse `schema`, if it would.
     pub fn objection(&self, schema: &Arc<Schema>) -> Option<SchemaMismatch> {
+        if let Some(name) = schema.name_in_two_cases() {
+            let why = "differs from another field only in letter case";
+            return Some(SchemaMismatch::new(why).within(name));
+        }
         // `false`: without the column for unknown fields.
         self.encoder.rows.as_ref()?.row_schema(schema, false).err()
     }
@@ -191,7 +207,7 @@ impl SinkTable {
             return Err(error.clone());
         }
 
-        let topic = self.topic_or_first(topic);
+        let topic = self.described_topic(topic)?;
         let schemas = self.row_schemas(rows, topic.as_deref().unwrap_or_default())?;
         let table = ddl::TableDefinition { name, schemas: &schemas, files: &rows.files, dialect };
         table.statements(&self.spec, topic.as_deref())

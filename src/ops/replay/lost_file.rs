@@ -166,7 +166,7 @@ impl LostFile<'_> {
         drop(sinks);
         let mut new_files = self.rerun(admin, scratch, &format).await?;
         // A new schema version in the middle of the records has started a second file. `format` has
-        // learned all versions in the first run, so a second run writes one file.
+        // learned all versions in the first run, so a second run writes one file for them.
         if matches!((&new_files, &format), (Ok(files), FileFormat::Rows(_)) if files.len() > 1) {
             store.delete(scratch).await?;
             new_files = self.rerun(reopen()?, scratch, &format).await?;
@@ -175,9 +175,11 @@ impl LostFile<'_> {
             Ok(new_files) => new_files,
             Err(why) => return Ok(Err(why)),
         };
-        if let Ok([new]) = <[FileRecord; 1]>::try_from(new_files)
-            && new.name.rsplit('.').next() == file.name.rsplit('.').next()
-        {
+        // Elements of one message whose schemas do not merge, such as the branches of an Avro union,
+        // have a file for each schema. Only one of those has the lost file's rows.
+        let has_same_extension =
+            |new: &FileRecord| new.name.rsplit('.').next() == file.name.rsplit('.').next();
+        for new in new_files.into_iter().filter(has_same_extension) {
             let staged = format!("{scratch}/{}", new.name);
             let new = FileRecord { url: file.url.clone(), staged, name: file.name.clone(), ..new };
             if has_same_lines(store, &new, file).await? {

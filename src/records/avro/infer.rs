@@ -78,7 +78,13 @@ impl SchemaInference {
         if let Some(values) = &mut self.values {
             return values;
         }
-        let index = members.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+        // A file sink refuses names that differ only in letter case, and fills a field from any of them.
+        let in_other_case = || {
+            let name = name.to_lowercase();
+            members.iter().position(|(known, _)| known.to_lowercase() == name)
+        };
+        let known = members.iter().position(|(known, _)| known == name).or_else(in_other_case);
+        let index = known.unwrap_or_else(|| {
             members.push((name.to_owned(), Self::default()));
             members.len() - 1
         });

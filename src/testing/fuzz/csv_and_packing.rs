@@ -1,4 +1,4 @@
-//! The fuzz targets for CSV, for packed values, for keys, and for the advice in parse errors.
+//! The fuzz targets for CSV, for packed values and for keys.
 
 use std::sync::{Arc, LazyLock};
 

@@ -2,8 +2,8 @@
 //! input. A parser may refuse an input: only a panic is a failure. The test in this file checks the
 //! properties on seeded mutations of valid samples.
 //!
-//! - `targets` has most of the targets. The Cassandra sink and the file sink keep theirs in their
-//!   own folders.
+//! - `targets` has most of the targets. The input formats, the Cassandra sink and the file sink
+//!   have more in their own folders.
 //! - `framings` has those for Avro's containers and JSON encoding, and for JSON Schema.
 //! - `split` has those for `parse.split`.
 //! - `guided` runs a target under libFuzzer, for `scripts/fuzz`.
@@ -33,6 +33,7 @@ fn all() -> impl Iterator<Item = &'static FuzzTarget> {
     let connectors = [
         #[cfg(feature = "cassandra")]
         crate::connectors::cassandra::fuzz::TARGETS,
+        crate::formats::fuzz::TARGETS,
         crate::formats::protobuf::fuzz::TARGETS,
         crate::lake::encoders::rows::inferred::fuzz::TARGETS,
         crate::lake::sink::fuzz::TARGETS,

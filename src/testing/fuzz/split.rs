@@ -33,7 +33,10 @@ pub(super) const TARGETS: &[FuzzTarget] = &[
     FuzzTarget {
         name: "split-lines",
         check: |input| masks_hold("$lines", input),
-        samples: &[b"{\"id\":1,\"pin\":2}\r\n\n{\"pin\n{}\n", b"{\n \"pin\": 1\n}"],
+        samples: &[
+            b"{\"id\":1,\"pin\":2}\r\n\n{\"pin\n{}\n",
+            b"{\n \"pin\": 1\n}\n{\n \"a\": [\n  {}\n ]\n}",
+        ],
     },
 ];
 

@@ -70,7 +70,8 @@ impl Growth<'_> {
     /// `parent` is empty, or the group's path in lower case and a dot.
     fn grow_group(&mut self, group: &mut Group, seen: &SeenObjects, parent: &str, depth: usize) {
         group.has_extra |= seen.unlisted.as_ref().is_some_and(|values| !values.is_blank());
-        // Names with a case variant come first, since their fields decide where the other spellings of their name go.
+        // Names with a case variant come first, since their fields decide where the other
+        // spellings of their name go.
         let (with_variants, others): (Vec<_>, Vec<_>) =
             seen.members.iter().partition(|member| member.has_case_variant);
         for member in with_variants.into_iter().chain(others) {
@@ -101,14 +102,15 @@ impl Growth<'_> {
         let mut families = families_of(values);
         loop {
             let columns = index.map_or(&mut [][..], |index| &mut group.fields[index].columns);
-            // The parts that the field's columns hold may still need new columns inside those.
-            families.retain_mut(|family| !self.place_part(family, columns, parent, context.depth));
+            // The families that the field's columns hold may still need new columns inside those.
+            families
+                .retain_mut(|family| !self.place_family(family, columns, parent, context.depth));
             let kind = match (declared.take(), families.first()) {
                 (Some(declared), _) => ColumnType::Scalar(declared),
                 (None, None) => return,
                 _ if columns.len() >= MAX_TYPES_OF_FIELD => ColumnType::Scalar(Scalar::Json),
                 (None, Some(&family)) => {
-                    self.type_for_part(family, values.declared, columns, context)
+                    self.type_for_family(family, values.declared, columns, context)
                 }
             };
 
@@ -131,7 +133,7 @@ impl Growth<'_> {
 
     /// Returns whether `columns` hold all of `family`, and grows the column that does. Of scalars, the kinds
     /// that some column holds are removed from `family`.
-    fn place_part(
+    fn place_family(
         &mut self,
         family: &mut ValueFamily<'_>,
         columns: &mut [Column],
@@ -181,7 +183,7 @@ impl Growth<'_> {
     }
 
     /// Chooses the type of a field's next column, which holds `family` or, for scalars, some of it.
-    fn type_for_part(
+    fn type_for_family(
         &self,
         family: ValueFamily<'_>,
         declared: Option<Scalar>,
@@ -220,7 +222,7 @@ impl Growth<'_> {
         };
         match families_of(items).is_empty() {
             true => ColumnType::Scalar(Scalar::Json),
-            false => self.type_for_part(family, None, &[], context),
+            false => self.type_for_family(family, None, &[], context),
         }
     }
 
@@ -268,7 +270,7 @@ impl Growth<'_> {
     }
 }
 
-/// Splits the values of a field into the parts that need a column, in the order of their columns.
+/// Splits the values of a field into the families that need a column, in the order of their columns.
 fn families_of(values: &SeenValues) -> Vec<ValueFamily<'_>> {
     let scalars = |family: Kinds| {
         let kinds = values.kinds.intersection(family);
@@ -285,7 +287,7 @@ fn families_of(values: &SeenValues) -> Vec<ValueFamily<'_>> {
     };
     let others = Family::ALL.into_iter().filter(|family| Some(*family) != values.first);
     let families = values.first.into_iter().chain(others).filter_map(family);
-    // These come last, because a column for another part may hold them too.
+    // These come last, because a column for another family may hold them too.
     let rest = [Kind::NotFinite, Kind::Opaque].map(|kind| scalars(Kinds::of(&[kind])));
     families.chain(rest.into_iter().flatten()).collect()
 }
