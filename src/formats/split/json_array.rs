@@ -2,39 +2,40 @@
 //! Values are copied as text, so numbers keep every digit.
 
 use serde::Deserializer;
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::{SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::MAX_ELEMENTS;
 use crate::records::json::{JsonField, names, write_name};
 
-/// Returns the elements of a JSON array, up to one more than a message may have. The others take no
-/// memory.
+/// Returns the elements of a JSON array, up to one more than a message may have. The text after that
+/// one is not read.
 pub(in crate::formats) fn leading_elements(text: &[u8]) -> serde_json::Result<Vec<JsonField<'_>>> {
+    let mut elements = Vec::new();
     let mut reader = serde_json::Deserializer::from_slice(text);
-    let elements = reader.deserialize_seq(LeadingElements)?;
-    reader.end().map(|()| elements)
+    let read = reader.deserialize_seq(LeadingElements(&mut elements));
+    if elements.len() <= MAX_ELEMENTS {
+        read.and_then(|()| reader.end())?;
+    }
+    Ok(elements)
 }
 
-struct LeadingElements;
+struct LeadingElements<'a, 'list>(&'list mut Vec<JsonField<'a>>);
 
-impl<'a> Visitor<'a> for LeadingElements {
-    type Value = Vec<JsonField<'a>>;
+impl<'a> Visitor<'a> for LeadingElements<'a, '_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("an array")
     }
 
-    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
-        let mut elements = Vec::new();
-        while let Some(element) = array.next_element::<&RawValue>()? {
-            elements.push(JsonField(element.get()));
-            if elements.len() > MAX_ELEMENTS {
-                while array.next_element::<IgnoredAny>()?.is_some() {}
-                break;
-            }
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<(), A::Error> {
+        while self.0.len() <= MAX_ELEMENTS
+            && let Some(element) = array.next_element::<&RawValue>()?
+        {
+            self.0.push(JsonField(element.get()));
         }
-        Ok(elements)
+        Ok(())
     }
 }
 

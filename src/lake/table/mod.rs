@@ -193,8 +193,9 @@ impl SinkTable {
             let why = "differs from another field only in letter case";
             return Some(SchemaMismatch::new(why).within(name));
         }
-        // `false`: without the column for unknown fields.
-        self.encoder.rows.as_ref()?.row_schema(schema, false).err()
+        let rows = self.encoder.rows.as_ref()?;
+        let has_extra = rows.from_json.as_ref().is_none_or(|from_json| from_json.keeps_unknown());
+        rows.row_schema(schema, has_extra).err()
     }
 
     /// Returns the statements that create a table over the files of `topic`, by default the sample's topic.

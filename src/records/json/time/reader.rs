@@ -92,7 +92,7 @@ impl<'a> TimeReader<'a> {
         let days = digits::debezium_days(text).filter(|_| self.format(true).is_none());
         let local = match days {
             Some(days) if self.is_from_debezium => return Ok(days),
-            Some(_) => self.local(text).map_err(|_| self.ambiguous_error("days")),
+            Some(_) => self.local(text).map_err(|_| self.ambiguous_error("days", text)),
             None => self.local(text),
         };
         Ok(local?.div_euclid(DAY))
@@ -222,7 +222,7 @@ impl<'a> TimeReader<'a> {
 
     /// `unit` is the most likely unit, which the advice names first.
     fn ambiguous_error(&self, unit: &str, text: &str) -> String {
-        let patterns = fitting_patterns(text).unwrap_or_else(|| "\"%Y%m%d%H\"".to_owned());
+        let patterns = fitting_patterns(text).unwrap_or_else(|| "\"%Y%m%d\"".to_owned());
         let example = format!("\"{unit}\"`, another unit, or a pattern such as `{patterns}");
         let or_schemas = match self.is_from_debezium {
             true => {

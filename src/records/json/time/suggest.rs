@@ -13,13 +13,20 @@ const LONGEST_TIME: usize = 48;
 pub(super) fn patterns_for(text: &str) -> Vec<String> {
     let mut patterns = match text.len() {
         0..=LONGEST_TIME if text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            year_last_patterns(text).collect()
+            year_last_patterns(text).chain(year_first_pattern(text)).collect()
         }
         0..=LONGEST_TIME => with_separators(text).unwrap_or_default(),
         _ => Vec::new(),
     };
     patterns.retain(|pattern| read_pattern(pattern, text).is_some());
     patterns
+}
+
+/// Returns the candidate for digits such as `202405061030`.
+fn year_first_pattern(digits: &str) -> Option<String> {
+    let length = digits.len().checked_sub(8).filter(|length| length % 2 == 0)?;
+    let time = "%H%M%S".get(..length)?;
+    matches!(&digits[..2], "19" | "20").then(|| format!("%Y%m%d{time}"))
 }
 
 /// Returns the candidates for a date such as `06/05/2024` or `6-May-24`, which a time may follow.
