@@ -295,6 +295,7 @@ impl DataRow<'_> {
             let column = &settings.columns[index];
             let Some(field) = self.layout.field_of_column[index] else { continue };
             let value = String::from_utf8_lossy(fields[field]);
+            // A placeholder in an empty field could make a padded title look like data.
             if !value.is_empty() && !column.is_null(&value) {
                 fields[field] = column.placeholder().as_bytes();
             }

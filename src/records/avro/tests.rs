@@ -129,8 +129,8 @@ pub(crate) fn random_value(schema: &Schema, id: Id, rng: &mut Rng, depth: u32, o
             out.push(0);
         }
         // Beyond the calendar's range, a date or a timestamp is a number in JSON, and a large
-        // number would be read in another unit.
-        Type::Date => write_long(number % 10_000_000, out),
+        // number would be read in another unit, or refused as the digits of a date.
+        Type::Date => write_long((number % 10_000_000).min(2_932_896), out),
         Type::Time(_) => write_long(number.rem_euclid(86_400_000), out),
         Type::Timestamp { unit: Unit::Millis, .. } => write_long(number % (1 << 47), out),
         Type::Timestamp { unit: Unit::Micros, .. } => write_long(number % (1 << 56), out),

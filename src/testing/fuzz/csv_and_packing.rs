@@ -77,7 +77,7 @@ fn records(topic: &str, value: &[u8]) -> Option<Vec<Option<String>>> {
 }
 
 /// After the field `secret` is masked, each good record is still good, and has no other `secret`
-/// than the mask.
+/// than the mask or an empty one.
 fn keeps_records_without_secrets(topic: &str, input: &[u8]) -> bool {
     let Some(before) = records(topic, input) else { return false };
     let headers = OwnedMessage::default();
@@ -90,7 +90,7 @@ fn keeps_records_without_secrets(topic: &str, input: &[u8]) -> bool {
     assert!(after.len() == before.len() || before == [None]);
     for (_, after) in before.iter().zip(&after).filter(|(before, _)| before.is_some()) {
         let secret = JsonField(after.as_ref().expect("it is still good")).get("secret");
-        assert!(secret.is_none_or(|secret| !secret.is_string() || secret.0 == "\"***\""));
+        assert!(secret.is_none_or(|secret| !secret.is_string() || ["\"***\"", "\"\""].contains(&secret.0)));
     }
     before.iter().all(Option::is_some)
 }

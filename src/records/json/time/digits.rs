@@ -161,12 +161,11 @@ pub(super) fn year_last_patterns(text: &str) -> impl Iterator<Item = String> {
     patterns.filter(move |pattern| read_pattern(pattern, &("0".repeat(zeros) + text)).is_some())
 }
 
-/// Whether a count of days is beyond the year 9999, or is also a date without its century, such as
-/// `240506`.
+/// Whether a count of days has over six digits, which is past the year 4700, or is also a date without
+/// its century, such as `240506`.
 fn is_unlikely_days(text: &str, days: i128) -> bool {
     let fits = |pattern: &&str| read_pattern(pattern, text).is_some();
-    days.checked_mul(DAY).and_then(civil).is_none()
-        || (text.len() == 6 && ["%y%m%d", "%d%m%y", "%m%d%y"].iter().any(fits))
+    days >= 1_000_000 || (text.len() == 6 && ["%y%m%d", "%d%m%y", "%m%d%y"].iter().any(fits))
 }
 
 /// Returns the unit in which a number is 3 to 316 years from 1970.

@@ -143,7 +143,7 @@ fn digits_that_may_be_a_date_are_not_counted_in_the_unit_of_their_column() {
         assert_eq!(in_column(unit).date("0"), Ok(0));
     }
     let days = in_column(Some(&TimeFormat::DAYS));
-    for text in ["20240230", "99999999", "240506", "160520241030"] {
+    for text in ["20240230", "99999999", "2024127", "240506", "160520241030"] {
         assert!(days.date(text).is_err(), "{text}");
     }
     for text in ["19849", "20240506", "1714953600", "1714953600000"] {
