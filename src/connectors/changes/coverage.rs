@@ -52,10 +52,11 @@ impl Coverage {
         };
         let unused = Vec::from_iter(fields.filter(is_unused));
         let is_unfilled = |(column, is_generated): &(ColumnSource<'_>, bool)| {
-            !(*is_generated || column.is_key || column.path.is_some())
-                && find_member(members, column.name).is_none()
-                && !column.is_among(&change.nulled, change)
-                && !column.is_unchanged(change)
+            let needs_no_field = *is_generated || column.is_key || column.path.is_some();
+            let has_field = find_member(members, column.name).is_some()
+                || column.is_among(&change.nulled, change)
+                || column.is_unchanged(change);
+            !needs_no_field && !has_field
         };
         let unfilled = Vec::from_iter(columns.clone().filter(is_unfilled).map(|(own, _)| own.name));
 
