@@ -82,7 +82,7 @@ fn local_mode_makes_each_topics_table_from_one_statement() {
 
     job.write("input.jsonl", &format!("{}\n{}\n", line("db1.orders", 1), line("db2.orders", 2)));
     job.start("local --input input.jsonl --out out --envelope")
-        .exits(1, &["in `sql`, the topics `db1.orders` and `db2.orders` would both go"]);
+        .exits(1, &["in `sql`, the topics", "would both go to the table `copy.orders`"]);
     job.start("validate --offline --set sql.table={topic:first}").exits(2, &["`{topic:last}`"]);
 }
 
