@@ -43,9 +43,14 @@ impl RegisteredSchemas {
         payload: &Payload<'_>,
         members: &[String],
     ) -> Result<Parsed> {
-        // A frame counts before a header, because JSON cannot merely look as if it had one.
+        // JSON cannot merely look as if it had a frame, but Avro whose id is in a header can.
         let (frame, _) = split_registry_frame(&payload.bytes);
-        let found = FoundId::in_frame(frame).or_else(|| FoundId::in_headers(payload).ok()?);
+        let in_frame = FoundId::in_frame(frame);
+        let in_headers = || FoundId::in_headers(payload).ok()?;
+        let found = match json {
+            Ok(_) => in_frame.or_else(in_headers),
+            Err(_) => in_headers().or(in_frame),
+        };
         let Some(found) = found else { return Ok(json?.into()) };
         let columns = match self.registry.schema(payload.topic, payload.part, found.id) {
             Ok(columns) => &**columns,

@@ -73,7 +73,9 @@ fn an_outage_of_the_registry_is_waited_out_and_bad_messages_cost_one_record_each
         [
             "the schema with the id 999 is not in the registry",
             "the schema with the id 4294967295 is not in the registry",
-            "the value does not begin with a zero and a schema's id, as Confluent's serializers write",
+            "the value does not begin with a zero and a schema's id, as Confluent's serializers write. \
+             It looks like a JSON object; to read it, set `format = \"json\"` in `[parse]`, or \
+             `avro_encoding = \"json\"` for Avro's JSON encoding",
             "the value is not Avro of schema 1: the field `page` is truncated",
             "the value is not Avro of schema 1: the record is followed by 1 more byte",
         ]
