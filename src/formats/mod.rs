@@ -40,8 +40,9 @@ use std::sync::Arc;
 use crate::base::Result;
 use crate::config::Section;
 use crate::config::keys::Keys;
-use crate::records::decoder::{Decoder, FileSplitter};
+use crate::records::decoder::Decoder;
 use crate::records::fields::KeyDecoder;
+use crate::records::file_splitter::FileSplitter;
 
 /// The formats that `parse.format` can name. The first is the default.
 const FORMATS: &[&dyn InputFormat] = &[

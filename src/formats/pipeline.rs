@@ -59,7 +59,7 @@ fn register_layered(
         values,
         keys: Some(keys),
         keys_are_text: KeyFormat::from_section(parse)? == KeyFormat::Text,
-        null_test: envelope::null_test(parse)?,
+        tombstone_test: envelope::tombstone_test(parse)?,
         is_change_stream: envelope::is_change_stream(parse)?,
         is_archive: input_format.is_archive(),
         file_splitter: input_format.file_splitter(parse)?,

@@ -7,13 +7,13 @@
 use serde::de::IgnoredAny;
 
 use super::csv::likely_delimiter;
-use super::packing::compression::Codec;
+use super::packing::compression::ValueCompression;
 use super::packing::non_finite::NonFinite;
 use super::registry::{FRAME_LENGTH, FoundId};
 use super::split::leading_elements;
 use crate::base::{Error, ErrorKind, Result};
 use crate::config::Section;
-use crate::records::decoder::{Decoded, Headers};
+use crate::records::decoder::{Decoded, MessageContext};
 use crate::records::fields::is_text;
 use crate::records::json::JsonField;
 use crate::tuple::Message;
@@ -77,7 +77,7 @@ impl Recognizer {
         {
             add(JSON);
         }
-        for codec in Codec::selected(parse).unwrap_or_default() {
+        for codec in ValueCompression::selected(parse).unwrap_or_default() {
             add(("compression", codec.name()));
         }
         if matches!(NonFinite::from_section(parse), Ok(Some(_))) {
@@ -96,7 +96,7 @@ impl Recognizer {
         &self,
         decoded: Result<Decoded>,
         value: &[u8],
-        headers: &dyn Headers,
+        headers: &dyn MessageContext,
     ) -> Result<Decoded> {
         match decoded {
             Ok(Decoded::Elements(mut elements)) if elements.iter().all(Result::is_err) => {
@@ -112,7 +112,7 @@ impl Recognizer {
 
     /// Returns `error` with what `value` looks like, if other settings would read it.
     #[cold]
-    fn explain_error(&self, error: Error, value: &[u8], headers: &dyn Headers) -> Error {
+    fn explain_error(&self, error: Error, value: &[u8], headers: &dyn MessageContext) -> Error {
         match error.kind() {
             ErrorKind::Reject => with_advice(error, self.advice(value, headers).as_deref()),
             _ => error,
@@ -123,7 +123,7 @@ impl Recognizer {
         self.current.iter().any(|(own_key, own_value)| *own_key == key && own_value == value)
     }
 
-    fn advice(&self, value: &[u8], headers: &dyn Headers) -> Option<String> {
+    fn advice(&self, value: &[u8], headers: &dyn MessageContext) -> Option<String> {
         let Appearance { what, settings, also_needs, usual_in } = appearance_of(value, headers)?;
         let missing = Vec::from_iter(settings.into_iter().filter(|&setting| !self.has(setting)));
         if missing.is_empty() || usual_in.iter().any(|&format| self.has(format)) {
@@ -164,7 +164,7 @@ fn with_advice(error: Error, advice: Option<&str>) -> Error {
     }
 }
 
-fn appearance_of(value: &[u8], headers: &dyn Headers) -> Option<Appearance> {
+fn appearance_of(value: &[u8], headers: &dyn MessageContext) -> Option<Appearance> {
     let text = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value).trim_ascii();
     if text.is_empty() {
         return None;
@@ -181,7 +181,7 @@ fn appearance_of(value: &[u8], headers: &dyn Headers) -> Option<Appearance> {
 /// Recognizes the formats that begin with a magic number.
 fn by_first_bytes(value: &[u8]) -> Option<Appearance> {
     Some(match value {
-        _ if let Some(codec) = Codec::of(value) => {
+        _ if let Some(codec) = ValueCompression::of(value) => {
             Appearance::new(codec.name(), &[("compression", codec.name())])
         }
         [b'O', b'b', b'j', 1, ..] => Appearance::new("an Avro container file", &[AVRO]),
@@ -271,7 +271,7 @@ fn of_array(elements: &[JsonField<'_>]) -> Appearance {
     Appearance::new("a JSON array without objects", &[TEXT]).usual_in(&[ARRAY, CSV])
 }
 
-fn of_binary(value: &[u8], headers: &dyn Headers) -> Appearance {
+fn of_binary(value: &[u8], headers: &dyn MessageContext) -> Appearance {
     let has_schema_id = headers.last("__value_schema_id").is_some();
     let is_printable = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
     let is_mostly_ascii = 2 * value.iter().filter(|byte| byte.is_ascii()).count() > value.len();

@@ -42,7 +42,7 @@ impl PartitionScan {
             until: range.end,
             write_clock: Default::default(),
             origin_decoder: None,
-            null_test: None,
+            tombstone_test: None,
             deliver,
         });
         Self { control, events, remaining: range, name: format!("{topic}:{partition}") }

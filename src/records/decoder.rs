@@ -100,12 +100,17 @@ pub(crate) struct Payload<'a> {
     pub topic: &'a str,
     pub part: Part,
     pub bytes: Bytes,
-    pub headers: &'a dyn Headers,
+    pub headers: &'a dyn MessageContext,
 }
 
 impl<'a> Payload<'a> {
     /// Returns a payload with a copy of `bytes`, for callers that do not hold a shared buffer.
-    pub fn copied(topic: &'a str, part: Part, bytes: &[u8], headers: &'a dyn Headers) -> Self {
+    pub fn copied(
+        topic: &'a str,
+        part: Part,
+        bytes: &[u8],
+        headers: &'a dyn MessageContext,
+    ) -> Self {
         Self { topic, part, bytes: Bytes::copy_from_slice(bytes), headers }
     }
 
@@ -131,8 +136,8 @@ impl Part {
     }
 }
 
-/// The headers of a message.
-pub(crate) trait Headers {
+/// What a decoder may read of a message besides its payload: the headers, the key and the position.
+pub(crate) trait MessageContext {
     /// Returns the value of the last header with this name, unless that value is null.
     fn last(&self, name: &str) -> Option<&[u8]>;
 
@@ -145,7 +150,7 @@ pub(crate) trait Headers {
     }
 }
 
-impl Headers for Tuple<'_, Message> {
+impl MessageContext for Tuple<'_, Message> {
     fn last(&self, name: &str) -> Option<&[u8]> {
         self.record().last(name)
     }
@@ -159,7 +164,7 @@ impl Headers for Tuple<'_, Message> {
     }
 }
 
-impl Headers for Message {
+impl MessageContext for Message {
     fn last(&self, name: &str) -> Option<&[u8]> {
         let (_, value) = self.headers().filter(|(own, _)| *own == name.as_bytes()).last()?;
         value
@@ -170,7 +175,7 @@ impl Headers for Message {
     }
 }
 
-impl Headers for OwnedMessage {
+impl MessageContext for OwnedMessage {
     fn last(&self, name: &str) -> Option<&[u8]> {
         let (_, value) = self.headers.iter().rfind(|(own, _)| own == name)?;
         value.as_deref()
@@ -179,17 +184,4 @@ impl Headers for OwnedMessage {
     fn message_key(&self) -> Option<&[u8]> {
         self.key.as_deref()
     }
-}
-
-/// A line or a message of an input file, with the number of its first line.
-pub(crate) type NumberedText = (usize, Vec<u8>);
-
-/// The lines or the messages of an input file. An error has the number of its line.
-pub(crate) type NumberedTexts<'a> =
-    Box<dyn Iterator<Item = Result<NumberedText, (usize, String)>> + Send + 'a>;
-
-/// Splits an input file into messages, for a format in which a line is not always one message.
-pub(crate) trait FileSplitter: Send + Sync {
-    /// Returns the values of the messages. `lines` has blank lines too, and each has its line end.
-    fn messages<'a>(&self, lines: NumberedTexts<'a>) -> NumberedTexts<'a>;
 }

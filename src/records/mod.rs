@@ -36,6 +36,7 @@ pub(crate) mod avro;
 pub(crate) mod change;
 pub(crate) mod decoder;
 pub(crate) mod fields;
+pub(crate) mod file_splitter;
 pub(crate) mod json;
 pub(crate) mod key;
 mod parsed;

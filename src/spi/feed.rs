@@ -14,7 +14,7 @@ use crate::base::Error;
 use crate::tuple::Message;
 use crate::tuple::batch::{Block, UpstreamOrigins};
 use crate::tuple::memory::FeedControl;
-use crate::tuple::message::{NullTest, RawMessage, copy_messages};
+use crate::tuple::message::{IsTombstoneValue, RawMessage, copy_messages};
 use crate::tuple::write_clock::WriteClock;
 
 /// How many forwarded messages, which are those of a repartition's topic, are examined for one
@@ -95,7 +95,7 @@ pub(crate) struct Feed {
     /// Set if the topic holds messages that were forwarded from other topics.
     pub origin_decoder: Option<Box<dyn OriginDecoder>>,
     /// Set if messages with certain values count as tombstones.
-    pub null_test: Option<NullTest>,
+    pub tombstone_test: Option<IsTombstoneValue>,
     /// Sends an event to the engine.
     pub deliver: Box<dyn Fn(FeedEvent) + Send + Sync>,
 }
@@ -172,8 +172,8 @@ impl Feed {
             }
             None => copy_messages(messages, fits, &mut self.write_clock, now_ms),
         };
-        if let Some(is_null) = self.null_test {
-            copied.iter_mut().for_each(|message| message.apply_null_test(is_null));
+        if let Some(is_null) = self.tombstone_test {
+            copied.iter_mut().for_each(|message| message.apply_tombstone_test(is_null));
         }
         let Some(end) = copied.last().map(|last| last.offset() + 1) else {
             self.skip_to(messages.first().map_or(position, RawMessage::offset));

@@ -259,7 +259,7 @@ mod tests {
                     until: i64::MAX,
                     write_clock: WriteClock::default(),
                     origin_decoder: None,
-                    null_test: None,
+                    tombstone_test: None,
                     deliver: Box::new(move |event| held.lock().push((partition, event))),
                 }
             }));

@@ -19,7 +19,7 @@ use crate::base::{Error, Result};
 const NULL: u32 = u32::MAX;
 
 /// Tells whether a value stands for null, as Kafka Connect's envelope around a null payload does.
-pub(crate) type NullTest = fn(&[u8]) -> bool;
+pub(crate) type IsTombstoneValue = fn(&[u8]) -> bool;
 
 /// One message as the spout read it.
 ///
@@ -194,7 +194,7 @@ impl Message {
     }
 
     /// Makes the message a tombstone if its value stands for null.
-    pub(crate) fn apply_null_test(&mut self, is_null: NullTest) {
+    pub(crate) fn apply_tombstone_test(&mut self, is_null: IsTombstoneValue) {
         self.is_tombstone = self.value().is_none_or(is_null);
     }
 

@@ -129,7 +129,7 @@ impl TopicCoordinator {
             until,
             write_clock: write_clock.shifted_by(offsets.last_rewrite),
             origin_decoder: engine.topology.origin_decoder(self.spout),
-            null_test: format.and_then(|format| format.null_test),
+            tombstone_test: format.and_then(|format| format.tombstone_test),
             deliver: Box::new(feed_listener(
                 engine.worker.clone(),
                 handle,

@@ -12,7 +12,7 @@ use super::header::NamedRow;
 use super::row_roles::{Ambiguity, RowRole, RowRoles};
 use super::rows::{Place, RowReader, declared_delimiter, scan};
 use super::settings::{CsvSettings, HeaderLine};
-use crate::records::decoder::{FileSplitter, NumberedText, NumberedTexts};
+use crate::records::file_splitter::{FileSplitter, NumberedText, NumberedTexts};
 
 /// A longer row is refused, so that a quote that is never closed does not read a file into memory.
 const MAX_ROW_BYTES: usize = 16 << 20;

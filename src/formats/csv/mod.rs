@@ -31,7 +31,7 @@ use super::{FormatDecoders, InputFormat};
 use crate::base::Result;
 use crate::config::Section;
 use crate::config::keys::Keys;
-use crate::records::decoder::FileSplitter;
+use crate::records::file_splitter::FileSplitter;
 
 /// `parse.format = "csv"`.
 pub(super) struct CsvInput;

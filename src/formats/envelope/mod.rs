@@ -20,7 +20,7 @@ use crate::base::Result;
 use crate::config::Section;
 use crate::records::decoder::Decoder;
 use crate::records::fields::KeyDecoder;
-use crate::tuple::message::NullTest;
+use crate::tuple::message::IsTombstoneValue;
 
 /// `parse.envelope`.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,10 +95,10 @@ pub(super) fn refuse(parse: &Section) -> Result<()> {
 }
 
 /// Returns the test for values that stand for a tombstone, if the section's envelope has such values.
-pub(super) fn null_test(parse: &Section) -> Result<Option<NullTest>> {
+pub(super) fn tombstone_test(parse: &Section) -> Result<Option<IsTombstoneValue>> {
     let is_wrapped =
         matches!(Envelope::from_section(parse)?, Envelope::Connect | Envelope::Debezium);
-    Ok(is_wrapped.then_some(connect::has_null_payload as NullTest))
+    Ok(is_wrapped.then_some(connect::has_null_payload as IsTombstoneValue))
 }
 
 /// Returns the paths at which the section's envelope has a record.

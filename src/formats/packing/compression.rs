@@ -14,12 +14,12 @@ use crate::config::Section;
 const DEFAULT_MAX_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::formats) enum Codec {
+pub(in crate::formats) enum ValueCompression {
     Gzip,
     Zstd,
 }
 
-impl Codec {
+impl ValueCompression {
     /// Returns the codec whose magic number `value` begins with.
     pub fn of(value: &[u8]) -> Option<Self> {
         match value {
@@ -75,14 +75,14 @@ impl Codec {
 
 /// `parse.compression` and `parse.max_unpacked_size`.
 pub(super) struct Compression {
-    codecs: &'static [Codec],
+    codecs: &'static [ValueCompression],
     max_size: u64,
 }
 
 impl Compression {
     /// Returns `None` if the section's values are not compressed.
     pub fn from_section(parse: &Section) -> Result<Option<Self>> {
-        let codecs = Codec::selected(parse)?;
+        let codecs = ValueCompression::selected(parse)?;
         let max_size = parse.size("max_unpacked_size")?.unwrap_or(DEFAULT_MAX_SIZE);
         Ok((!codecs.is_empty()).then_some(Self { codecs, max_size }))
     }
@@ -90,7 +90,8 @@ impl Compression {
 
 impl Packing for Compression {
     fn unpack(&self, value: &[u8]) -> Result<Option<Vec<u8>>> {
-        let Some(codec) = Codec::of(value).filter(|codec| self.codecs.contains(codec)) else {
+        let Some(codec) = ValueCompression::of(value).filter(|codec| self.codecs.contains(codec))
+        else {
             return Ok(None);
         };
         let unpacked = codec.unpack(value, self.max_size.saturating_add(1)).map_err(|error| {
@@ -106,7 +107,7 @@ impl Packing for Compression {
     }
 
     fn pack(&self, original: &[u8], redacted: Vec<u8>) -> Option<Vec<u8>> {
-        Codec::of(original)?.pack(&redacted).ok()
+        ValueCompression::of(original)?.pack(&redacted).ok()
     }
 
     fn is_binary(&self) -> bool {

@@ -7,7 +7,7 @@
 use super::FieldRules;
 use crate::base::{Error, ErrorKind, Result};
 use crate::records::avro::{Avro, BytesAs};
-use crate::records::decoder::{Headers, Part, Payload};
+use crate::records::decoder::{MessageContext, Part, Payload};
 use crate::records::json::{FieldPath, JsonField, JsonValue, PathTarget, connect_payload};
 use crate::tuple::Tuple;
 
@@ -128,7 +128,7 @@ impl FieldRules {
         &self,
         topic: &str,
         key: &'a [u8],
-        headers: &dyn Headers,
+        headers: &dyn MessageContext,
     ) -> Result<MessageKey<'a>> {
         let decode =
             |decoder: &dyn KeyDecoder| decoder.key(Payload::copied(topic, Part::Key, key, headers));

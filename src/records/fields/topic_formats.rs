@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use super::{FieldRules, KeyDecoder};
 use crate::base::{Error, Result, TopicSet};
-use crate::records::decoder::{Decoder, FileSplitter};
-use crate::tuple::message::NullTest;
+use crate::records::decoder::Decoder;
+use crate::records::file_splitter::FileSplitter;
+use crate::tuple::message::IsTombstoneValue;
 
 /// How the messages of some topics are encoded, according to one `[parse]` section.
 pub(crate) struct TopicFormat {
@@ -29,7 +30,7 @@ pub(crate) struct TopicFormat {
     /// Whether `key_format` is `"text"`.
     pub keys_are_text: bool,
     /// Set if some values stand for null, so that their messages are tombstones.
-    pub null_test: Option<NullTest>,
+    pub tombstone_test: Option<IsTombstoneValue>,
     /// Whether the records are changes to the rows of a table.
     pub is_change_stream: bool,
     /// Whether messages are kept whole and not parsed. The bolts then get tombstones too.
