@@ -25,7 +25,8 @@
 //!
 //! - `view`: the view of any record.
 //! - `parsed`: the record that every input format emits. [`change`] has what it knows of a change
-//!   event, and [`decoder`] the trait that makes it from bytes.
+//!   event, and [`decoder`] the trait that makes it from bytes. [`file_splitter`] finds the messages
+//!   in an input file.
 //! - [`json`]: JSON records, field paths, and the parsing of numbers and times.
 //! - [`avro`]: Avro records, schemas and conversions.
 //! - [`key`]: the key of a record, for a dedup or a repartition.

@@ -128,7 +128,8 @@ fn well_known_types_become_single_values() {
         producer.encode("Order", "at { seconds: 1 nanos: 1999 } day { month: 2 day: 29 }");
     let plain = "--set parse.plain_messages=google.type.Date";
     assert!(
-        run(&job, plain, &[precise.clone()])[0].contains(r#""at":"1970-01-01T00:00:01.000001Z""#)
+        run(&job, plain, std::slice::from_ref(&precise))[0]
+            .contains(r#""at":"1970-01-01T00:00:01.000001Z""#)
     );
     job.start(&format!("local --input input.jsonl --out out --envelope {plain}"))
         .exits(0, &["have nanoseconds"]);

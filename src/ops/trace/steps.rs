@@ -148,7 +148,9 @@ fn describe_drops(event: &TraceEvent) -> Vec<String> {
                 for_other_topics.push(sink);
                 continue;
             }
-            DropReason::Tombstone => format!("`{name}` read a tombstone, which skips all bolts"),
+            DropReason::Tombstone => {
+                format!("`{name}` read a tombstone, which has no value to store")
+            }
             DropReason::Condition { sink } if drop.has_passed_others => {
                 format!("the `when` of `{sink}` is false for {part}")
             }
