@@ -57,7 +57,10 @@ impl ParsedKey {
             }
             write_fields(tuple, out)?;
             // An element is then a copy only of the element at the same place in an earlier message.
-            if is_shared_by_elements && let Some(number) = tuple.element() {
+            // The first element has the same key as a message with one record.
+            if is_shared_by_elements
+                && let Some(number) = tuple.element().filter(|number| number.get() > 1)
+            {
                 out.extend(format!("/{number}").bytes());
             }
             Ok(())

@@ -17,6 +17,7 @@ mod window;
 
 pub use dedup::Dedup;
 pub(crate) use dedup_key::ParsedKey;
+pub(crate) use shaping::Relocation;
 pub use shaping::{Condition, Shape};
 pub use totals::{Total, Totals};
 pub use window::{Join, Window, Windowed, Windowing};

@@ -71,6 +71,8 @@ pub(crate) struct Change {
     pub operation: Operation,
     /// The fields of the message's key. Empty if it has no key, or one without readable fields.
     pub key: Vec<KeyField>,
+    /// The fields that `shape.add` has computed from the key alone, such as a bucket of ids.
+    pub from_key: Vec<String>,
     /// The JSON of a key that is a single value, as Connect's `ExtractField$Key` makes it.
     pub bare_key: Option<String>,
     /// The columns whose values the source left out because they did not change. They are null in
@@ -99,9 +101,11 @@ impl Change {
             || (is_same_name(wanted, field) && !self.namesakes.iter().any(|own| own == wanted))
     }
 
-    /// Whether the name `wanted` finds a field of the record that stands for a field of the key.
+    /// Whether the name `wanted` finds a field of the record that stands for a field of the key, or is
+    /// computed from the key alone. Such a field is the same in all changes of a row.
     pub fn is_key(&self, wanted: &str) -> bool {
-        let mut fields = self.key.iter().filter_map(|field| field.in_record.as_deref());
+        let of_key = self.key.iter().filter_map(|field| field.in_record.as_ref());
+        let mut fields = of_key.chain(&self.from_key);
         fields.any(|field| self.finds(wanted, field))
     }
 }

@@ -118,6 +118,7 @@ fn a_row_that_may_be_a_header_line_or_data_is_neither_stored_nor_dropped() {
         ("id,social,customer,type\n1,SECRET,Ann,a", "too few names"),
         ("ID;Full Name;SSN No;Kind\n1;Ann,a,b,c;SECRET;a", "too few names"),
         ("id,type,,", "too few names"),
+        ("ssn,name,2024,2025\nSECRET,Ann,1,2", "too few names"),
         ("id,name", "lacks some of `parse.columns`"),
         ("1,a,b,c\nid,ssn,name,type\n9,SECRET,Ann,a", "elements 2-3 of 3: a row below other rows"),
         ("2,a,b,c\nnr,name,ssn,type\n3,a,b,c", "element 2 of 3: the row may be data"),
@@ -134,10 +135,13 @@ fn a_row_that_may_be_a_header_line_or_data_is_neither_stored_nor_dropped() {
         assert!(error.contains(cause) && error.contains("`parse.header = false`"), "{error}");
     }
 
+    run(&job, "", &["Exported,2024-05-06,,\nid,ssn,name,type\n7,b,a,c"]);
+    assert_eq!(ids(), ["7"]);
+
     job.write("rows.csv", data[1]);
     assert_eq!(job.report("local --input rows.csv --out out")["dead_letters"], 0);
     assert_eq!(ids(), ["5", "id", "6"]);
-    for (case, place) in [(0, "rows.csv:1"), (4, "rows.csv:2")] {
+    for (case, place) in [(0, "rows.csv:1"), (5, "rows.csv:2")] {
         job.write("rows.csv", cases[case].0);
         job.start("local --input rows.csv --out out").exits(2, &[place, "`parse.header = false`"]);
     }

@@ -126,6 +126,19 @@ fn masks_and_drops_hold_whichever_shape_comes_first() {
 }
 
 #[test]
+fn a_drop_that_would_undo_an_earlier_shape_or_miss_its_copy_is_refused() {
+    let cases = [
+        ("lift = 'data'", "drop = 'data'", "lifts or renames first"),
+        ("rename.name = 'full_name'", "drop = 'name'", "lifts or renames first"),
+        ("add.copy = 'record.u'", "drop = 'u.ssn'\nadd.h = 'sha256(record.u.ssn)'", "would stay"),
+    ];
+    for (first, second, error) in cases {
+        let job = job(&format!("[[shape]]\nname = 'a'\n{first}\n[[shape]]\nname = 'b'\n{second}"));
+        job.start("validate --offline").exits(2, &[error]);
+    }
+}
+
+#[test]
 fn masks_and_drops_reach_into_a_string_that_holds_json() {
     let profile = |ssn: &str, pin: &str| format!(r#"{{"ssn":"{ssn}",{pin}"n":1.10}}"#);
     let row = json!({ "id": 1, "profile": profile(SECRET, r#""pin":"hunter3","#) });
@@ -147,10 +160,11 @@ fn masks_and_drops_reach_into_a_string_that_holds_json() {
         assert_eq!(*value.get("payload").unwrap_or(&value), expected);
     }
 
-    let job = job("[shape]\nmask = 'body.ssn'");
-    let log_line = json!({ "body": "[INFO] started" });
-    job.local("", &[&log_line, &json!({ "body": r#"{"ssn":"hunt"# })]);
-    assert_eq!(records(&job), [log_line]);
+    let job = job("[shape]\nmask = 'body.ssn'\nadd.copy = 'record.body'");
+    let bodies = ["[INFO] {main} up", r#"{"ssn":"hunter2"}"#, r#"[null,{"ssn":"hunt"#];
+    job.local("", &bodies.map(|body| json!({ "body": body })));
+    let stored = [bodies[0], r#"{"ssn":"***"}"#];
+    assert_eq!(records(&job), stored.map(|body| json!({ "body": body, "copy": body })));
     assert_eq!(
         job.local_errors(),
         ["the field `body.ssn` may lie in a string whose JSON is broken"]

@@ -177,15 +177,18 @@ fn a_table_or_a_setting_that_would_lose_changes_stops_with_the_reason() {
     stops("city text PRIMARY KEY, id int", "", "their table has the key (city)");
     stops("id int PRIMARY KEY", "columns.id = 'after.id'", "without `after.`");
     stops("id int PRIMARY KEY", "columns.id = 'at'", "their table has the key (id from `at`)");
+    stops("id int PRIMARY KEY", "when = 'has(record._position)'", "reads `_position`");
+    stops("id int PRIMARY KEY", "when = 'message.offset >= 0'", "reads `message`");
     stops("id text PRIMARY KEY", "[shape]\nmask = ['id']", "masks the key column");
     stops("id int PRIMARY KEY", "timestamp = 'field:at'", "`timestamp` names a field");
     for shape in [
+        "[shape]\nadd.id = 'string(record.id % 2)'",
         "[shape]\nadd.id = 'string(record.id) + record.city'",
         "[shape]\nadd.id = 'string(record.id + message.offset)'",
         "[shape]\ndrop = 'id'\nrename.city = 'id'",
         "[shape]\nkeep = ['city']\nrename.city = 'id'",
     ] {
-        stops("id text PRIMARY KEY", shape, "computes from more than the key");
+        stops("id text PRIMARY KEY", shape, "more than a copy or a hash");
     }
     let filter = "[filter]\nkeep = \"record._op in ['d', 't'] || record.city == 'Oslo'\"";
     stops("id int PRIMARY KEY", filter, "`filter.keep` reads `city`");
@@ -260,21 +263,30 @@ fn a_tombstone_passes_the_same_steps_as_its_delete() {
     let schema = json!([column("id", "int32", "")]);
     let insert = |id: i64| Event::insert(json!({ "id": id }));
     let compacted = [insert(1), insert(2), Event::tombstone(1)];
-    for events in [compacted.clone(), compacted.map(|event| event.with_schema(&schema))] {
+    for events in [compacted.clone(), compacted.clone().map(|event| event.with_schema(&schema))] {
         for (columns, steps, rows) in [
             ("id text", "[shape]\nadd.id = 'sha256(string(record.id))'", 1),
             ("h text", "[shape]\ndrop = 'id'\nadd.h = 'sha256(string(record.id))'", 1),
             ("user int", "[dedup]\n[shape]\nrename.id = 'user'", 1),
-            ("id int", "on_tombstone = 'delete'\n[shape]\nadd.id = 'record.id + 5'", 1),
+            (
+                "id text",
+                "on_tombstone = 'delete'\n[shape]\nadd.id = \"'u' + string(record.id)\"",
+                1,
+            ),
             ("id int", "[filter]\ndrop = \"record._op == 'd'\"", 2),
             ("id int", "when = \"record._op != 'd'\"", 2),
-            ("id int", "when = \"record._op == 'c' || record._position > '0'\"", 1),
         ] {
             let job = change_job(&format!("{columns} PRIMARY KEY"), steps);
             assert_eq!(run_locally(&job, "", &events).len(), rows, "{steps}");
             assert_eq!(job.local_errors(), [""; 0], "{steps}");
         }
     }
+
+    let bucketed = change_job(
+        "bucket int, pk text, PRIMARY KEY (bucket, pk)",
+        "[shape]\ndrop = 'id'\nadd = { bucket = 'record.id % 2', pk = 'string(record.id)' }",
+    );
+    assert_eq!(run_locally(&bucketed, "", &compacted), [json!({ "bucket": 0, "pk": "2" })]);
 
     // This Base64 looks like hexadecimal.
     let insert = Event::insert(json!({ "id": "0x01" }));

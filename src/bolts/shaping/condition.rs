@@ -79,6 +79,7 @@ impl Condition {
     /// Fails if the expression would lose changes. A delete may have only its key, and an update can
     /// take a row out of the filter, so a table would keep rows that should be gone. An expression
     /// that reads the operation has its own rule for a log. Its records are marked, and tables refuse them.
+    /// So they do if the expression reads anything else that differs between a delete and its tombstone.
     fn filter_change(&self, input: Tuple<'_, Parsed>, change: &Change) -> Result<Option<Parsed>> {
         let read = Vec::from_iter(self.reads().map(|read| read.path.into_iter().next()));
         let read = read.iter().map(Option::as_deref);
@@ -92,7 +93,7 @@ impl Condition {
             return Ok((must_pass || self.passes(input)?).then_some(record));
         }
         if let Some(other) = columns.find(|name| !name.is_some_and(|name| change.is_key(name))) {
-            let setting = self.expression.name.clone();
+            let setting = &self.expression.name;
             let column = other.unwrap_or("record").to_owned();
             if !reads(OPERATION_FIELD) {
                 return Err(Error::fatal(format!(
@@ -102,16 +103,27 @@ impl Condition {
                      in `record._op in ['d', 't'] || ...`"
                 )));
             }
-            let filter = Some(ColumnFilter { setting, column });
-            record.change = Some(Arc::new(Change { filter, ..change.clone() }));
+            record.change = Some(self.marked(change, column));
+        } else if let Some(field) =
+            [POSITION_FIELD, TIME_FIELD].into_iter().find(|&field| reads(field))
+        {
+            record.change = Some(self.marked(change, field.to_owned()));
+        } else if self.expression.may_vary_within_key() {
+            record.change = Some(self.marked(change, "message".to_owned()));
         }
-        // A tombstone has neither a position nor a time, and the source's row is gone in any case.
+        // A tombstone has neither a position nor a time, and must not become a dead letter for that.
         let may_lack_fields =
             input.message().is_tombstone() && (reads(POSITION_FIELD) || reads(TIME_FIELD));
         match self.passes(input) {
             Err(error) if may_lack_fields && error.kind() == ErrorKind::Reject => Ok(Some(record)),
             passes => Ok(passes?.then_some(record)),
         }
+    }
+
+    /// Returns a change with the mark that it has passed this filter, which has read `column`.
+    fn marked(&self, change: &Change, column: String) -> Arc<Change> {
+        let filter = Some(ColumnFilter { setting: self.expression.name.clone(), column });
+        Arc::new(Change { filter, ..change.clone() })
     }
 
     /// Returns the opposite condition, which passes the records for which the expression is false.

@@ -6,9 +6,10 @@
 //! converts only the fields that the expression uses. An expression that fails returns a reject,
 //! since a retry would fail too.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use cel::{IdedExpr, Value};
+use regex::Regex;
 use serde::Serialize;
 
 use super::functions::{ENV, FUNCTIONS};
@@ -34,11 +35,26 @@ pub(super) struct Expression {
     pub name: String,
     tree: Arc<IdedExpr>,
     inputs: ExpressionInputs,
+    /// Whether the expression is known to give different results for different values of its one field.
+    pub is_one_to_one: bool,
     /// The masks that apply within the objects that the expression copies.
     masked: Origins,
     /// The drops that apply within the objects that the expression copies.
     dropped: Origins,
     rules: Arc<FieldRules>,
+}
+
+/// Whether the text of an expression only copies, converts or hashes one field, perhaps with fixed text
+/// around it, as `sha256('salt' + string(record.id))` does.
+fn is_one_to_one(text: &str) -> bool {
+    static FORM: LazyLock<Regex> = LazyLock::new(|| {
+        let literal = r#"('[^']*'|"[^"]*")"#;
+        let before = format!(r"(sha256|string|bytes)\(|{literal}\s*\+");
+        let after = format!(r"\)|\+\s*{literal}");
+        let field = format!(r"record(\.\w+|\[{literal}\])");
+        Regex::new(&format!(r"^(\s|{before})*{field}(\s|{after})*$")).expect("it is valid")
+    });
+    FORM.is_match(text)
 }
 
 impl Expression {
@@ -63,6 +79,7 @@ impl Expression {
             name,
             tree: tree.into(),
             inputs,
+            is_one_to_one: is_one_to_one(text),
             masked: Vec::new(),
             dropped: Vec::new(),
             rules: rules.clone(),

@@ -115,12 +115,33 @@ impl FieldOrigins {
         paths
     }
 
-    /// Whether the value at `path` in the input is renamed, or is copied with an object that has it. An
-    /// expression that names the value itself uses it on purpose, and does not count.
-    pub fn relocates(&self, path: &[String]) -> bool {
+    /// Returns how the value at `path` in the input gets to another path, if it does. An expression that
+    /// names the value itself uses it on purpose, and does not count.
+    pub fn relocation(&self, path: &[String]) -> Option<Relocation> {
         let is_parent = |other: &[String]| is_within(path, other) && !is_within(other, path);
-        self.renames.iter().any(|rename| is_within(path, rename.old_path.names()))
-            || self.moves.affects(path)
-            || self.added.iter().any(|added| is_parent(&added.input))
+        let renamed = || self.renames.iter().map(|rename| rename.old_path.names());
+        let lifted = self.moves.lift.as_ref().map(FieldPath::names);
+        if lifted.is_some_and(|lifted| is_within(lifted, path))
+            || renamed().any(|old| is_within(path, old) && is_within(old, path))
+        {
+            return Some(Relocation::Named);
+        }
+        let copied = self.added.iter().map(|added| &added.input[..]);
+        if renamed().chain(lifted).chain(copied).any(is_parent) {
+            return Some(Relocation::WithParent);
+        }
+        let flattened = if path.len() > 1 { Relocation::WithParent } else { Relocation::IfObject };
+        self.moves.separator.is_some().then_some(flattened)
     }
+}
+
+/// How a shape puts a field's value at another path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Relocation {
+    /// `rename` or `lift` names the field, or `lift` names an object within it.
+    Named,
+    /// An object that has the field is renamed, lifted, flattened or copied.
+    WithParent,
+    /// The field is at the top level, and is flattened if it is an object.
+    IfObject,
 }

@@ -34,4 +34,5 @@ mod timestamp;
 mod values;
 
 pub use condition::Condition;
+pub(crate) use field_origins::Relocation;
 pub use shape::Shape;

@@ -48,13 +48,6 @@ impl Moves {
         self.lift.is_none() && self.separator.is_none()
     }
 
-    /// Whether the value at `path`, or a part of it, may end up at another path.
-    pub fn affects(&self, path: &[String]) -> bool {
-        let overlaps =
-            |lift: &FieldPath| is_within(path, lift.names()) || is_within(lift.names(), path);
-        self.separator.is_some() || self.lift.as_ref().is_some_and(overlaps)
-    }
-
     /// Returns `path` from the setting `key`, followed by the other paths from which its field may be
     /// moved there. A match of any of them counts for `path`.
     pub fn with_old_paths(

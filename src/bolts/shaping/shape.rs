@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::addition::Addition;
 use super::condition::Condition;
 use super::expression::Expression;
+use super::field_origins::Relocation;
 use super::schema_cache::{ReshapeStep, SchemaCache};
 use super::settings::ShapeSteps;
 use super::shaped_change::{Added, ShapedChange};
@@ -68,9 +69,9 @@ impl Shape {
         masks.map(|(path, _)| path)
     }
 
-    /// Whether the shape puts the value at `path` at another path, where a later mask would miss it.
-    pub(crate) fn relocates(&self, path: &[String]) -> bool {
-        self.steps.origins.relocates(path)
+    /// Returns how the shape puts the value at `path` at another path, where a later mask would miss it.
+    pub(crate) fn relocation(&self, path: &[String]) -> Option<Relocation> {
+        self.steps.origins.relocation(path)
     }
 
     /// Whether `lift` or `flatten` may move another field to `path`, where an earlier mask has missed it.

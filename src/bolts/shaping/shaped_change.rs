@@ -87,8 +87,10 @@ impl<'a> ShapedChange<'a> {
             paths.any(|path| path.first().is_none_or(|first| input.finds(first, column)))
         };
         remove_from_key(output, name);
-        // A value that is computed from the key alone, such as a hash, can stand for a key field.
-        if depends_only_on_key(addition, input) {
+        let is_from_key = depends_only_on_key(addition, input);
+        output.from_key.extend(is_from_key.then(|| name.clone()));
+        // A copy or a hash can stand for a key field. Any other result may be the same for two keys.
+        if is_from_key && addition.expression.is_one_to_one {
             let is_replaced = |(before, after): &(&KeyField, &mut KeyField)| {
                 after.in_record.is_none() && before.in_record.as_ref().is_some_and(reads)
             };
@@ -126,6 +128,7 @@ fn remove_from_key(change: &mut Change, name: &str) {
     for field in &mut change.key {
         field.in_record.take_if(|own| is_same_name(own, name));
     }
+    change.from_key.retain(|own| !is_same_name(own, name));
 }
 
 fn rename(output: &mut Change, input: &Change, old: &str, new: &str) {
@@ -134,7 +137,8 @@ fn rename(output: &mut Change, input: &Change, old: &str, new: &str) {
         field.in_record.take_if(|own| own == new && !input.finds(old, own));
     }
     let key = output.key.iter_mut().filter_map(|field| field.in_record.as_mut());
-    let names = key.chain(&mut output.unchanged).chain(&mut output.nulled);
+    let names =
+        key.chain(&mut output.from_key).chain(&mut output.unchanged).chain(&mut output.nulled);
     names.filter(|name| input.finds(old, name)).for_each(|name| new.clone_into(name));
     output.namesakes.retain(|name| name != old);
 }

@@ -88,7 +88,11 @@ fn from_json_within(
     Some(match json.0.as_bytes().first()? {
         b'n' => Value::Null,
         b't' | b'f' => Value::Bool(json.0 == "true"),
-        b'"' => Value::String(json.text()?.into_owned().into()),
+        b'"' => {
+            let text = json.text()?;
+            let visible = hidden.redact_document_in(&text);
+            Value::String(visible.unwrap_or_else(|| text.into_owned()).into())
+        }
         b'[' => {
             let items = json.elements()?.into_iter().map(|item| inner(item, hidden));
             Value::List(items.collect::<Option<Vec<_>>>()?.into())

@@ -87,7 +87,7 @@ impl ChangeRules {
         {
             return Err(Error::fatal(format!(
                 "the key of `{topic}` has the field `{name}`, which is not a column of the row, or \
-                 which `[shape]` drops or computes from more than the key. So changes could go to the \
+                 which `[shape]` drops, or replaces with more than a copy or a hash. So changes could go to the \
                  wrong row. Fill a key column of the table from `$key.{name}` in `columns`. {WRITE_INSTEAD}"
             )));
         }

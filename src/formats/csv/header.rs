@@ -98,7 +98,9 @@ impl NamedRow {
 
         let names = layout.named_columns();
         if names < 3 && unused().any(|index| is_value(&row[index])) {
-            return None;
+            // A name may be a year, so two names out of their places still raise a doubt.
+            let is_moved = names == 2 && named.iter().any(|(index, column)| index != column);
+            return (is_moved && row.len() == columns).then_some(Self::Partial);
         }
         let empty = layout.unnamed_fields.len();
         // Data with many empty fields may have nothing else than two words that are also names.

@@ -124,7 +124,7 @@ impl RowRoles {
             _ => {
                 // Spreadsheets pad a title with empty fields.
                 let filled = row.iter().filter(|field| !field.is_empty()).count();
-                self.has_begun = row.len() == current.width && filled >= row.len().min(2);
+                self.has_begun = row.len() == current.width && 2 * filled > row.len();
             }
         }
         self.ambiguity.map_or(RowRole::Data, RowRole::Ambiguous)

@@ -129,7 +129,9 @@ impl EmbeddedJson {
         let replaced = replaced.and_then(|bytes| String::from_utf8(bytes).ok());
         match StringContent::of(replaced.as_deref().unwrap_or(text)) {
             StringContent::Document(json) => Ok(Some(json.0.replace(['\r', '\n'], " "))),
-            StringContent::Broken if !self.keeps_broken => {
+            StringContent::Text if !text.trim_start().starts_with('{') => Ok(None),
+            _ if self.keeps_broken => Ok(None),
+            _ => {
                 let has_words = NonFinite::Null.replace_in(text.as_bytes()).is_some();
                 let fix = match has_words && self.non_finite.is_none() {
                     true => "; for its NaN or Infinity, set `nan = \"null\"` in `[parse]`",
@@ -139,7 +141,6 @@ impl EmbeddedJson {
                     "a string that `parse.embedded_json` names is not valid JSON{fix}"
                 )))
             }
-            StringContent::Broken | StringContent::Text => Ok(None),
         }
     }
 }

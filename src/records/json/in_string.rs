@@ -7,7 +7,7 @@ use super::field::JsonField;
 pub(crate) enum StringContent<'a> {
     /// An object or an array, or a string that may hold one.
     Document(JsonField<'a>),
-    /// The text begins as an object does, but is not valid JSON. Its fields cannot be found.
+    /// The text begins as JSON does and has an object in it, but is not valid. Its fields cannot be found.
     Broken,
     /// Any other text, which has no fields.
     Text,
@@ -19,11 +19,12 @@ impl<'a> StringContent<'a> {
         if !text.starts_with(['{', '[', '"']) {
             return Self::Text;
         }
-        let is_opening = |letter: char| letter == '[' || letter == '"' || letter.is_whitespace();
+        // Python prints the names of a dictionary in single quotes.
+        let begins_with_name = |members: &str| members.trim_start().starts_with(['"', '\\', '\'']);
         match JsonField::parse(text.as_bytes()) {
             Some(document) => Self::Document(document),
-            None if text.trim_start_matches(is_opening).starts_with('{') => Self::Broken,
-            // A line of a log may begin with `[INFO]`.
+            None if text.split('{').skip(1).any(begins_with_name) => Self::Broken,
+            // A line of a log may begin with `[INFO]` or `{main}`.
             None => Self::Text,
         }
     }

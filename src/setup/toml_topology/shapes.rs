@@ -8,7 +8,7 @@
 
 use super::scopes::{ListedTopics, Scope};
 use crate::base::{Result, TopicSet};
-use crate::bolts::Shape;
+use crate::bolts::{Relocation, Shape};
 use crate::formats::bolt::Parse;
 use crate::records::fields::TopicFormat;
 use crate::records::json::names::{Case, is_within, rest_after};
@@ -66,20 +66,31 @@ fn hidden_by_later(
     let mut hidden = Vec::new();
     for (position, other) in later.iter().enumerate() {
         for hiding @ (path, change) in other.shape.masks_and_drops() {
-            // A field that is read before its drop is still at its path, as when it is hashed.
-            let is_read = |reader: &&ShapeStep| reader.shape.reads_within(path.names());
-            if !shape.relocates(path.names())
-                || shape.masks_and_drops().any(|own| own == hiding)
-                || (*change == FieldChange::Drop && later[..=position].iter().any(is_read))
-            {
+            let Some(relocation) = shape.relocation(path.names()) else { continue };
+            if shape.masks_and_drops().any(|own| own == hiding) {
                 continue;
             }
-            if !listed.covers(&other.scope.topics, &scope.topics) {
-                let earlier = scope.section.name_with_label();
-                let why = format!(
-                    "has `{path}`, which `{earlier}` moves or copies first, so the value would stay; put this section before that one, and name the field as it is there"
-                );
-                return Err(other.scope.section.error(key_of(change), why));
+            let earlier = scope.section.name_with_label();
+            let refuse = |why: &str| {
+                other
+                    .scope
+                    .section
+                    .error(key_of(change), format!("has `{path}`, which `{earlier}` {why}"))
+            };
+            let is_drop = *change == FieldChange::Drop;
+            // A drop cannot come before an expression that reads its field.
+            let is_read = |reader: &&ShapeStep| reader.shape.reads_within(path.names());
+            let must_wait = is_drop && later[..=position].iter().any(is_read);
+            if is_drop && relocation == Relocation::Named {
+                return Err(refuse(
+                    "lifts or renames first; leave it out here, or name what should go by its new path",
+                ));
+            } else if must_wait && relocation == Relocation::IfObject {
+                continue;
+            } else if must_wait || !listed.covers(&other.scope.topics, &scope.topics) {
+                return Err(refuse(
+                    "moves or copies first, so the value would stay; put this section before that one, and name the field as it is there",
+                ));
             }
             hidden.push(hiding.clone());
         }

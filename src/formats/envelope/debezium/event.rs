@@ -187,6 +187,7 @@ impl<'a> Event<'a> {
             namesakes: columns.clone().filter(is_namesake).map(str::to_owned).collect(),
             filter: None,
             unchanged,
+            from_key: Vec::new(),
             nulled: Vec::new(),
             is_untyped,
             identity: self.identity(message, record),
