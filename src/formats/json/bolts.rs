@@ -53,13 +53,15 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseJson<T> {
 /// carry records whose fields your own bolts do not read. The JSON may follow a schema registry's five
 /// bytes.
 #[derive(Clone, Default)]
-pub struct CheckJson(JsonDecoder);
+pub struct CheckJson {
+    decoder: JsonDecoder,
+}
 
 impl CheckJson {
     /// Creates the bolt. It locates `fields` while it checks a message, so that later components
     /// need not scan the text again to read them.
     pub fn new<'a>(fields: impl IntoIterator<Item = &'a FieldPath>) -> Self {
-        Self(JsonDecoder::finding(fields))
+        Self { decoder: JsonDecoder::finding(fields) }
     }
 }
 
@@ -67,7 +69,7 @@ impl Bolt<Message> for CheckJson {
     type Out = Json;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Json>) -> Result<()> {
-        let json = self.0.read(input.shared_value());
+        let json = self.decoder.read(input.shared_value());
         out.emit(json.map_err(|error| explain_for("json", error, &input))?);
         Ok(())
     }

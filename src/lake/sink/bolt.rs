@@ -35,21 +35,21 @@ use crate::tuple::Record;
 /// partitions. The sink takes any record that is `Serialize`. Parquet and Avro files take their
 /// columns from the setting `schema`, or else from an [`Avro`](crate::Avro) record's own schema. For
 /// other records, the columns are inferred.
-pub struct FileBolt {
+pub struct FileBolt(
     /// An error is reported when the topology is built.
-    parsed: Result<(FileSpec, RecordEncoder)>,
-}
+    Result<(FileSpec, RecordEncoder)>,
+);
 
 impl FileBolt {
     /// Creates the sink from a `[files]` section. An error in that section is returned later, by
     /// [`Builder::build`](crate::Builder::build).
     pub fn new(settings: Section) -> Self {
-        Self { parsed: read(&settings) }
+        Self(read(&settings))
     }
 
     /// Returns the fields that choose folders, for [`CheckJson::new`](crate::CheckJson::new).
     pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
-        self.parsed.iter().flat_map(|(_, encoder)| encoder.folders.fields())
+        self.0.iter().flat_map(|(_, encoder)| encoder.folders.fields())
     }
 }
 
@@ -179,6 +179,6 @@ impl<T: Serialize + Record> IntoSink<T, FileSinkMarker> for FileBolt {
                 spec: Box::new(FileSinkNode { spec, table }),
             }))
         };
-        stream.add::<()>(name, self.parsed.map(node));
+        stream.add::<()>(name, self.0.map(node));
     }
 }

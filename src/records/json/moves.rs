@@ -44,7 +44,7 @@ impl MovedNames {
 pub(crate) struct FlatParent {
     /// The start of its members' new names. Empty for the record itself.
     prefix: String,
-    /// Its dotted path.
+    /// The field's dotted path.
     pub path: String,
 }
 

@@ -37,8 +37,8 @@ pub(super) fn build_shapes(
 
     // The last shape is completed first, because an earlier shape may need what it has got from others.
     for index in (0..steps.len()).rev() {
-        let (step, later) = (&steps[index], &steps[index + 1..]);
-        let mut others = hidden_by_later(step, later, listed)?;
+        let step = &steps[index];
+        let mut others = hidden_by_later(step, &steps[index + 1..], listed)?;
         others.extend(masked_by_earlier(step, &steps[..index], listed));
         others.retain(|other| !step.shape.masks_and_drops().any(|own| own == other));
         if !others.is_empty() {
