@@ -48,6 +48,9 @@ impl ParsedKey {
                 || self.rules.is_in_parent(field.names())
         };
         let is_shared_by_elements = self.fields.iter().all(is_of_message);
+        if !is_shared_by_elements && !self.rules.has_change_streams() {
+            return write_fields;
+        }
         Arc::new(move |tuple, out| {
             if let Some(change) = &tuple.record().change {
                 self.check_change_stream(tuple.topic()).map_err(Error::fatal)?;

@@ -105,10 +105,18 @@ impl Parse {
         first_match.expect("the last format applies to all topics")
     }
 
-    #[inline]
-    fn decode(&mut self, input: Tuple<'_, Message>) -> Result<Decoded> {
+    /// Emits the records of a message, each converted by `convert`.
+    #[inline(always)]
+    fn parse<T: Record>(
+        &mut self,
+        input: Tuple<'_, Message>,
+        convert: impl Fn(Parsed) -> Result<T>,
+        out: &mut Emitter<T>,
+    ) -> Result<()> {
         let topic = input.topic();
-        let index = match self.decoders.iter().position(|(own, _)| **own == *topic) {
+        // The tuples of a partition share one string for their topic.
+        let is_topic = |own: &str| std::ptr::eq(own, topic) || own == topic;
+        let index = match self.decoders.iter().position(|(own, _)| is_topic(own)) {
             Some(index) => index,
             None => self.add_decoder(input.shared_topic())?,
         };
@@ -118,26 +126,35 @@ impl Parse {
         if input.is_tombstone()
             && let Some(delete) = decoder.decode_tombstone(&payload)
         {
-            return delete.map(Decoded::One);
+            let delete = delete.map(Decoded::One);
+            return elements::emit(delete, input, self.replay.as_ref(), convert, out);
         }
         match decoder.decode(payload) {
-            Ok(Decoded::One(record)) => Ok(Decoded::One(record)),
-            Ok(Decoded::Elements(elements)) if elements.first().is_none_or(Result::is_ok) => {
-                Ok(Decoded::Elements(elements))
+            // A record is large, so the usual case passes it on with as few moves as possible.
+            Ok(Decoded::One(record)) if self.replay.is_none() => {
+                out.emit(convert(record)?);
+                Ok(())
             }
-            failed => self.explain(failed, input),
+            decoded => {
+                let decoded = self.explain(decoded, input);
+                elements::emit(decoded, input, self.replay.as_ref(), convert, out)
+            }
         }
     }
 
-    /// Adds what the message looks like to the errors in `failed`.
-    #[cold]
-    fn explain(&self, failed: Result<Decoded>, input: Tuple<'_, Message>) -> Result<Decoded> {
+    /// Adds what the message looks like to its error, or to those of its elements if the first is bad.
+    fn explain(&self, decoded: Result<Decoded>, input: Tuple<'_, Message>) -> Result<Decoded> {
+        match &decoded {
+            Ok(Decoded::One(_)) => return decoded,
+            Ok(Decoded::Elements(all)) if all.first().is_none_or(Result::is_ok) => return decoded,
+            _ => {}
+        }
         let mut sections = self.formats.iter().zip(self.recognizers.iter());
         match sections.find(|(format, _)| format.topics.contains(input.topic())) {
             Some((_, recognizer)) => {
-                recognizer.explain(failed, input.value().unwrap_or_default(), &input)
+                recognizer.explain(decoded, input.value().unwrap_or_default(), &input)
             }
-            None => failed,
+            None => decoded,
         }
     }
 
@@ -169,8 +186,7 @@ impl Bolt<Message> for Parse {
     type Out = Parsed;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<Parsed>) -> Result<()> {
-        let decoded = self.decode(input);
-        elements::emit(decoded, input, self.replay.as_ref(), Ok, out)
+        self.parse(input, Ok, out)
     }
 
     fn check(&self, context: &Context) -> Result<()> {
@@ -230,8 +246,7 @@ impl<T: DeserializeOwned + Record> Bolt<Message> for ParseInto<T> {
     type Out = T;
 
     fn process(&mut self, input: Tuple<'_, Message>, out: &mut Emitter<T>) -> Result<()> {
-        let decoded = self.0.decode(input);
-        elements::emit(decoded, input, self.0.replay.as_ref(), |record| record.read(), out)
+        self.0.parse(input, |record| record.read(), out)
     }
 
     fn check(&self, context: &Context) -> Result<()> {

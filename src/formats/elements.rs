@@ -13,7 +13,6 @@ use crate::tuple::{Message, Record, Tuple};
 
 /// Emits the records of `message`, each converted by `convert`. `replay` is the bolt's context, if
 /// the `replay` command runs it.
-#[inline]
 pub(super) fn emit<T: Record>(
     decoded: Result<Decoded>,
     message: Tuple<'_, Message>,

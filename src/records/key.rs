@@ -67,7 +67,7 @@ impl KeyWriterBuilder {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_fields<T: Serialize + Record>(
         self,
         fields: &[FieldPath],
@@ -93,6 +93,7 @@ impl KeyWriterBuilder {
             .map_err(|error| Error::reject(format!("the {} key has no JSON form: {error}", self.0)))
     }
 
+    #[inline(always)]
     fn write_field<T>(
         self,
         path: &FieldPath,

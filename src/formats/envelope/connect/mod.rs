@@ -55,13 +55,15 @@ impl<'a> Wrapped<'a> {
 
 /// Whether the first member of an object has one of the envelope's names. Every JSON message passes
 /// here, and most are ruled out by their third byte.
-#[inline]
+#[inline(always)]
 pub(super) fn may_be_wrapped(bytes: &[u8]) -> bool {
-    if let [b'{', b'"', first, ..] = bytes
-        && !matches!(first, b's' | b'p')
-    {
-        return false;
+    match bytes {
+        [b'{', b'"', first, ..] if !matches!(first, b's' | b'p') => false,
+        _ => begins_with_envelope_name(bytes),
     }
+}
+
+fn begins_with_envelope_name(bytes: &[u8]) -> bool {
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
     let members = text.strip_prefix(b"{").unwrap_or_default().trim_ascii_start();
     members.starts_with(b"\"schema\"") || members.starts_with(b"\"payload\"")
