@@ -55,7 +55,9 @@ impl CsvDecoder {
         text: &[u8],
         mut visit: impl FnMut(&CsvSettings, DataRow<'_>),
     ) -> Result<Option<Layout>> {
-        let declared = declared_delimiter(text);
+        // A file that was saved again may begin with several byte order marks.
+        let marks = text.chunks(BOM.len()).take_while(|start| *start == BOM).count() * BOM.len();
+        let declared = declared_delimiter(&text[marks..]).map(|(own, end)| (own, marks + end));
         let (delimiter, mut start) = declared.unwrap_or((self.settings.delimiter, 0));
         self.reader.set_delimiter(delimiter);
         let mut roles = RowRoles::new(&self.settings, declared.is_some());

@@ -101,16 +101,22 @@ fn only_base64_decimals(declared: Declared) -> Option<Declared> {
     }
 }
 
+/// Appends a decimal as a JSON number. With a negative scale, zero would be printed as `0000`.
+fn write_number(number: &BigDecimal, out: &mut Vec<u8>) {
+    let scale = number.fractional_digit_count().max(0);
+    out.extend(number.with_scale(scale).to_plain_string().as_bytes());
+}
+
 /// Appends a value with its decimals decoded. What is not as declared is copied.
 fn write_decoded(declared: Option<&Declared>, json: JsonField<'_>, out: &mut Vec<u8>) {
     match declared {
         Some(&Declared::Base64Decimal { scale, .. })
             if let Some(number) = base64_decimal(json, scale.into()) =>
         {
-            out.extend(number.to_plain_string().as_bytes());
+            write_number(&number, out);
         }
         Some(Declared::ScaledDecimal) if let Some(number) = scaled_decimal(json) => {
-            out.extend(number.to_plain_string().as_bytes());
+            write_number(&number, out);
         }
         Some(Declared::Array(of)) if let Some(items) = json.elements() => {
             out.push(b'[');

@@ -150,6 +150,10 @@ impl Display for AvroValue<'_> {
             (Self::Double(number), _) => write!(f, "{number:?}"),
             (Self::Bytes(bytes), _) => Base64Display::new(bytes, &BASE64_STANDARD).fmt(f),
             (Self::Text(text), _) => f.write_str(text),
+            // The crate would print zero with a negative scale as `0000`, which is not a JSON number.
+            (Self::Decimal { digits, scale: ..0 }, _) if digits.iter().all(|&byte| byte == 0) => {
+                f.write_str("0")
+            }
             (Self::Decimal { digits, scale }, _) => {
                 BigDecimal::new(BigInt::from_signed_bytes_be(digits), scale.into())
                     .write_plain_string(f)

@@ -19,6 +19,7 @@ pub(super) const TARGETS: &[FuzzTarget] = &[
         samples: &[
             b"1,\"a,\"\"b\"\"\r\nc\",\"1,234.50\",2031-03-09\r\n,,,\r\n 2 , x ,,",
             b"\xef\xbb\xbfsep=;\nDay;SECRET;id;price\n;\" s \";3;1e-2\n",
+            b"\xef\xbb\xbf\xef\xbb\xbfsep=;\n1;s;;",
             b"\xef\xbb\xbf\xef\xbb\xbf1,s,,\n\xef\xbb\xbf\"2\",s,,",
         ],
     },
