@@ -76,10 +76,14 @@ impl Condition {
 
     /// Returns a change stream's record if it passes.
     ///
-    /// Fails if the expression would lose changes. A delete may have only its key, and an update can
-    /// take a row out of the filter, so a table would keep rows that should be gone. An expression
-    /// that reads the operation has its own rule for a log. Its records are marked, and tables refuse them.
-    /// So they do if the expression reads anything else that differs between a delete and its tombstone.
+    /// Fails if the expression reads a column outside the key. A delete may have only its key, and an
+    /// update can take a row out of the filter, so a table would keep rows that should be gone.
+    ///
+    /// Two kinds of expression suit a log in files, but not a table. Their records get a
+    /// [`ColumnFilter`], for which a table sink stops:
+    ///
+    /// - One that reads `_op` besides such a column, and so says what happens to deletes.
+    /// - One that reads what differs between a delete and its tombstone, such as `_position`.
     fn filter_change(&self, input: Tuple<'_, Parsed>, change: &Change) -> Result<Option<Parsed>> {
         let read = Vec::from_iter(self.reads().map(|read| read.path.into_iter().next()));
         let read = read.iter().map(Option::as_deref);

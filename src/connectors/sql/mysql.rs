@@ -215,14 +215,19 @@ fn is_conflict_with_other_key(error: &mysql_async::Error, mapping: &Mapping) -> 
         && mapping.columns.iter().any(|column| column.is_key && is_named(column))
 }
 
+/// Returns the parameters by which the catalog's queries find a table. The schema is `None` if the
+/// table's name does not give one.
+fn schema_and_name(table: &[String]) -> (Option<&String>, Option<&String>) {
+    (table.iter().nth_back(1), table.last())
+}
+
 /// Returns the name and the columns of each unique index. An expression has an empty name.
 async fn unique_indexes(
     connection: &mut Conn,
     table: &[String],
 ) -> Result<Vec<(String, Vec<String>)>> {
-    let schema_and_table = (table.iter().nth_back(1), table.last());
     let rows: Vec<mysql_async::Row> =
-        connection.exec(UNIQUE_INDEXES, schema_and_table).await.map_err(classify)?;
+        connection.exec(UNIQUE_INDEXES, schema_and_name(table)).await.map_err(classify)?;
     let parts = rows.into_iter().map(mysql_async::from_row_opt);
     let parts: Vec<(String, String)> = parts.collect::<Result<_, _>>().map_err(Error::fatal)?;
     let index = |parts: &[(String, String)]| {
@@ -239,7 +244,7 @@ impl SqlConnection for Conn {
 
     async fn columns(&mut self, table: &[String]) -> Result<Vec<Column>> {
         let rows: Vec<mysql_async::Row> =
-            self.exec(COLUMNS, (table.iter().nth_back(1), table.last())).await.map_err(classify)?;
+            self.exec(COLUMNS, schema_and_name(table)).await.map_err(classify)?;
         let column = |row| {
             let (name, sql_type, plain_type, is_key, is_generated): (
                 String,
@@ -282,7 +287,7 @@ impl SqlConnection for Conn {
     }
 
     async fn constraints(&mut self, table: &[String]) -> Result<Vec<Constraint>> {
-        let (schema, name) = (table.iter().nth_back(1), table.last());
+        let (schema, name) = schema_and_name(table);
         let rows: Vec<mysql_async::Row> =
             self.exec(FOREIGN_KEYS, (schema, name, schema, name)).await.map_err(classify)?;
         let mut constraints = Vec::new();

@@ -58,7 +58,7 @@ impl EmbeddedJson {
         parse: &Section,
         inner: Box<dyn Decoder>,
     ) -> Result<Box<dyn Decoder>> {
-        if !self.keeps_broken {
+        if !parse.has("split") {
             return Ok(inner);
         }
         let mut paths = Vec::new();

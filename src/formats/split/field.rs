@@ -25,7 +25,7 @@ const MAX_PLANS: usize = 64;
 type Plan = Result<Arc<ArraySplit>, String>;
 
 /// The elements of one record, each of which may be bad, or why the record cannot be split.
-type Elements = Result<Vec<Result<Parsed>>>;
+type SplitOutcome = Result<Vec<Result<Parsed>>>;
 
 pub(super) struct FieldSplitter {
     path: Arc<[String]>,
@@ -80,7 +80,7 @@ impl FieldSplitter {
     }
 
     /// Returns the elements of a record, or why it cannot be split. Fails if the message is too large.
-    fn split(&mut self, record: &Parsed, budget: &mut Budget) -> Result<Elements> {
+    fn split(&mut self, record: &Parsed, budget: &mut Budget) -> Result<SplitOutcome> {
         match &record.body {
             Body::Json(json) => self.split_json(json, record.json_schema.as_ref(), budget),
             Body::Avro(avro) => self.split_avro(avro, budget),
@@ -92,7 +92,7 @@ impl FieldSplitter {
         json: &Json,
         schema: Option<&Arc<Schema>>,
         budget: &mut Budget,
-    ) -> Result<Elements> {
+    ) -> Result<SplitOutcome> {
         let plan = schema.and_then(|schema| self.plan(schema).ok());
         let json_schema = plan.and_then(|plan| plan.schemas().next().cloned());
 
@@ -110,7 +110,7 @@ impl FieldSplitter {
         Ok(Ok(split.elements.iter().map(record).collect()))
     }
 
-    fn split_avro(&mut self, avro: &Avro, budget: &mut Budget) -> Result<Elements> {
+    fn split_avro(&mut self, avro: &Avro, budget: &mut Budget) -> Result<SplitOutcome> {
         let plan = match self.plan(&avro.schema) {
             Ok(plan) => plan,
             Err(why) => return Ok(Err(self.unsplittable(&why))),

@@ -77,11 +77,11 @@ impl<'p> RedactionPaths<'p> {
     /// Returns the text of a string without the hidden values of the JSON document in it. Returns
     /// `None` if the paths do not lead into the string, or if it holds no document.
     pub fn redact_document_in(&self, text: &str) -> Option<String> {
-        let (Treatment::Descend, StringContent::Document(document)) =
-            (self.treatment(), StringContent::of(text))
-        else {
+        // Expressions call this for every string, so the text is parsed only if a path leads into it.
+        if !matches!(self.treatment(), Treatment::Descend) {
             return None;
-        };
+        }
+        let StringContent::Document(document) = StringContent::of(text) else { return None };
         match Redacted::new(document, self) {
             Some(redacted) if redacted.removed.is_empty() => Some(text.to_owned()),
             Some(redacted) => String::from_utf8(redacted.json).ok(),
@@ -218,7 +218,7 @@ impl<'a> Redacted<'a> {
                 }
                 self.json.push(b'}');
             }
-            (Treatment::Descend, b'"') => self.write_string(value, paths, depth)?,
+            (Treatment::Descend, b'"') => self.write_within_string(value, paths, depth)?,
             _ => self.write_scalar(value, paths),
         }
         Some(())
@@ -237,7 +237,7 @@ impl<'a> Redacted<'a> {
     }
 
     /// Writes a string into which the paths lead. It may hold a JSON document.
-    fn write_string(
+    fn write_within_string(
         &mut self,
         value: JsonField<'a>,
         paths: &RedactionPaths<'_>,

@@ -12,8 +12,8 @@ use crate::records::parsed_of;
 use crate::tuple::Tuple;
 
 /// Rejects a record that fills none of a table's `columns`, each of which has a name and perhaps a path.
-/// Its row would have only what the message gives it, such as a key. A change may have no fields, and a
-/// table that stores `$value` needs none.
+/// The row of such a record would have only what the message gives it, such as a key. Two cases pass: a
+/// change, which may have no fields, and any record for a table that stores `$value`.
 pub(crate) fn require_a_column<'c, T: Any>(
     tuple: Tuple<'_, T>,
     members: &[JsonMember<'_>],

@@ -35,7 +35,7 @@ pub(super) fn build_shapes(
         check_paths_fit_records(&steps, format, parse, listed)?;
     }
 
-    // The last shape is completed first, because an earlier shape may need what it has got from others.
+    // The loop runs backwards, so that a shape also gets the masks that later shapes have taken over.
     for index in (0..steps.len()).rev() {
         let step = &steps[index];
         let mut others = hidden_by_later(step, &steps[index + 1..], listed)?;
@@ -78,16 +78,16 @@ fn hidden_by_later(
                     .error(key_of(change), format!("has `{path}`, which `{earlier}` {why}"))
             };
             let is_drop = *change == FieldChange::Drop;
-            // A drop cannot come before an expression that reads its field.
+            // The earlier shape cannot take over a drop if an expression after it still reads the field.
             let is_read = |reader: &&ShapeStep| reader.shape.reads_within(path.names());
-            let must_wait = is_drop && later[..=position].iter().any(is_read);
+            let is_read_before_drop = is_drop && later[..=position].iter().any(is_read);
             if is_drop && relocation == Relocation::Named {
                 return Err(refuse(
                     "lifts or renames first; leave it out here, or name what should go by its new path",
                 ));
-            } else if must_wait && relocation == Relocation::IfObject {
+            } else if is_read_before_drop && relocation == Relocation::IfObject {
                 continue;
-            } else if must_wait || !listed.covers(&other.scope.topics, &scope.topics) {
+            } else if is_read_before_drop || !listed.covers(&other.scope.topics, &scope.topics) {
                 return Err(refuse(
                     "moves or copies first, so the value would stay; put this section before that one, and name the field as it is there",
                 ));
